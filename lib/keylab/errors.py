@@ -1,0 +1,33 @@
+"""The errors that keylab raises besides ValueError and TypeError for a bad argument."""
+
+from redis import ResponseError
+
+
+class KeylabError(Exception):
+    """Base of keylab's own errors. The message names the cause and the fix."""
+
+
+class ServerError(KeylabError):
+    """No suitable server could be started."""
+
+
+class TooBig(KeylabError, ValueError):
+    """The input is past a stated limit, or would not fit in memory."""
+
+
+class WrongType(KeylabError, ResponseError, TypeError):
+    """A key holds another type than the layout keeps there."""
+
+
+class MissingKey(KeylabError, KeyError):
+    """A key that must exist does not."""
+
+    __str__ = Exception.__str__  # KeyError would put the whole message in quotes
+
+
+class ExploreError(KeylabError):
+    """A client cannot be explored: it blocks, never ends, or differs on replay."""
+
+
+class FormatError(KeylabError, ValueError):
+    """Stored data, a saved result or an input file is not what it was taken for."""

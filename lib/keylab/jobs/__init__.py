@@ -1,0 +1,1 @@
+"""The jobs: one package each, with its model, workload, layouts and pitfalls."""

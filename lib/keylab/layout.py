@@ -1,0 +1,169 @@
+"""What every layout is built on. Imports nothing of the lab, so applications can use it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from numbers import Integral
+from typing import Any, ClassVar, TypeVar
+
+from redis import RedisCluster, ResponseError
+from redis.exceptions import ClusterError
+
+from keylab.errors import WrongType
+
+# A redis.Redis or redis.RedisCluster. redis-py types every reply as "maybe awaitable", and the
+# real type depends on the protocol and on decode_responses.
+Client = Any
+Command = tuple[Any, ...]
+T = TypeVar("T")
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND, CENTURY = timedelta(milliseconds=1), timedelta(days=36_525)
+MIGRATION_SECONDS = 60
+PAGE = 1000  # elements in one step of a long walk
+
+
+class Layout:
+    """One way to do a job in Redis. It touches only keys under `prefix`.
+
+    A subclass may define `bulk(items, size)`, which yields the commands that build what adding
+    the items one by one would build. `compare` then loads much faster.
+    """
+
+    prefix = ""
+    needs: ClassVar[tuple[str, ...]] = ()  # commands that some supported servers lack
+    readers: ClassVar[tuple[str, ...]] = ()  # methods that can be overridden and leave `bulk` true
+    max_size: ClassVar[int | None] = None  # `compare` leaves the layout out past this size
+    pitfall: ClassVar[str] = ""  # on an exhibit: what goes wrong
+
+    def __init__(self, r: Client, prefix: str | None = None) -> None:
+        if prefix is not None:
+            if not isinstance(prefix, str):
+                raise TypeError(f"prefix must be a str, not {type(prefix).__name__}")
+            self.prefix = prefix
+        self.r = r
+        self.encoder = r.get_encoder()
+        self.clustered = isinstance(r, RedisCluster)
+
+    def text(self, reply: bytes | str) -> str:
+        """A reply as text, whether or not the client decodes responses."""
+        return self.encoder.decode(reply, force=True)  # type: ignore[no-any-return]
+
+    def node_of(self, key: str) -> Client:
+        """The client for MULTI on this key: on a cluster, that of the node which has it."""
+        return (
+            self.r.get_redis_connection(self.r.get_node_from_key(key)) if self.clustered else self.r
+        )
+
+    def scan(self, pattern: str, count: int = PAGE) -> Iterator[list[Any]]:
+        """Pages of the keys that match. A key may come more than once."""
+        if self.clustered:  # a cursor for each node
+            yield from batched(self.r.scan_iter(match=pattern, count=count), count)
+            return
+        cursor = None
+        while cursor != 0:
+            cursor, keys = self.r.scan(cursor or 0, match=pattern, count=count)
+            if keys:
+                yield keys
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(prefix={self.prefix!r})"
+
+
+@contextmanager
+def typed(key: object) -> Iterator[None]:
+    """Name the key in a WRONGTYPE error, which Redis does not."""
+    try:
+        yield
+    except ResponseError as error:
+        if "WRONGTYPE" in str(error) and not isinstance(error, WrongType):
+            raise wrong_type(key) from None
+        raise
+
+
+def wrong_type(key: object) -> WrongType:
+    return WrongType(f"WRONGTYPE key {key!r} holds another type of value")
+
+
+def patiently(request: Callable[[], T]) -> T:
+    """Wait out a moving slot. Redis refuses a request on several keys, without running it, until
+    the whole slot has moved; redis-py gives up after half a second."""
+    deadline = time.monotonic() + MIGRATION_SECONDS
+    while True:
+        try:
+            return request()
+        except ClusterError as error:
+            if "TTL exhausted" not in str(error) or time.monotonic() > deadline:
+                raise
+
+
+def on_each(r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object]) -> list[Any]:
+    """The reply to `request(client, key)` for each key, pipelined a page at a time."""
+    replies = []
+    for batch in batched(keys):
+        pipeline = r.pipeline(transaction=False)
+        for key in batch:
+            request(pipeline, key)
+        for key, reply in zip(batch, pipeline.execute(raise_on_error=False), strict=True):
+            if isinstance(reply, Exception):  # alone, it follows a moving slot or raises by name
+                with typed(key):
+                    reply = request(r, key)
+            replies.append(reply)
+    return replies
+
+
+def as_id(value: str | int) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return str(value)
+    raise TypeError(f"an id must be a str or an int, not {value!r}")
+
+
+def as_utc(moment: datetime) -> datetime:
+    if not isinstance(moment, datetime):
+        raise TypeError(f"expected an aware datetime, not {moment!r}")
+    if moment.utcoffset() is None:
+        raise ValueError(f"{moment} is a naive datetime: give it a time zone, as in now(UTC)")
+    return moment.astimezone(UTC)
+
+
+def unix_ms(moment: datetime | None) -> int:
+    """Unix time in milliseconds; the present if `moment` is None."""
+    return (as_utc(datetime.now(UTC) if moment is None else moment) - EPOCH) // MILLISECOND
+
+
+def from_unix_ms(milliseconds: Any) -> datetime:
+    return EPOCH + int(milliseconds) * MILLISECOND
+
+
+def as_ms(period: timedelta, name: str, least: int = 1) -> int:
+    if not isinstance(period, timedelta):
+        raise TypeError(f"{name} must be a timedelta, not {period!r}")
+    if not least * MILLISECOND <= period <= CENTURY:
+        raise ValueError(f"{name} must be from {least} ms to 100 years, not {period}")
+    return round(period / MILLISECOND)
+
+
+def positive(value: int, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be at least 1, not {value}")
+    return int(value)
+
+
+def escape_glob(text: str) -> str:
+    """The pattern for KEYS or SCAN that matches `text` and nothing else."""
+    return re.sub(r"([*?\[\]\\])", r"\\\1", text)
+
+
+def batched(items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch

@@ -1,0 +1,68 @@
+"""Lua scripts, kept in files beside the layouts that run them."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from redis import RedisCluster
+from redis.client import NEVER_DECODE
+from redis.exceptions import NoScriptError, ResponseError
+
+from keylab.errors import WrongType
+from keylab.layout import Client, patiently
+
+SHARED = Path(__file__).parent / "lua_shared"
+INCLUDE = re.compile(r"^-- include (\S+)\n", re.MULTILINE)
+BACKTRACE = re.compile(r" script: \w{40}.*|\nstack traceback.*", re.DOTALL)
+
+
+class Script:
+    """A script that is run by its hash, and sent in full only when the server lacks it.
+
+    A line `-- include NAME` is replaced by that file, from the same folder or from lua_shared/.
+    """
+
+    _names: ClassVar[dict[bytes, str]] = {}
+
+    def __init__(self, beside: str, name: str, *, read_only: bool = False) -> None:
+        folder = Path(beside).parent
+
+        def included(line: re.Match[str]) -> str:
+            own = folder / line[1]
+            return (own if own.exists() else SHARED / line[1]).read_text("utf-8")
+
+        self.name = name
+        self.own_source = (folder / name).read_text("utf-8")
+        self.source = INCLUDE.sub(included, self.own_source)
+        self.sha = hashlib.sha1(self.source.encode()).hexdigest()
+        self.read_only = read_only
+        self._names[self.sha.encode()] = self._names[self.source.encode()] = name
+
+    @classmethod
+    def name_of(cls, sha_or_source: bytes) -> str | None:
+        return cls._names.get(sha_or_source)
+
+    def __call__(self, r: Client, keys: Sequence[Any], *args: Any, binary: bool = False) -> Any:
+        rest = (len(keys), *keys, *args)
+        options = {NEVER_DECODE: True} if binary else {}
+        # A cluster client would spend a round trip asking which keys EVALSHA_RO has.
+        suffix = "_RO" if self.read_only and not isinstance(r, RedisCluster) else ""
+
+        def run() -> Any:
+            try:
+                return r.execute_command("EVALSHA" + suffix, self.sha, *rest, **options)
+            except NoScriptError:
+                # Unlike SCRIPT LOAD and a retry, this leaves no gap for another SCRIPT FLUSH.
+                return r.execute_command("EVAL" + suffix, self.source, *rest, **options)
+
+        try:
+            return patiently(run)
+        except ResponseError as error:
+            _, found, detail = str(error).partition("WRONGTYPE")
+            if found:
+                raise WrongType(found + BACKTRACE.sub("", detail)) from None
+            raise
