@@ -1,0 +1,1 @@
+"""Run clients in every order that Redis could see."""

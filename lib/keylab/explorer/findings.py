@@ -1,0 +1,78 @@
+"""What a search found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from keylab.explorer.story import Step, story
+
+if TYPE_CHECKING:
+    from keylab.charts.figure import Chart
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    clients: list[str]
+    steps: list[Step]
+    failure: str
+    fatal: int | None  # index of the step after which every schedule that was tried fails
+    server: str
+    _replay: Callable[[], Counterexample | None] = field(compare=False)
+
+    def replay(self) -> Counterexample | None:
+        """Run this schedule again on a fresh server. None if it no longer fails."""
+        return self._replay()
+
+    def plot(self) -> Chart:
+        """A timeline with a lane per client, and the fatal step marked."""
+        from keylab.charts.timeline import timeline
+
+        return timeline(self)
+
+    def __repr__(self) -> str:
+        return f"{story(self.steps, self.fatal)}\n     Broken: {self.failure}"
+
+
+@dataclass(frozen=True)
+class Exploration:
+    schedules: int
+    failures: int
+    counterexample: Counterexample | None  # the shortest
+    limited: str  # why the search was not exhaustive, if it was not
+
+    @property
+    def exhaustive(self) -> bool:
+        return not self.limited
+
+    @property
+    def ok(self) -> bool:
+        """Every schedule was tried, and none failed."""
+        return self.exhaustive and not self.failures
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def plot(self) -> Chart:
+        if not self.counterexample:
+            raise ValueError("there is no counterexample to draw")
+        return self.counterexample.plot()
+
+    def __repr__(self) -> str:
+        caveat = f"The search was not exhaustive: {self.limited}." if self.limited else ""
+        if self.counterexample:
+            count = (
+                f"{self.failures:,} of {self.schedules:,} schedules fail (a count, "
+                "not a probability)."
+            )
+            return (
+                f"{' '.join(filter(None, [count, caveat]))} The shortest "
+                f"found:\n{self.counterexample}"
+            )
+        if self.limited:
+            return (
+                f"{caveat} None of the {self.schedules:,} schedules tried fails, "
+                "which proves nothing."
+            )
+        return f"No schedule fails: all {self.schedules:,} were tried."
