@@ -1,0 +1,1 @@
+"""Charts that can be pasted into a design review alone."""

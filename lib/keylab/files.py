@@ -1,0 +1,52 @@
+"""Write files whole or not at all, and read back the versioned JSON that keylab saves."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from keylab.errors import FormatError
+
+FilePath = str | os.PathLike[str]
+VERSION = 1
+
+
+def write_atomically(path: FilePath, text: str) -> None:
+    target = Path(path).resolve()  # through a symlink, not over it
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {os.fspath(path)}: its folder does not exist")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("x", encoding="utf-8", newline="") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save(path: FilePath, kind: str, content: dict[str, Any]) -> None:
+    document = {"format": f"keylab-{kind}", "version": VERSION, **content}
+    write_atomically(path, json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n")
+
+
+def read(path: FilePath) -> tuple[str, dict[str, Any]]:
+    """The kind of a saved file, and its content."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+        kind, version = content.pop("format").removeprefix("keylab-"), content.pop("version")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise FormatError(
+            f"{os.fspath(path)} is not a result saved by keylab, or is cut short"
+        ) from None
+    if version != VERSION:
+        raise FormatError(
+            f"{os.fspath(path)} has format version {version}: upgrade keylab to open it"
+        )
+    return kind, content

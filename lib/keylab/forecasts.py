@@ -1,0 +1,109 @@
+"""Figures for a size that was not measured, from the sizes that were."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from keylab import units
+from keylab.stats import Estimate
+from keylab.tables import SAMPLED, Row, as_columns, best_of, figure_in, rows_of
+
+SLOT_BYTES = 8
+SMALLEST_SAMPLE = 1_000  # below it, compact encodings say nothing about large sizes
+
+
+def sample_size(size: int, at_most: int) -> int:
+    """`size` halved until it fits. Its hash tables are as full as they will be at `size`."""
+    return round(size / (1 << max(math.ceil(math.log2(size / at_most)), 0)))
+
+
+def forecast_rows(runs: list[dict[str, Any]], operations: list[str], size: int) -> list[Row]:
+    """The rows of one rival at `size`, from its runs in order of size."""
+    above = next((index for index, run in enumerate(runs) if run["size"] > size), len(runs) - 1)
+    nearest = runs[above]
+    if nearest["status"] != "ok":
+        return rows_of({**nearest, "size": size}, operations, "forecast")
+    if size < runs[0]["size"] or (size > nearest["size"] and nearest["size"] < SMALLEST_SAMPLE):
+        raise ValueError(
+            f"cannot forecast a size of {size:,} from {nearest['size']:,}: "
+            f"measure a size from {min(size, SMALLEST_SAMPLE):,} to {size:,} first"
+        )
+    scale = size / nearest["size"]
+    run = {**nearest, "size": size, "memory": _memory(nearest["memory"], scale), "samples": {}}
+    rows = rows_of(run, operations, "forecast")
+    if tables := nearest["memory"]["tables"]:
+        for row in rows:
+            row["doubles_at"] = math.floor(
+                size * _slots(max(tables) * scale) / (max(tables) * scale)
+            )
+    if above and runs[above - 1]["status"] == "ok":  # growth takes two sizes to see
+        smaller, larger = (rows_of(each, operations, "") for each in runs[above - 1 : above + 1])
+        for row, *pair in zip(rows, smaller, larger, strict=True):
+            row["repeats"] = min(each["repeats"] for each in pair)
+            for metric in SAMPLED:
+                figure, growth = _along(pair[0], pair[1], metric, size)
+                row |= as_columns(metric, figure)
+                if metric == "latency_us":
+                    row["growth"] = growth
+    return rows
+
+
+def _slots(entries: float) -> int:
+    return max(4, 1 << (round(entries) - 1).bit_length())
+
+
+def _memory(memory: dict[str, Any], scale: float) -> dict[str, Any]:
+    """Entries grow in proportion, and the arrays of hash tables in powers of two."""
+    measured = sum(memory["node_bytes"])
+    steps = sum(_slots(entries * scale) - _slots(entries) * scale for entries in memory["tables"])
+    factor = scale + SLOT_BYTES * steps / measured if measured else scale
+    return {
+        **memory,
+        "items": memory["items"] * scale,
+        "node_bytes": [round(each * factor) for each in memory["node_bytes"]],
+        "largest_key_bytes": round(memory["largest_key_bytes"] * factor),
+        "encodings": None,
+    }
+
+
+def _along(smaller: Row, larger: Row, metric: str, size: int) -> tuple[Estimate, float]:
+    """Follow the power law through two sizes, and give its exponent. Unless the larger size is
+    clearly costlier the exponent is 0: noise raised to a power would pass for growth."""
+    near, far = figure_in(smaller, metric), figure_in(larger, metric)
+    if near.low <= 0 or larger["size"] in best_of([smaller, larger], metric, name="size"):
+        return Estimate(far.value, min(near.low, far.low), max(near.high, far.high)), 0.0
+    span = math.log(larger["size"] / smaller["size"])
+    reach = math.log(size / larger["size"]) / span
+
+    def through(start: float, end: float) -> float:
+        return float(end * (end / start) ** reach)
+
+    corners = [through(start, end) for start in near[1:] for end in far[1:]]
+    figure = Estimate(through(near.value, far.value), min(corners), max(corners))
+    return figure, math.log(far.value / near.value) / span
+
+
+def nodes_needed(rows: list[Row], usable: float) -> pd.DataFrame:
+    """How many primaries hold each rival's data, given that keys and shards cannot be split."""
+    answers = []
+    for row in rows:
+        shards = row["shards"] if row["shards"] > 1 else math.inf
+        nodes, note = None, ""
+        if row["largest_key_bytes"] > usable:
+            note = f"one key of ≈{units.memory(row['largest_key_bytes'])} cannot be split"
+        elif row["bytes"] / shards > usable:
+            note = f"its {shards:.0f} shards are too few: create it with a larger shards="
+        else:
+            piece = max(row["bytes"] / shards, row["largest_key_bytes"], 1)
+            nodes = (
+                1
+                if row["bytes"] <= usable
+                else math.ceil(round(row["bytes"] / piece / (usable // piece), 6))
+            )
+        answers.append({"rival": row["rival"], "bytes": row["bytes"], "nodes": nodes, "note": note})
+    return pd.DataFrame(answers, columns=["rival", "bytes", "nodes", "note"]).astype(
+        {"nodes": "Int64"}
+    )

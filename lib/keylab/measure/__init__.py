@@ -1,0 +1,1 @@
+"""How `compare` loads a layout and takes its figures."""

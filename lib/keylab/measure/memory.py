@@ -1,0 +1,103 @@
+"""Memory as the settled change in `used_memory`, with what distorts it taken away."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from keylab.errors import ServerError
+from keylab.layout import Client
+from keylab.lua import Script
+from keylab.servers import Server
+from keylab.wire import node_clients
+
+SURVEY = Script(__file__, "survey.lua")
+GROWING_SHARE = 200  # a collection that holds 1/200 of the items is taken to grow with them
+
+
+@dataclass
+class Memory:
+    items: int
+    node_bytes: list[int] = field(default_factory=list)
+    encodings: dict[str, int] = field(default_factory=dict)  # keys of each
+    tables: list[int] = field(default_factory=list)  # entries of each growing hash table
+    largest_key_bytes: int = 0  # among the growing collections
+
+    @property
+    def total(self) -> int:
+        return sum(self.node_bytes)
+
+
+def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
+    """What `fill` adds to a server that the lab owns. The server is flushed first."""
+    r.sadd("warm-up", *(f"m{n}" for n in range(1000)))  # a first survey allocates buffers
+    _settle(r, Memory(items))
+    r.flushall()
+    before = _used(r)
+    fill()
+    memory = Memory(items)
+    _settle(r, memory)
+    memory.node_bytes = [after - empty for after, empty in zip(_used(r), before, strict=True)]
+    return memory
+
+
+def _settle(r: Client, memory: Memory) -> None:
+    encodings: Counter[str] = Counter()
+    for node in r.connect_to_nodes():
+        with node:
+            lengths: dict[bytes, int] = {}
+            cursor = None
+            while cursor != b"0":
+                long_from = max(memory.items // GROWING_SHARE, 129)
+                cursor, tally, long = SURVEY(node, [], cursor or 0, long_from)
+                encodings.update(dict(zip(map(bytes.decode, tally[::2]), tally[1::2], strict=True)))
+                lengths.update(zip(long[::2], long[1::2], strict=True))
+            while node.info("memory")["lazyfree_pending_objects"]:
+                time.sleep(0.005)
+            spaces = node.info("keyspace").values()
+            memory.tables += [
+                *lengths.values(),
+                *(db[n] for db in spaces for n in ("keys", "expires") if db[n]),
+            ]
+            if lengths:
+                largest = node.memory_usage(max(lengths, key=lengths.__getitem__), samples=1000)
+                memory.largest_key_bytes = max(memory.largest_key_bytes, largest)
+            node.execute_command("SCRIPT", "FLUSH", "SYNC")
+            node.slowlog_reset()
+    memory.encodings = dict(sorted(encodings.items()))
+
+
+def _used(r: Client) -> list[int]:
+    """Read through a new connection that is the only one, so client buffers cancel out."""
+    for client in node_clients(r):
+        client.connection_pool.disconnect()
+
+    def reading(node: Client) -> int:
+        with node:
+            node.client_kill_filter(_type="normal", skipme=True)
+            return int(node.info("memory")["used_memory"])
+
+    # The server's timer may trim the new connection's buffer before one reading, but not most.
+    rounds = [list(map(reading, r.connect_to_nodes())) for _ in range(5)]
+    return [int(median(readings)) for readings in zip(*rounds, strict=True)]
+
+
+def scratch_bytes(r: Server, function: Callable[..., Any], /, *args: Any) -> int:
+    """The most extra memory that the server held at the end of any command of one call."""
+    if not isinstance(r, Server):
+        raise ServerError("keylab measures only on servers that it started: use keylab.server()")
+    node: Client = r
+    # The peak cannot be reset, so raise the memory in use above it.
+    ballast = "keylab:ballast"
+    info = node.info("memory")
+    node.setrange(ballast, info["used_memory_peak"] - info["used_memory"] + 100_000, "x")
+    try:
+        before = node.info("memory")["used_memory_peak"]
+        function(*args)
+        return int(node.info("memory")["used_memory_peak"] - before)
+    finally:
+        node.delete(ballast)

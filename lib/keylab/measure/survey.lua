@@ -1,0 +1,33 @@
+-- Look at one page of keys, finishing every half-done rehash on the way.
+-- ARGV: the cursor, and the length from which a collection is worth naming.
+-- Reply: the next cursor; {encoding, count, ...}; {key, length, ...} of the long collections.
+local LENGTH = { set = 'SCARD', hash = 'HLEN', zset = 'ZCARD' }
+local LOOK_UP = { set = 'SMISMEMBER', hash = 'HMGET', zset = 'ZMSCORE' }
+local absent = {}
+for i = 1, 1000 do absent[i] = '' end
+
+local page = redis.call('SCAN', ARGV[1], 'COUNT', 5000)
+local counts, long = {}, {}
+for _, key in ipairs(page[2]) do
+  local encoding = redis.call('OBJECT', 'ENCODING', key)
+  if encoding then counts[encoding] = (counts[encoding] or 0) + 1 end
+  if encoding == 'hashtable' or encoding == 'skiplist' then
+    local kind = redis.call('TYPE', key).ok
+    local length = redis.call(LENGTH[kind], key)
+    -- Each look-up moves one occupied slot of the old table, and under 2/3 are occupied.
+    local steps = length < 1000 and length or math.ceil(length * 2 / 3)
+    for left = steps, 1, -1000 do
+      redis.call(LOOK_UP[kind], key, unpack(absent, 1, math.min(left, 1000)))
+    end
+    if length >= tonumber(ARGV[2]) then
+      long[#long + 1] = key
+      long[#long + 1] = length
+    end
+  end
+end
+local tally = {}
+for encoding, count in pairs(counts) do
+  tally[#tally + 1] = encoding
+  tally[#tally + 1] = count
+end
+return { page[1], tally, long }

@@ -1,0 +1,47 @@
+"""Medians with intervals, and the rule that says when two figures tie."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import comb
+from statistics import median
+from typing import NamedTuple
+
+# Two identical servers differ by a few percent for as long as they run, which repeats can't show.
+TIME_MARGIN = 0.05
+MEMORY_MARGIN = 0.01
+FEW_SAMPLES, FEW_SAMPLES_MARGIN = 6, 0.3  # under 6 samples no 95% interval exists
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    """The median and its 95% interval from order statistics, which assumes no distribution.
+
+    With fewer than six samples the interval is their range.
+    """
+    ordered, n = sorted(samples), len(samples)
+    trimmed, outside = 0, 1
+    while 2 * (outside := outside + comb(n, trimmed + 1)) <= 0.05 * 2**n:
+        trimmed += 1
+    return Estimate(median(ordered), ordered[trimmed], ordered[-1 - trimmed])
+
+
+def time_margin(repeats: float) -> float:
+    return TIME_MARGIN if repeats >= FEW_SAMPLES else FEW_SAMPLES_MARGIN
+
+
+def lowest(estimates: Mapping[str, Estimate], margins: Mapping[str, float]) -> list[str]:
+    """The names that no other clearly beats: by the margin, from one interval to the other."""
+    return [
+        name
+        for name, own in estimates.items()
+        if not any(
+            other.high * (1 + max(margins[name], margins[rival])) < own.low
+            for rival, other in estimates.items()
+        )
+    ]

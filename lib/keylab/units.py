@@ -1,0 +1,77 @@
+"""Figures as people say them, and back."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from keylab.layout import positive
+
+COUNTS = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9}
+BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+BINARY_BYTES = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
+MICROSECONDS = {" µs": 1, " ms": 10**3, " s": 10**6}
+
+
+def number(value: float) -> str:
+    """Three significant digits, and never an exponent."""
+    return f"{float(f'{value:.3g}'):,f}".rstrip("0").rstrip(".")
+
+
+def _scaled(value: float, scales: dict[str, int], gap: str = "") -> str:
+    fitting = [unit for unit, scale in scales.items() if abs(value) >= scale * 0.9995]
+    unit = fitting[-1] if fitting else next(iter(scales))
+    return f"{number(value / scales[unit])}{gap}{unit}"
+
+
+def count(value: float) -> str:
+    return _scaled(value, COUNTS)
+
+
+def memory(value: float) -> str:
+    return _scaled(value, BYTES, " ")
+
+
+def duration(microseconds: float) -> str:
+    return _scaled(microseconds, MICROSECONDS)
+
+
+def share(fraction: float) -> str:
+    return f"{number(fraction * 100)}%"
+
+
+FORMATS = {"count": count, "memory": memory, "duration": duration, "share": share}
+
+
+def times(ratio: float) -> str:
+    return f"{number(float(f'{ratio:.2g}'))}×" if math.isfinite(ratio) else "∞×"
+
+
+def listing(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def parse_count(value: int | float | str) -> int:
+    """1000, 1e3, "1k", "2.5M" or "1B"."""
+    if isinstance(value, str):
+        value = _parse(value, {**COUNTS, "G": 10**9}, "a size such as 5000, 100k or 2.5M")
+    whole = isinstance(value, float) and value.is_integer()
+    return positive(int(value) if whole else value, "a size")  # type: ignore[arg-type]
+
+
+def parse_memory(value: float | str) -> float:
+    """Bytes, or text such as "512MB" (decimal) or "2 GiB" (binary)."""
+    if isinstance(value, str):
+        value = _parse(value, {"": 1, **BYTES, **BINARY_BYTES}, "an amount such as 512MB or 2GiB")
+    if not value > 0:
+        raise ValueError(f"an amount of memory must be above zero, not {value}")
+    return value
+
+
+def _parse(text: str, scales: dict[str, int], example: str) -> float:
+    lowered = {unit.lower(): scale for unit, scale in scales.items()}
+    match = re.fullmatch(r"(\d+(?:[_,]\d{3})*(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
+    if not match or match[2] not in lowered:
+        raise ValueError(f"{text!r} is not {example}")
+    return round(float(match[1].replace(",", "")) * lowered[match[2]], 3)
