@@ -1,0 +1,93 @@
+"""The recommended pool when memory matters: ZSETs small enough to stay compact."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from hashlib import sha1
+from itertools import chain
+from typing import Any
+
+from keylab.jobs.reminders.pool import IndexedPool
+from keylab.layout import Client, Command, batched
+from keylab.linear_hashing import bucket_of, split_source
+from keylab.lua import Script
+from keylab.resends import receipt
+
+PLACE = Script(__file__, "bucket_place.lua")
+READ = Script(__file__, "bucket_read.lua", read_only=True)
+RESIZE = Script(__file__, "bucket_resize.lua")
+CLAIM = Script(__file__, "bucket_claim.lua")
+
+
+class Buckets(IndexedPool):
+    """Many small ZSETs, and an index of each one's earliest due time.
+
+    Buckets are split and merged one at a time (linear hashing) as users come and go. The client
+    remembers how many there are, and a script that finds this out of date says so and does nothing.
+    """
+
+    prefix = "reminder_buckets:"
+    stored_as = "reminders.Buckets/1"
+    index = "index"
+    # A bucket awaiting its split averages up to twice this, and must stay under Redis's 128.
+    users_per_bucket = 40
+
+    def __init__(self, r: Client, prefix: str | None = None, **options: Any) -> None:
+        super().__init__(r, prefix, **options)
+        self._buckets: dict[str, int] = {}
+
+    def put(self, user: str, due: int) -> None:
+        home = self.home(user, write=True)
+        buckets, users = self._on_bucket(PLACE, home, user, due)
+        if users > buckets * self.users_per_bucket:
+            self._resize(home, buckets, buckets + 1)
+
+    def drop(self, user: str) -> None:
+        home = self.home(user)
+        buckets, users = self._on_bucket(PLACE, home, user)
+        if users < (buckets - 1) * self.users_per_bucket / 2:
+            self._resize(home, buckets, buckets - 1)
+
+    def get(self, user: str) -> Any:
+        return self._on_bucket(READ, self.home(user), user)[1]
+
+    def take_from(self, home: str, now: int, due: int, limit: int) -> tuple[list[Any], bool]:
+        numbers = list(map(self.text, self.due_in_index(home, now, limit)))
+        if not numbers:
+            return [], False
+        keys = [receipt(home), home + "index", *[home + number for number in numbers]]
+        return CLAIM(self.r, keys, now, due, limit), True
+
+    def _on_bucket(self, script: Script, home: str, user: str, *args: int) -> Any:
+        hashed = int.from_bytes(sha1(self.encoder.encode(user)).digest()[:4])
+        while True:
+            number = bucket_of(hashed, self._buckets.get(home, 1))
+            reply = script(
+                self.r, [home + "size", home + "index", f"{home}{number}"], user, number, *args
+            )
+            self._buckets[home] = reply[0]
+            if len(reply) > 1:
+                return reply
+
+    def _resize(self, home: str, old: int, new: int) -> None:
+        last = min(old, new)
+        keys = [home + "size", home + "index", f"{home}{split_source(last)}", f"{home}{last}"]
+        self._buckets[home] = RESIZE(self.r, keys, old, new)
+
+    def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
+        buckets = -(-size // (len(self.homes()) * self.users_per_bucket))
+        earliest: dict[str, dict[int, int]] = {home: {} for home in self.homes()}
+        counts: Counter[str] = Counter()
+        for home, batch in self.by_home(users):
+            counts[home] += len(batch)
+            firsts = earliest[home]
+            for user, due in batch:
+                number = bucket_of(int.from_bytes(sha1(user.encode()).digest()[:4]), buckets)
+                if firsts.setdefault(number, due) > due:
+                    firsts[number] = due
+                yield "ZADD", f"{home}{number}", due, user
+        for home, count in counts.items():
+            yield "HSET", home + "size", "users", count, "buckets", buckets
+            for pairs in batched(earliest[home].items()):
+                yield "ZADD", home + "index", *chain(*[(due, number) for number, due in pairs])

@@ -1,0 +1,81 @@
+"""The reminders job, as the lab sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from random import Random
+from typing import Any
+
+from keylab.job import Build, Call, Job, Scenario, confusable_ids
+from keylab.jobs.reminders.buckets import Buckets
+from keylab.jobs.reminders.model import Model
+from keylab.jobs.reminders.pool import MONTH, Pool
+from keylab.jobs.reminders.scanning import HashPerUser, JoinedSet, OneHash, PlainKeys
+from keylab.jobs.reminders.sorted_set import SortedSet
+from keylab.jobs.reminders.workload import Users
+from keylab.layout import Client
+
+JANUARY, FEBRUARY, MARCH = (datetime(2026, month, 1, tzinfo=UTC) for month in (1, 2, 3))
+
+
+class Reminders(Job):
+    name, item, size_unit = "reminders", "user", "users"
+    operations = ("claim_due", "visit", "convert", "due_at")
+    base = Pool
+    layouts = (PlainKeys, JoinedSet, HashPerUser, OneHash, SortedSet, Buckets)
+
+    def model(self) -> Model:
+        return Model()
+
+    def workload(self, size: int, seed: int) -> Users:
+        return Users(size, seed)
+
+    def random_calls(self, rng: Random) -> Iterator[Call]:
+        users, now = confusable_ids(rng), JANUARY
+        while True:
+            now += rng.choice([timedelta(0), timedelta(seconds=1), timedelta(days=15), MONTH])
+            user = rng.choice(users)
+            yield rng.choice([
+                Call("visit", user, now), Call("visit", user, now), Call("convert", user),
+                Call("due_at", user), Call("claim_due", now, rng.choice([1, 2, 100])),
+            ])  # fmt: skip
+
+    def expected(self, model: Model, call: Call, answer: Any) -> Any:
+        if call.method == "claim_due" and isinstance(answer, list):
+            return model.claim_due(*call.args, prefer=answer)  # type: ignore[misc]
+        return call.on(model)
+
+    def scenarios(self, build: Build) -> Sequence[Scenario]:
+        def one_user_due(r: Client) -> None:
+            build(r).visit("42", JANUARY)
+
+        def worker(r: Client) -> Any:
+            return build(r).claim_due(FEBRUARY)
+
+        def converter(r: Client) -> None:
+            build(r).convert("42")
+
+        def visitor(r: Client) -> None:
+            build(r).visit("42", FEBRUARY + timedelta(days=1))
+
+        def reminded_once(r: Client, results: Any) -> None:
+            reminders = sum(len(claimed or []) for claimed in results)
+            assert reminders <= 1, f"user 42 was reminded {reminders} times"
+            assert build(r).due_at("42"), "user 42 is lost from the pool"
+            assert reminders or results.crashed, "user 42 was claimed, but no worker was told"
+
+        def stays_converted(r: Client, results: Any) -> None:
+            back = 1 not in results.crashed and build(r).due_at("42")
+            assert not back, "user 42 converted, and is back in the pool"
+
+        def there_once(r: Client, results: Any) -> None:
+            claimed = build(r).claim_due(MARCH + MONTH)
+            assert claimed == ["42"], f"user 42 is in the pool {len(claimed)} times"
+
+        return [
+            Scenario("one worker", one_user_due, [worker], reminded_once),
+            Scenario("two workers", one_user_due, [worker, worker], reminded_once),
+            Scenario("convert during a sweep", one_user_due, [worker, converter], stays_converted),
+            Scenario("visit during a sweep", one_user_due, [worker, visitor], there_once),
+        ]

@@ -1,0 +1,203 @@
+"""Layouts with no index on time: finding who is due means reading everyone."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from keylab.jobs.reminders.pool import Pool
+from keylab.layout import PAGE, Command, as_id, batched, escape_glob, typed
+from keylab.lua import Script
+from keylab.resends import receipt
+
+MOVE_KEYS = Script(__file__, "move_keys.lua")
+MOVE_MEMBERS = Script(__file__, "move_members.lua")
+MOVE_FIELDS = Script(__file__, "move_fields.lua")
+READ_FIELD = Script(__file__, "read_field.lua", read_only=True)
+
+Users = Iterable[tuple[str, int]]
+
+
+class ScanningPool(Pool):
+    """Scans until enough users are found, then moves those who are still due in one script."""
+
+    def take(self, now: int, due: int, limit: int) -> list[str]:
+        found: dict[Any, None] = {}  # a scan may repeat itself
+        for entry in self.find(now):
+            found[entry] = None
+            if len(found) == limit:
+                break
+        return [self.text(user) for batch in batched(found) for user in self.move(batch, now, due)]
+
+    @abstractmethod
+    def find(self, now: int) -> Iterator[Any]:
+        """The keys, members or fields of users who are due."""
+
+    @abstractmethod
+    def move(self, entries: list[Any], now: int, due: int) -> Any:
+        """Move those that are still due, and return their ids."""
+
+    def key(self, user: str) -> str:
+        return f"{self.prefix}user:{user}"
+
+    def user_pages(self) -> Iterator[list[Any]]:
+        return self.scan(escape_glob(self.key("")) + "*")
+
+    def user_of(self, key: Any) -> str:
+        return self.text(key).removeprefix(self.key(""))
+
+
+class PlainKeys(ScanningPool):
+    """A string per user: `potential_user:<id>` holds the due time."""
+
+    prefix = "potential_"
+
+    def put(self, user: str, due: int) -> None:
+        with typed(self.key(user)):  # a plain SET would overwrite a key of any type
+            self.r.set(self.key(user), due, get=True)
+
+    def drop(self, user: str) -> None:
+        with typed(self.key(user)):
+            self.r.getdel(self.key(user))
+
+    def get(self, user: str) -> Any:
+        with typed(self.key(user)):
+            return self.r.get(self.key(user))
+
+    def find(self, now: int) -> Iterator[Any]:
+        for keys in self.user_pages():
+            # MGET says nil both for a key that has gone and for a wrong type: the script tells.
+            dues = zip(keys, self.r.mget(keys), strict=True)
+            yield from [key for key, due in dues if due is None or int(due) <= now]
+
+    def move(self, entries: list[Any], now: int, due: int) -> Any:
+        return MOVE_KEYS(
+            self.r, [receipt(self.prefix), *entries], now, due, *map(self.user_of, entries)
+        )
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        start = self.key("")
+        if self.clustered:
+            return (("SET", start + user, due) for user, due in users)
+        return (
+            ("MSET", *chain(*[(start + user, due) for user, due in batch]))
+            for batch in batched(users)
+        )
+
+
+class JoinedSet(ScanningPool):
+    """One SET of `<id>:<due time>`. To find a user's member takes a scan, and so does a visit."""
+
+    prefix = "joined:"
+
+    @property
+    def users(self) -> str:
+        return self.prefix + "users"
+
+    def put(self, user: str, due: int | None) -> None:
+        def replace(pipeline: Any) -> None:
+            old = self.members_of(user, pipeline)
+            pipeline.multi()
+            if old:
+                pipeline.srem(self.users, *old)
+            if due is not None:
+                pipeline.sadd(self.users, f"{user}:{due}")
+
+        # Without WATCH, a claim or a visit during the scan would leave the user two members.
+        self.r.transaction(replace, self.users)
+
+    def drop(self, user: str) -> None:
+        self.put(user, None)
+
+    def get(self, user: str) -> Any:
+        return next((member.rpartition(":")[2] for member in self.members_of(user, self.r)), None)
+
+    def members_of(self, user: str, r: Any) -> list[str]:
+        with typed(self.users):
+            matches = map(self.text, r.sscan_iter(self.users, escape_glob(user) + ":*", PAGE))
+            # The pattern for `a` also matches the members of `a:b`.
+            return [member for member in matches if member.rpartition(":")[0] == user]
+
+    def find(self, now: int) -> Iterator[Any]:
+        colon = self.encoder.decode(b":")
+        with typed(self.users):
+            members = self.r.sscan_iter(self.users, count=PAGE)
+            yield from (member for member in members if int(member.rpartition(colon)[2]) <= now)
+
+    def move(self, entries: list[Any], now: int, due: int) -> Any:
+        return MOVE_MEMBERS(self.r, [receipt(self.prefix), self.users], due, *entries)
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        for batch in batched(users):
+            yield "SADD", self.users, *[f"{user}:{due}" for user, due in batch]
+
+
+class HashPerUser(ScanningPool):
+    """A HASH per user, which also caches their API key. Only users in the pool have a `due`."""
+
+    prefix = "bot:"
+
+    def cache_api_key(self, user: str | int, api_key: str) -> None:
+        with typed(self.key(as_id(user))):
+            self.r.hset(self.key(as_id(user)), "api_key", api_key)
+
+    def put(self, user: str, due: int) -> None:
+        with typed(self.key(user)):
+            self.r.hset(self.key(user), "due", due)
+
+    def drop(self, user: str) -> None:
+        with typed(self.key(user)):
+            self.r.hdel(self.key(user), "due")
+
+    def get(self, user: str) -> Any:
+        with typed(self.key(user)):
+            return self.r.hget(self.key(user), "due")
+
+    def find(self, now: int) -> Iterator[Any]:
+        for keys in self.user_pages():
+            dues = zip(keys, READ_FIELD(self.r, keys, "due"), strict=True)
+            yield from [key for key, due in dues if due and int(due) <= now]
+
+    def move(self, entries: list[Any], now: int, due: int) -> Any:
+        pairs = chain(*[("due", self.user_of(key)) for key in entries])
+        return MOVE_FIELDS(self.r, [receipt(self.prefix), *entries], now, due, *pairs)
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        start = self.key("")
+        return (("HSET", start + user, "due", due) for user, due in users)
+
+
+class OneHash(ScanningPool):
+    """One HASH from id to due time."""
+
+    prefix = "hashed:"
+
+    @property
+    def users(self) -> str:
+        return self.prefix + "users"
+
+    def put(self, user: str, due: int) -> None:
+        with typed(self.users):
+            self.r.hset(self.users, user, due)
+
+    def drop(self, user: str) -> None:
+        with typed(self.users):
+            self.r.hdel(self.users, user)
+
+    def get(self, user: str) -> Any:
+        with typed(self.users):
+            return self.r.hget(self.users, user)
+
+    def find(self, now: int) -> Iterator[Any]:
+        with typed(self.users):
+            fields = self.r.hscan_iter(self.users, count=PAGE)
+            yield from (user for user, due in fields if int(due) <= now)
+
+    def move(self, entries: list[Any], now: int, due: int) -> Any:
+        keys = [receipt(self.prefix), *[self.users] * len(entries)]
+        return MOVE_FIELDS(self.r, keys, now, due, *chain(*[(user, user) for user in entries]))
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        return (("HSET", self.users, *chain(*batch)) for batch in batched(users))

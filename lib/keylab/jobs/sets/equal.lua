@@ -1,0 +1,19 @@
+-- Whether sets are equal, cheapest test first. Only SINTERCARD can say yes, so the answer is exact.
+-- KEYS: one or more pairs of sets. Reply: for each pair, {its two sizes, 1 if equal or else 0}.
+-- include size.lua
+local function same(a, b, members)
+  if members > 64 then
+    local sample = redis.call('SRANDMEMBER', a, 16)
+    for _, present in ipairs(redis.call('SMISMEMBER', b, unpack(sample))) do
+      if present == 0 then return false end
+    end
+  end
+  return redis.call('SINTERCARD', 2, a, b) == members
+end
+
+local replies = {}
+for i = 1, #KEYS, 2 do
+  local a, b = size(KEYS[i]), size(KEYS[i + 1])
+  replies[#replies + 1] = { a, b, a == b and a >= 0 and same(KEYS[i], KEYS[i + 1], a) and 1 or 0 }
+end
+return replies

@@ -1,0 +1,132 @@
+"""The two questions about sets, as the lab sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+from typing import Any
+
+from keylab.errors import MissingKey
+from keylab.job import Build, Call, Job, Scenario
+from keylab.jobs.sets.layouts import (
+    AllPairs,
+    Digest,
+    DuplicatesLayout,
+    EqualityLayout,
+    FetchBoth,
+    OnePass,
+    SdiffBothWays,
+    SdiffStoreDel,
+    SinterCard,
+    Stepped,
+)
+from keylab.jobs.sets.model import Model
+from keylab.jobs.sets.workloads import Library, Shapes
+from keylab.layout import Client, positive
+
+SHAPES = ("equal", "one_apart", "one_in_common", "subset", "much_smaller")
+NAMES = ("a", "a:b", "4*", "temp1", "Zoë")
+CONTENTS: list[list[str | bytes]] = [
+    ["a,b"],
+    ["a", "b"],
+    ["b", "a"],
+    ["7"],
+    ["007"],
+    [b"\xff\x00"],
+    ["", "7"],
+]
+
+
+class SetsJob(Job):
+    item = "member"
+    errors = (MissingKey,)
+
+    def model(self) -> Model:
+        return Model()
+
+    def question(self, names: list[str]) -> Call:
+        raise NotImplementedError
+
+    def random_calls(self, rng: Random) -> Iterator[Call]:
+        names, contents = rng.sample(NAMES, 3), rng.sample(CONTENTS, 3)
+        while True:
+            name, members = rng.choice(names), rng.choice(contents)
+            question = self.question(rng.choices(names, k=rng.randint(2, 4)))
+            yield rng.choice(
+                [
+                    Call("add", name, members),
+                    Call("add", name, members),
+                    Call("remove", name, members),
+                    question,
+                    question,
+                ]
+            )
+
+    def scenarios(self, build: Build) -> Sequence[Scenario]:
+        def setup(r: Client) -> None:
+            for name, members in {"a": "1", "b": "12", "c": "12"}.items():
+                build(r).add(name, list(members))
+
+        def asks(*names: str) -> Callable[[Client], bool]:
+            def comparer(r: Client) -> bool:
+                return bool(self.question(list(names)).on(build(r)))
+
+            return comparer
+
+        def writer(r: Client) -> None:
+            build(r).add("a", ["3"])
+            build(r).add("a", ["2"])
+
+        def both_right(r: Client, results: Any) -> None:
+            assert results[0] is not True, "two sets that differ were called equal"
+            assert results[1] is not False, "two equal sets were called different"
+
+        def never_equal(r: Client, results: Any) -> None:
+            assert not results[0], "two sets that were never equal were called equal"
+            build(r).add("a", ["2", "3"])
+            build(r).add("b", ["3"])
+            assert asks("a", "b")(r), "after the writes, two equal sets are called different"
+
+        return [
+            Scenario("two comparisons", setup, [asks("a", "b"), asks("b", "c")], both_right),
+            Scenario("a write during a comparison", setup, [asks("a", "b"), writer], never_equal),
+        ]
+
+
+class Equality(SetsJob):
+    """Are two sets equal? Each of `shapes` is an operation, and `add` shows what a write costs."""
+
+    name, size_unit = "set equality", "members"
+    base = EqualityLayout
+    layouts = (SdiffBothWays, SdiffStoreDel, FetchBoth, Stepped, SinterCard, Digest)
+
+    def __init__(self, shapes: Sequence[str] = SHAPES) -> None:
+        if unknown := [shape for shape in shapes if shape not in SHAPES]:
+            raise ValueError(f"there is no shape {unknown[0]!r}, only {', '.join(SHAPES)}")
+        self.shapes = list(shapes)
+        self.operations = [*shapes, "add"]
+
+    def question(self, names: list[str]) -> Call:
+        return Call("equal", *names[:2])
+
+    def workload(self, size: int, seed: int) -> Shapes:
+        return Shapes(size, seed, self.shapes)
+
+
+class Duplicates(SetsJob):
+    """Which of many sets are equal? With `alike`, each set is one member from all the others."""
+
+    name, size_unit = "duplicate sets", "sets"
+    operations = ("duplicates",)
+    base = DuplicatesLayout
+    layouts = (AllPairs, OnePass)
+    sizes = (10, 30, 100)
+
+    def __init__(self, members: int = 300, alike: bool = False) -> None:
+        self.members, self.alike = positive(members, "members"), alike
+
+    def question(self, names: list[str]) -> Call:
+        return Call("duplicates", names)
+
+    def workload(self, size: int, seed: int) -> Library:
+        return Library(size, seed, self.members, self.alike)

@@ -1,0 +1,191 @@
+"""Rival ways to tell whether sets are equal, and to find the duplicates among many."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from hashlib import sha1
+from itertools import combinations
+from struct import Struct
+from typing import Any
+
+from keylab.errors import TooBig
+from keylab.jobs.sets import comparing, grouping
+from keylab.jobs.sets.reading import BINARY, require
+from keylab.layout import Command, Layout, batched, typed
+from keylab.lua import Script
+
+CHANGE = Script(__file__, "digest_change.lua")
+DIGESTS = Script(__file__, "digest_read.lua", read_only=True)
+
+Member = str | bytes
+Chunks = Iterable[tuple[str, Sequence[str]]]
+
+
+class NamedSets(Layout):
+    """Sets kept at `<prefix><name>`."""
+
+    prefix = "sets:"
+    readers = ("equal", "duplicates")
+
+    def key(self, name: str) -> str:
+        return self.prefix + name
+
+    def add(self, name: str, members: Iterable[Member]) -> None:
+        self._change("SADD", name, members)
+
+    def remove(self, name: str, members: Iterable[Member]) -> None:
+        self._change("SREM", name, members)
+
+    def _change(self, command: str, name: str, members: Iterable[Member]) -> None:
+        for batch in batched(members):
+            with typed(self.key(name)):
+                self.r.execute_command(command, self.key(name), *batch)
+
+    def bulk(self, chunks: Chunks, size: int) -> Iterator[Command]:
+        return (("SADD", self.key(name), *members) for name, members in chunks)
+
+    def scratch_keys(self) -> list[str]:
+        return [f"{self.prefix}scratch:{secrets.token_hex(16)}" for _ in range(2)]
+
+    def transact(self, keys: Sequence[str], commands: Iterable[Command]) -> list[Any]:
+        """The commands' replies, from one MULTI that also makes sure that the sets exist."""
+        pipeline = self.node_of(keys[0]).pipeline()
+        pipeline.parse_response = partial(pipeline.parse_response, **BINARY)  # members are bytes
+        for command in [*(("SCARD", key) for key in keys), *commands]:
+            pipeline.execute_command(*command)
+        replies: list[Any] = pipeline.execute(raise_on_error=False)
+        for key, size in zip(keys, replies, strict=False):
+            if isinstance(size, Exception):
+                with typed(key):
+                    raise size
+            require(key, size, missing_ok=False)
+        return replies[len(keys) :]
+
+
+class EqualityLayout(NamedSets):
+    """Subclasses define `equal`, which raises MissingKey for a set that doesn't exist."""
+
+    def equal(self, a: str, b: str) -> bool:
+        raise NotImplementedError
+
+
+def both_differences(a: str, b: str, scratch: Sequence[str]) -> list[Command]:
+    """The DEL trick: an empty difference stores no key, so DEL counts those that were not empty."""
+    return [("SDIFFSTORE", scratch[0], a, b), ("SDIFFSTORE", scratch[1], b, a), ("DEL", *scratch)]
+
+
+class SdiffBothWays(EqualityLayout):
+    """Both differences travel to the client."""
+
+    def equal(self, a: str, b: str) -> bool:
+        a, b = self.key(a), self.key(b)
+        return not any(self.transact([a, b], [("SDIFF", a, b), ("SDIFF", b, a)]))
+
+
+class SdiffStoreDel(EqualityLayout):
+    """The DEL trick, done properly: in MULTI, with scratch names of its own and checked inputs."""
+
+    def equal(self, a: str, b: str) -> bool:
+        a, b = self.key(a), self.key(b)
+        return not self.transact([a, b], both_differences(a, b, self.scratch_keys()))[-1]
+
+
+class FetchBoth(EqualityLayout):
+    """Both sets travel to the client, and Python compares them."""
+
+    def equal(self, a: str, b: str) -> bool:
+        a, b = self.key(a), self.key(b)
+        first, second = self.transact([a, b], [("SMEMBERS", a), ("SMEMBERS", b)])
+        return set(first) == set(second)
+
+
+class SinterCard(EqualityLayout):
+    """`sets.equal`: sizes, a few sampled members, then SINTERCARD."""
+
+    def equal(self, a: str, b: str) -> bool:
+        return comparing.equal(self.r, self.key(a), self.key(b))
+
+
+class Stepped(EqualityLayout):
+    """`sets.equal_in_steps`: the same answer from short steps."""
+
+    def equal(self, a: str, b: str) -> bool:
+        return comparing.equal_in_steps(self.r, self.key(a), self.key(b))
+
+
+class Digest(EqualityLayout):
+    """Each write also updates a 128-bit sum of the members' hashes, and equal sums mean equal sets.
+
+    Two sets that differ get the same sum by chance once in 2^128. Someone who chooses the members
+    can force it, and a write that bypasses this class falsifies the sum.
+    """
+
+    def key(self, name: str) -> str:
+        return f"{self.prefix}set:{name}"
+
+    def digest_key(self, name: str) -> str:
+        return f"{self.prefix}digest:{name}"
+
+    def _change(self, command: str, name: str, members: Iterable[Member]) -> None:
+        for batch in batched(members):
+            CHANGE(self.r, [self.key(name), self.digest_key(name)], command, *batch)
+
+    def equal(self, a: str, b: str) -> bool:
+        first, second = DIGESTS(
+            self.r, [self.key(a), self.digest_key(a), self.key(b), self.digest_key(b)]
+        )
+        require(self.key(a), first[0], missing_ok=False)
+        require(self.key(b), second[0], missing_ok=False)
+        return bool(first == second)
+
+    def bulk(self, chunks: Chunks, size: int) -> Iterator[Command]:
+        sums: dict[str, list[int]] = {}
+        lanes_of = Struct(">4I").unpack_from
+        for name, members in chunks:
+            lanes = [lanes_of(sha1(member.encode()).digest()) for member in members]
+            sums[name] = [
+                sum(lane) % 2**32 for lane in zip(sums.get(name, [0] * 4), *lanes, strict=True)
+            ]
+            yield "SADD", self.key(name), *members
+        for name, digest in sums.items():
+            yield "SET", self.digest_key(name), " ".join(map(str, digest))
+
+
+class DuplicatesLayout(NamedSets):
+    """Subclasses define `duplicates`: sorted groups of the names whose sets are equal."""
+
+    def duplicates(self, names: Sequence[str]) -> list[list[str]]:
+        raise NotImplementedError
+
+
+class AllPairs(DuplicatesLayout):
+    """The DEL trick on every pair, in one MULTI. Every third reply says whether a pair is equal."""
+
+    max_size = 1_500  # over a million pairs, and minutes of stall
+
+    def duplicates(self, names: Sequence[str]) -> list[list[str]]:
+        names, scratch = sorted(set(names)), self.scratch_keys()
+        if len(names) > self.max_size:
+            raise TooBig(f"AllPairs takes at most {self.max_size:,} sets: use sets.duplicates")
+        if not names:
+            return []
+        pairs = list(combinations(names, 2))
+        commands = (
+            each for a, b in pairs for each in both_differences(self.key(a), self.key(b), scratch)
+        )
+        differences = self.transact(list(map(self.key, names)), commands)[2::3]
+        groups = {name: [name] for name in names}
+        for (a, b), different in zip(pairs, differences, strict=True):
+            if not different and a in groups:
+                groups[a] += groups.pop(b)
+        return [group for group in groups.values() if len(group) > 1]
+
+
+class OnePass(DuplicatesLayout):
+    """`sets.duplicates`: group by size and by a hash of the content, then confirm each match."""
+
+    def duplicates(self, names: Sequence[str]) -> list[list[str]]:
+        groups = grouping.duplicates(self.r, map(self.key, names))
+        return [[str(key).removeprefix(self.prefix) for key in group] for group in groups]
