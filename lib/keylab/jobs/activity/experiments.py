@@ -1,0 +1,92 @@
+"""What a TTL costs, what an unswept index costs, and DEL against UNLINK."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+from keylab import units
+from keylab.curves import Curves
+from keylab.job import Call, TenDigitIds, Trial
+from keylab.jobs.activity.indexed import Indexed
+from keylab.jobs.activity.job import NOON, Activity
+from keylab.jobs.activity.named_keys import LOGIN
+from keylab.jobs.activity.pitfalls import NeverSwept
+from keylab.layout import Client, batched, unix_ms
+from keylab.measure.loading import stream
+from keylab.measure.memory import measure_memory
+from keylab.measure.timing import Stopwatch
+from keylab.servers import server
+from keylab.stats import estimate
+
+IDS = TenDigitIds(0)
+
+
+def ttl_memory(sizes: Sequence[int] = (1_000, 10_000, 100_000)) -> Curves:
+    curves = Curves(["keys", "count", "log"], ["memory per login key", "memory", "linear"])
+    at = unix_ms(NOON)
+    with server() as r:
+        curves.measured_on(r)
+        for size in sizes:
+            for series, expiry in {"with a TTL": ("EX", 3600), "without": ()}.items():
+                commands = (("SET", user + LOGIN, at, *expiry) for user in IDS.first(size))
+                curves.add(
+                    series, size, measure_memory(r, partial(stream, r, commands), size).total / size
+                )
+    without = curves.value("without")
+    extra = curves.value("with a TTL") - without
+    curves.finding = (
+        f"At {units.count(max(sizes))} keys, a TTL adds {units.memory(extra)} to a key of "
+        f"{units.memory(without)}"
+    )
+    return curves
+
+
+def churn(hours: Sequence[int] = (1, 6, 12, 24), logins_per_hour: int = 300) -> Curves:
+    """Memory after so many hours in which every login is by someone new."""
+    curves = Curves(["hours of logins", "count", "linear"], ["memory", "memory", "linear"])
+    curves.colours = {"Indexed": Activity.layouts.index(Indexed), "NeverSwept": 7}
+
+    def log_in(r: Client, layout: type[Indexed], logins: int) -> None:
+        tracker = layout(r)
+        for index, user in enumerate(IDS.first(logins)):
+            tracker.login(user, NOON + timedelta(hours=index / logins_per_hour))
+
+    with server() as r:
+        curves.measured_on(r)
+        for layout in (NeverSwept, Indexed):
+            for span in hours:
+                logins = span * logins_per_hour
+                curves.add(
+                    layout.__name__,
+                    span,
+                    measure_memory(r, partial(log_in, r, layout, logins), logins).total,
+                )
+    swept, unswept = (units.memory(curves.value(name)) for name in ("Indexed", "NeverSwept"))
+    curves.finding = (
+        f"After {max(hours)} hours of {logins_per_hour:,} new users, "
+        f"the index holds {swept} if swept and {unswept} if not"
+    )
+    return curves
+
+
+def del_against_unlink(sizes: Sequence[int] = (1_000, 10_000, 100_000), repeats: int = 5) -> Curves:
+    curves = Curves(["members of the deleted set", "count", "log"], ["stall", "duration", "log"])
+    with server({"lazyfree-lazy-user-del": False}) as r:  # Valkey's default makes DEL an UNLINK
+        curves.measured_on(r)
+        stopwatch = Stopwatch(r, r)
+        for size in sizes:
+            stalls: dict[str, list[float]] = {"DEL": [], "UNLINK": []}
+            for command in list(stalls) * repeats:
+                stream(r, (("SADD", "likers", *batch) for batch in batched(IDS.first(size))))
+                trial = Trial(Call("execute_command", command, "likers"), 1)
+                stalls[command].append(max(stopwatch.sample([trial])["stall_us"], 1))
+            for command, samples in stalls.items():
+                curves.add(command, size, estimate(samples))
+    blocking, lazy = (units.duration(curves.value(command)) for command in ("DEL", "UNLINK"))
+    curves.finding = (
+        f"Deleting a set of {units.count(max(sizes))} members stalls the server {blocking} with "
+        f"DEL and {lazy} with UNLINK"
+    )
+    return curves

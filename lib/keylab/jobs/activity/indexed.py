@@ -1,0 +1,121 @@
+"""Layouts with a HASH per user, and one key that lists the recent logins."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from keylab.jobs.activity.named_keys import Users
+from keylab.jobs.activity.tracker import Tracker
+from keylab.layout import PAGE, Client, Command, on_each, typed, unix_ms
+from keylab.lua import Script
+from keylab.resends import Stamps
+from keylab.shards import Sharded
+
+LOGIN = Script(__file__, "login.lua")
+LOGIN_WITH_TTL = Script(__file__, "login_with_ttl.lua")
+LIKE = Script(__file__, "like.lua")
+PROFILE = Script(__file__, "profile.lua", read_only=True)
+FORGET = Script(__file__, "forget.lua")
+ACTIVE = Script(__file__, "active.lua", read_only=True)
+SWEEP = Script(__file__, "sweep.lua")
+
+ACTIVE_PAGE = 2 * PAGE
+
+
+class HashPerUser(Tracker, Sharded):
+    logins_type: str
+
+    def __init__(self, r: Client, prefix: str | None = None, **options: Any) -> None:
+        super().__init__(r, prefix, **options)
+        self._stamps = Stamps()
+
+    def add_like(self, user: str) -> None:
+        home = self.home(user, write=True)
+        self._stamps.run(LIKE, self.r, home, [f"{home}user:{user}"])
+
+    def get_both(self, user: str) -> Any:
+        return PROFILE(self.r, self._keys(user), user, self.logins_type)
+
+    def drop(self, user: str) -> None:
+        FORGET(self.r, self._keys(user), user, self.logins_type)
+
+    def _keys(self, user: str) -> list[str]:
+        home = self.home(user)
+        return [home + "logins", f"{home}user:{user}"]
+
+
+class Indexed(HashPerUser):
+    """The recommended layout: a HASH per user, and a ZSET of login times.
+
+    Each login sweeps out a few expired ones, so the ZSET stays small with no job to schedule.
+    """
+
+    stored_as = "activity.Indexed/1"
+    logins_type = "zset"
+
+    def put_login(self, user: str, at: int) -> None:
+        LOGIN(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
+
+    def get_login(self, user: str) -> Any:
+        with typed(key := self.home(user) + "logins"):
+            return self.r.zscore(key, user)
+
+    def logins_after(self, cutoff: int) -> Iterator[str]:
+        keys = [home + "logins" for home in self.homes()]
+
+        def first_page(r: Client, key: str) -> Any:
+            return r.zrange(key, f"({cutoff}", "+inf", byscore=True, offset=0, num=ACTIVE_PAGE)
+
+        for key, users in zip(keys, on_each(self.r, keys, first_page), strict=True):
+            after = cutoff if len(users) == ACTIVE_PAGE else None
+            yield from map(self.text, users)
+            while after is not None:
+                after, users = ACTIVE(self.r, [key], after, ACTIVE_PAGE)
+                yield from map(self.text, users)
+
+    def sweep(self, now: datetime | None = None) -> int:
+        """Delete every expired login now, in short steps, and return how many there were."""
+        cutoff, swept = unix_ms(now) - self.window, 0
+        for home in self.homes():
+            while removed := SWEEP(self.r, [home + "logins"], cutoff, PAGE):
+                swept += removed
+        return swept
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        for home, batch in self.by_home(users):
+            yield from (("HSET", f"{home}user:{user}", "likes", likes) for user, likes, _ in batch)
+            yield from (
+                ("ZADD", home + "logins", at, user) for user, _, at in batch if at is not None
+            )
+
+
+class FieldExpiry(HashPerUser):
+    """A HASH per user, and a HASH of login times whose fields expire by themselves."""
+
+    prefix = "expiring:"
+    stored_as = "activity.FieldExpiry/1"
+    logins_type = "hash"
+    needs = ("HEXPIRE",)
+
+    def put_login(self, user: str, at: int) -> None:
+        LOGIN_WITH_TTL(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
+
+    def get_login(self, user: str) -> Any:
+        with typed(key := self.home(user) + "logins"):
+            return self.r.hget(key, user)
+
+    def logins_after(self, cutoff: int) -> Iterator[str]:
+        for home in self.homes():
+            with typed(key := home + "logins"):
+                logins = self.r.hscan_iter(key, count=PAGE)
+                yield from (self.text(user) for user, at in logins if int(at) > cutoff)
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        for home, batch in self.by_home(users):
+            for user, likes, at in batch:
+                yield "HSET", f"{home}user:{user}", "likes", likes
+                if at is not None:
+                    yield "HSET", home + "logins", user, at
+                    yield "HPEXPIRE", home + "logins", self.window, "FIELDS", 1, user

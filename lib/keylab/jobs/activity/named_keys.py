@@ -1,0 +1,70 @@
+"""Layouts in which only their names relate the keys: `<id>_last_login` and `<id>_profile_likes`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from keylab.jobs.activity.tracker import Tracker
+from keylab.layout import PAGE, Command, batched, escape_glob, on_each, positive, typed
+
+LOGIN, LIKES = "_last_login", "_profile_likes"
+Users = Iterable[tuple[str, int, int | None]]  # id, likes, login time
+
+
+class FoundByKeys(Tracker):
+    """Logins expire by TTL, and KEYS finds those that are left: one command over every key."""
+
+    prefix = "named:"
+    readers = ("pages", "get_both")
+
+    def put_login(self, user: str, at: int) -> None:
+        with typed(key := self.prefix + user + LOGIN):
+            self.r.set(key, at, px=self.window, get=True)
+
+    def add_like(self, user: str) -> None:
+        with typed(key := self.prefix + user + LIKES):
+            self.r.incr(key)
+
+    def get_login(self, user: str) -> Any:
+        with typed(key := self.prefix + user + LOGIN):
+            return self.r.get(key)
+
+    def get_both(self, user: str) -> Any:
+        return on_each(self.r, self.keys_of(user), lambda r, key: r.get(key))
+
+    def drop(self, user: str) -> None:
+        self.r.unlink(*self.keys_of(user))
+
+    def keys_of(self, user: str) -> list[str]:
+        return [self.prefix + user + LOGIN, self.prefix + user + LIKES]
+
+    def logins_after(self, cutoff: int) -> Iterator[str]:
+        found = (key for page in self.pages(escape_glob(self.prefix) + "*" + LOGIN) for key in page)
+        for keys in batched(found):
+            for key, at in zip(keys, self.r.mget(keys), strict=True):
+                if at is not None and int(at) > cutoff:
+                    yield self.text(key)[len(self.prefix) : -len(LOGIN)]
+
+    def pages(self, pattern: str) -> Iterable[list[Any]]:
+        every_node = {"target_nodes": "primaries"} if self.clustered else {}
+        return [self.r.keys(pattern, **every_node)]
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        for user, likes, at in users:
+            yield "SET", self.prefix + user + LIKES, likes
+            if at is not None:
+                yield "SET", self.prefix + user + LOGIN, at, "PX", self.window
+
+
+class FoundByScan(FoundByKeys):
+    """The same keys, found by SCAN: as much work as KEYS, in steps of `count`."""
+
+    count = PAGE
+
+    def pages(self, pattern: str) -> Iterable[list[Any]]:
+        return self.scan(pattern, self.count)
+
+    @classmethod
+    def with_count(cls, count: int) -> type[FoundByScan]:
+        return type(f"ScanCount{count}", (cls,), {"count": positive(count, "count")})

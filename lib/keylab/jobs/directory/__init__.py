@@ -1,0 +1,22 @@
+"""Records with an index: people, and who has which job."""
+
+from keylab.jobs.directory import pitfalls
+from keylab.jobs.directory.job import Model, Staff
+from keylab.jobs.directory.people import FIELDS, People
+from keylab.jobs.directory.recommended import Directory
+from keylab.jobs.directory.rivals import (
+    NoIndex,
+    OneScript,
+    Pipelined,
+    SeparateCalls,
+    SortGet,
+    WatchMulti,
+)
+from keylab.jobs.directory.sample import invented_people
+
+JOBS = (Staff(),)
+
+__all__ = [
+    "FIELDS", "Directory", "Model", "NoIndex", "OneScript", "People", "Pipelined", "SeparateCalls",
+    "SortGet", "Staff", "WatchMulti", "invented_people", "pitfalls",
+]  # fmt: skip

@@ -1,0 +1,156 @@
+"""The directory job, as the lab sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+from random import Random
+from typing import Any
+
+from keylab.job import (
+    AnyOrder,
+    Build,
+    Call,
+    Job,
+    Scenario,
+    TenDigitIds,
+    Trial,
+    Workload,
+    confusable_ids,
+)
+from keylab.jobs.directory.people import FIELDS, People, Person
+from keylab.jobs.directory.recommended import Directory
+from keylab.jobs.directory.rivals import (
+    NoIndex,
+    OneScript,
+    Pipelined,
+    SeparateCalls,
+    SortGet,
+    WatchMulti,
+)
+from keylab.jobs.directory.sample import JOBS, invented_people, invented_person
+from keylab.layout import Client, escape_glob
+
+NAME_FIELDS = ["first_name", "last_name"]
+
+
+class Model:
+    def __init__(self) -> None:
+        self.people: dict[str, Person] = {}
+
+    def add(self, *values: str) -> None:
+        self.people[values[0]] = dict(zip(FIELDS, values, strict=True))
+
+    def get(self, code: str) -> Person | None:
+        return self.people.get(code)
+
+    def by_job(self, job: str, fields: Sequence[str] = FIELDS) -> AnyOrder:
+        holders = (person for person in self.people.values() if person["job"] == job)
+        return AnyOrder({field: person[field] for field in fields} for person in holders)
+
+    def delete(self, code: str) -> bool:
+        return self.people.pop(code, None) is not None
+
+
+class Population(Workload):
+    def __init__(self, size: int, seed: int, jobs: int) -> None:
+        super().__init__(size, seed)
+        self.jobs, self.codes = jobs, TenDigitIds(seed)
+
+    def items(self) -> Iterator[tuple[str, ...]]:
+        return invented_people(self.size, self.seed, self.jobs)
+
+    def add(self, layout: People, item: tuple[str, str, str, str]) -> None:
+        layout.add(*item)
+
+    def trials(self, operation: str) -> Iterator[Trial]:
+        if operation == "by_job":
+            names = (
+                dict(zip(NAME_FIELDS, self._person(n)[1:3], strict=True))
+                for n in range(0, self.size, self.jobs)
+            )
+            return repeat(Trial(Call("by_job", JOBS[0], NAME_FIELDS), AnyOrder(names)))
+        return (self._on_person(operation, number) for number in self.shuffled())
+
+    def _person(self, number: int) -> tuple[str, ...]:
+        return invented_person(number, self.codes[number], self.seed, self.jobs)
+
+    def _on_person(self, operation: str, number: int) -> Trial:
+        person = self._person(number + self.size * (operation == "add"))
+        add, delete = Call("add", *person), Call("delete", person[0])
+        return {
+            "add": Trial(add, undo=[delete]),
+            "delete": Trial(delete, True, undo=[add]),
+            "get": Trial(Call("get", person[0]), dict(zip(FIELDS, person, strict=True))),
+        }[operation]
+
+
+class Staff(Job):
+    """People spread evenly over `jobs` jobs, so that `by_job` returns 1/jobs of them."""
+
+    name, item, size_unit = "directory", "person", "people"
+    operations = ("by_job", "add", "get", "delete")
+    base = People
+    layouts = (SeparateCalls, Pipelined, WatchMulti, OneScript, SortGet, Directory, NoIndex)
+    sizes = (1_000, 10_000)
+
+    def __init__(self, jobs: int = len(JOBS)) -> None:
+        if jobs not in range(1, len(JOBS) + 1):
+            raise ValueError(f"jobs must be from 1 to {len(JOBS)}, not {jobs!r}")
+        self.jobs = jobs
+
+    def model(self) -> Model:
+        return Model()
+
+    def workload(self, size: int, seed: int) -> Population:
+        return Population(size, seed, self.jobs)
+
+    def random_calls(self, rng: Random) -> Iterator[Call]:
+        codes, jobs = (
+            confusable_ids(rng, 3),
+            rng.sample(["nurse", "nurse*", "a:b", "", "料理人"], 2),
+        )
+        while True:
+            code, job = rng.choice(codes), rng.choice(jobs)
+            add = Call(
+                "add", code, rng.choice(["Ada", "", "{x}"]), rng.choice(["O'Né", "007"]), job
+            )
+            by_job = Call("by_job", job, rng.sample(FIELDS, rng.randint(1, 2)))
+            yield rng.choice([add, add, by_job, by_job, Call("get", code), Call("delete", code)])
+
+    def scenarios(self, build: Build) -> Sequence[Scenario]:
+        def becomes(job: str) -> Callable[[Client], None]:
+            def editor(r: Client) -> None:
+                build(r).add("42", "Ka", "Rive", job)
+
+            return editor
+
+        def deleter(r: Client) -> Any:
+            return build(r).delete("42")
+
+        def index_agrees(r: Client, results: Any) -> None:
+            people = build(r)
+            person = people.get("42")
+            listed = [job for job in ("nurse", "pilot", "baker") if people.by_job(job)]
+            held = [person["job"]] if person else []
+            assert listed == held, f"the record says {held}, and by_job says {listed}"
+            entries = sum(
+                r.scard(key) for key in r.scan_iter(escape_glob(people.prefix) + "*", _type="set")
+            )
+            assert entries <= len(held), "an index still lists person 42 under a job they have left"
+
+        def deleted_once(r: Client, results: Any) -> None:
+            index_agrees(r, results)
+            deleted = results.count(True)
+            assert deleted == 1 or (results.crashed and not deleted), (
+                f"{deleted} callers were told that they deleted 42"
+            )
+
+        nurse = becomes("nurse")
+        return [
+            Scenario("a job change", nurse, [becomes("pilot")], index_agrees),
+            Scenario("two job changes", nurse, [becomes("pilot"), becomes("baker")], index_agrees),
+            Scenario(
+                "delete during a job change", nurse, [becomes("pilot"), deleter], deleted_once
+            ),
+        ]

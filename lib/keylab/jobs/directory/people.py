@@ -1,0 +1,72 @@
+"""What every directory layout shares: its public methods and their checks."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+from keylab.layout import Layout, as_id, typed
+
+FIELDS = ("national_code", "first_name", "last_name", "job")
+Person = dict[str, str]
+
+
+class People(Layout, ABC):
+    """A HASH for each person. Layouts differ in how they write it and find people by job."""
+
+    prefix = "people:"
+    readers: ClassVar[tuple[str, ...]] = ("rows",)
+
+    def add(self, national_code: str | int, first_name: str, last_name: str, job: str) -> None:
+        """Add a person, or replace the one with this code."""
+        person = dict(zip(FIELDS, (as_id(national_code), first_name, last_name, job), strict=True))
+        for field, value in person.items():
+            if not isinstance(value, str):
+                raise TypeError(f"{field} must be a str, not {value!r}")
+        self.put(person)
+
+    def get(self, national_code: str | int) -> Person | None:
+        with typed(key := self.person_key(as_id(national_code))):
+            values = self.r.hmget(key, FIELDS)
+        return None if values[0] is None else dict(zip(FIELDS, map(self.text, values), strict=True))
+
+    def by_job(self, job: str, fields: Sequence[str] = FIELDS) -> list[Person]:
+        """The chosen fields of everyone who has this job, in no particular order."""
+        if not isinstance(job, str):
+            raise TypeError(f"job must be a str, not {job!r}")
+        if isinstance(fields, str):
+            raise TypeError(f"fields must be a list, as in [{fields!r}]")
+        chosen = list(dict.fromkeys(fields))
+        if unknown := [field for field in chosen if field not in FIELDS]:
+            raise ValueError(f"there is no field {unknown[0]!r}, only {', '.join(FIELDS)}")
+        if not chosen:
+            raise ValueError(f"fields is empty: choose from {', '.join(FIELDS)}")
+        return [
+            dict(zip(chosen, map(self.text, row), strict=True)) for row in self.rows(job, chosen)
+        ]
+
+    def delete(self, national_code: str | int) -> bool:
+        """Remove a person, and say whether there was one."""
+        return bool(self.drop(as_id(national_code)))
+
+    def person_key(self, code: str) -> str:
+        return f"{self.prefix}person:{code}"
+
+    def job_key(self, job: str) -> str:
+        return f"{self.prefix}job:{job}"
+
+    @abstractmethod
+    def put(self, person: Person) -> object: ...
+
+    @abstractmethod
+    def drop(self, code: str) -> object: ...
+
+    @abstractmethod
+    def rows(self, job: str, fields: list[str]) -> Iterable[Sequence[Any]]:
+        """The values of these fields for each person with the job."""
+
+    def with_job(self, job: str, rows: Iterable[Sequence[Any]]) -> list[Sequence[Any]]:
+        """Of rows that start with the person's job, the rest of those that still have this one."""
+        wanted = self.encoder.decode(self.encoder.encode(job))
+        return [row[1:] for row in rows if row[0] == wanted]

@@ -1,0 +1,100 @@
+"""The recommended directory: scripts that declare their keys, and reads in bounded steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from keylab.jobs.directory.people import FIELDS, People, Person
+from keylab.layout import Client, Command, batched, on_each
+from keylab.lua import Script
+from keylab.resends import Stamps
+from keylab.shards import Sharded
+
+WRITE = Script(__file__, "write.lua")
+SCAN = Script(__file__, "scan.lua", read_only=True)
+READ = Script(__file__, "read.lua", read_only=True)
+
+STEP = 500
+
+
+class Directory(People, Sharded):
+    """A HASH for each person and a SET of codes for each job, always changed together.
+
+    `by_job` is no snapshot: it has everyone who held the job throughout the call, once each, and
+    no one who did not hold it when their record was read.
+    """
+
+    prefix = "directory:"
+    stored_as = "directory.Directory/1"
+
+    def __init__(self, r: Client, prefix: str | None = None, *, shards: int | None = None) -> None:
+        super().__init__(r, prefix, shards=shards)
+        self._stamps = Stamps()
+
+    def person_key(self, code: str) -> str:
+        return f"{self.home(code)}person:{code}"
+
+    def put(self, person: Person) -> None:
+        home = self.home(person["national_code"], write=True)
+        self._write(home, person["national_code"], person)
+
+    def drop(self, code: str) -> int:
+        return self._write(self.home(code), code, {})
+
+    def _write(self, home: str, code: str, person: Person) -> int:
+        """A script must be told its keys, and one depends on the old job. So guess that, and let
+        the script answer a wrong guess with the right one."""
+        new_job = old_job = person.get("job", "")
+        while True:
+            keys = [f"{home}person:{code}", f"{home}job:{old_job}", f"{home}job:{new_job}"]
+            reply = self._stamps.run(
+                WRITE, self.r, home, keys, code, old_job, *chain(*person.items())
+            )
+            if isinstance(reply, int):
+                return reply
+            old_job = self.text(reply)
+
+    def rows(self, job: str, fields: list[str]) -> Iterator[Sequence[Any]]:
+        for keys in batched(self._person_keys(job), STEP):
+            if self.clustered:
+                yield from self.with_job(
+                    job, on_each(self.r, keys, lambda r, key: r.hmget(key, "job", *fields))
+                )
+            else:
+                yield from READ(self.r, keys, job, *fields)
+
+    def _person_keys(self, job: str) -> Iterator[str]:
+        homes = self.homes()
+        indexes = [f"{home}job:{job}" for home in homes]
+        # Most shards' indexes fit in one page, and those all come in one round trip to each node.
+        firsts = (
+            on_each(self.r, indexes, lambda r, key: r.sscan(key, 0, count=STEP))
+            if len(homes) > 1
+            else [(1, [])]
+        )
+        for home, index, (more, codes) in zip(homes, indexes, firsts, strict=True):
+            for code in dict.fromkeys(self._scan(index) if more else codes):
+                yield f"{home}person:{self.text(code)}"
+
+    def _scan(self, index: str) -> Iterator[Any]:
+        cursor, process = 0, ""
+        while True:
+            cursor, process, codes = SCAN(self.r, [index], cursor, process, STEP)
+            yield from codes
+            if not int(cursor):
+                return
+
+    def bulk(self, people: Iterable[tuple[str, ...]], size: int) -> Iterator[Command]:
+        for home, batch in self.by_home(people):
+            yield from indexed_records(home, batch)
+
+
+def indexed_records(
+    start: str, people: Iterable[tuple[str, ...]], index: bool = True
+) -> Iterator[Command]:
+    for person in people:
+        yield "HSET", f"{start}person:{person[0]}", *chain(*zip(FIELDS, person, strict=True))
+        if index:
+            yield "SADD", f"{start}job:{person[-1]}", person[0]
