@@ -1,0 +1,256 @@
+"""`advise`: from a user's records to a layout decision at their scale."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, partial
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from keylab import summaries, units
+from keylab.charts.comparisons import verdict_chart
+from keylab.charts.figure import Chart
+from keylab.clusters import start
+from keylab.comparing import compare
+from keylab.files import FilePath
+from keylab.forecasts import SMALLEST_SAMPLE, sample_size
+from keylab.jobs.records.cliffs import effect_of_raising, find_cliff
+from keylab.jobs.records.job import Records
+from keylab.jobs.records.reading import rows_of
+from keylab.jobs.records.sampling import Item, Sample, Stratum
+from keylab.jobs.records.store import Store
+from keylab.layout import Client, as_ms
+from keylab.measure.loading import load
+from keylab.measure.memory import measure_memory
+from keylab.processes import Binary
+from keylab.results import Result
+from keylab.tables import HAZARDS
+from keylab.tracing import trace
+from keylab.verdicts import Constraints, Verdict
+
+MOST_RECORDS, MOST_VALUES, MOST_BYTES = 100_000, 400_000, 20_000_000  # in the measured sample
+UNSAMPLED = 5_000  # so few are simply measured
+BACKGROUND = 1_000
+SHORTEST_MEASURED_TTL = timedelta(days=1)  # any TTL takes the same memory, and none must run out
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A comparison, `result`, with the user's constraints as the defaults of its methods."""
+
+    result: Result
+    constraints: dict[str, Any]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row per layout: memory at the size asked for, and latencies on the sample."""
+        sampled = self.result.rows(self.result.measured_sizes[-1])
+        rows = []
+        for row in self.result.rows(operation=self.result.operations[0]):
+            own = [each for each in sampled if each["rival"] == row["rival"]]
+            rows.append(
+                {
+                    "layout": row["layout"],
+                    "bytes": row["bytes"],
+                    "bytes_per_record": row["bytes_per_item"],
+                    **{f"{each['operation']}_us": each["latency_us"] for each in own},
+                    "encodings": own[0]["encodings"],
+                    **{name: row[name] for name in (*HAZARDS, "basis", "status", "reason")},
+                }
+            )
+        return pd.DataFrame(rows)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.result.setup["notes"])
+
+    @property
+    def commands(self) -> str:
+        """What the winner sends for one of the user's records."""
+        return "".join(self.result.setup["commands"][name] for name in self.verdict().winners[:1])
+
+    def verdict(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Verdict:
+        return self.result.verdict(
+            **{**self.constraints, **({"mix": mix} if mix else {}), **constraints}
+        )
+
+    def plot(self, **constraints: Any) -> Chart:
+        return verdict_chart(self.result, self.verdict(**constraints))
+
+    def what_if(self, **constraints: Any) -> Any:
+        return self.result.what_if(**{**self.constraints, **constraints})
+
+    def report(self, path: FilePath, **constraints: Any) -> None:
+        self.result.report(path, **{**self.constraints, **constraints})
+
+    def save(self, path: FilePath) -> None:
+        self.result.save(path)
+
+    def __repr__(self) -> str:
+        summary = summaries.as_text(self.result, self.result.measured_sizes[-1])
+        parts = [summary, "\n".join(self.notes), repr(self.verdict()), self.commands]
+        return "\n\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        summary = summaries.as_html(self.result, self.result.measured_sizes[-1])
+        verdict = self.verdict()._repr_html_()
+        return f"{summary}<ul>{notes}</ul>{verdict}<pre>{escape(self.commands)}</pre>"
+
+
+def advise(
+    records: Any,
+    key: str = "id",
+    size: int | str | None = None,
+    prefix: str = "record:",
+    *,
+    ttl: timedelta | None = None,
+    layouts: Iterable[type[Store]] | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    config: Mapping[str, Any] | None = None,
+    binary: Binary = None,
+    seed: int = 0,
+    **constraints: Any,
+) -> Advice:
+    """Measure a sample of `records` in each layout, and forecast `size` of them.
+
+    `records` is a DataFrame, an iterable of dicts, or the path of a CSV, JSON, JSON Lines or
+    Parquet file. `constraints` are those of `Result.verdict`; the goal is the least memory.
+    """
+    constraints = {"goal": "memory", **constraints}
+    Constraints.of(Records.operations, **constraints)
+    if not isinstance(key, str) or not isinstance(prefix, str):
+        raise TypeError(f"key and prefix must be text, not {key!r} and {prefix!r}")
+    if ttl is not None:
+        as_ms(ttl, "ttl")
+    asked = None if size is None else units.parse_count(size)
+    sample = Sample(rows_of(records, key, encoding, delimiter), key)
+    target = asked or sample.count
+    measured = _sample_size(sample, target)
+    rare = sample.rare(measured)
+    job = Records(sample, prefix, ttl and max(ttl, SHORTEST_MEASURED_TTL), target, len(rare))
+    chosen = list(job.layouts if layouts is None else layouts)
+
+    def run(
+        layouts: list[Any], servers: dict[str, dict[str, Any]], sizes: Iterable[int], **options: Any
+    ) -> Result:
+        result = compare(
+            job, layouts, sizes, config=config, binary=binary, servers=servers, seed=seed, **options
+        )
+        for name, own in servers.items():
+            with start({**(config or {}), **own.get("config", {})}, binary) as r:
+                for layout in layouts:
+                    runs = [
+                        each
+                        for each in result.runs
+                        if (each["layout"], each["server"]) == (layout.__name__, name)
+                    ]
+                    _count_rare_records(
+                        r, job, layout, rare, [each for each in runs if each["memory"]]
+                    )
+        return Result(result.setup, result.runs).forecast(target)
+
+    # A second size shows whether times grow.
+    result = run(chosen, {"": {}}, [measured] if measured == target else [measured // 4, measured])
+    working = [
+        layout
+        for layout, row in zip(chosen, result.rows(measured, "read"), strict=True)
+        if row["status"] == "ok"
+    ]
+    names = [layout.__name__ for layout in working]
+    cliff = find_cliff(sample, result.setup["servers"][""]["limits"], "Buckets" in names)
+    notes = [*_about_the_sample(sample, result, rare), *cliff.notes]
+    if cliff.raised and (
+        affected := [layout for layout in working if layout.__name__ in cliff.layouts]
+    ):
+        servers: dict[str, dict[str, Any]] = {"default": {}, "raised": {"config": cliff.raised}}
+        both = run(affected, servers, [measured], operations=["read_field", "write"], safety=False)
+        notes += effect_of_raising(both, cliff.raised, target)
+    with start(config, binary) as r:
+        shown = Records(sample, prefix, ttl, target)
+        commands = {layout.__name__: _commands(r, shown, layout) for layout in working}
+    result.setup |= {"notes": notes, "commands": commands}
+    return Advice(result, constraints)
+
+
+def _sample_size(sample: Sample, target: int) -> int:
+    values = sum(share * len(record) for share, (_, record) in sample.weighted())
+    affordable = min(MOST_RECORDS, MOST_VALUES / values, MOST_BYTES / (sample.mean_bytes + 1))
+    return sample_size(
+        target, int(max(min(affordable, max(target / 100, UNSAMPLED)), 2 * SMALLEST_SAMPLE))
+    )
+
+
+def _count_rare_records(
+    r: Client, job: Records, layout: Any, rare: list[Stratum], runs: list[dict[str, Any]]
+) -> None:
+    """Add what the records that were set aside cost, by their true share, to each run's memory.
+
+    Each kind is measured in place of ordinary records, since in a bucket it affects its neighbours.
+    """
+    if not rare or not runs:
+        return
+
+    def memory_with(replacements: list[Item]) -> int:
+        workload = job.workload(BACKGROUND, 0)
+        workload.records[: len(replacements)] = replacements
+        return measure_memory(r, partial(load, r, job.build(layout, r), workload), BACKGROUND).total
+
+    plain, extra = memory_with([]), 0.0
+    for stratum in rare:
+        some = stratum.kept()[:4]
+        extra += (memory_with(some) - plain) / len(some) * stratum.count / job.sample.count
+    for run in runs:
+        run["memory"]["node_bytes"][0] += round(extra * run["size"])
+
+
+def _about_the_sample(sample: Sample, result: Result, rare: list[Stratum]) -> list[str]:
+    measured = result.measured_sizes[-1]
+    notes = [
+        f"Read {sample.count:,} records of {len(sample.schema.fields):,} fields besides the id, "
+        "with "
+        f"{units.memory(sample.mean_bytes)} of values on average; measured {measured:,}."
+    ]
+    if rare:
+        notes.append(
+            f"The largest records ({sum(stratum.count for stratum in rare):,} of them, up to "
+            f"{units.memory(rare[0].bytes / rare[0].count)}) count towards memory by their share "
+            "of the input, and are not timed."
+        )
+    notes += [
+        f"{field!r} holds {kind} values, which are stored as text."
+        for field, kind in sample.as_text.items()
+    ]
+    encodings = [
+        f"{row['layout']} {' + '.join(row['encodings'])}"
+        for row in result.rows(measured, "read")
+        if row["status"] == "ok"
+    ]
+    return [*notes, f"Encodings: {'; '.join(encodings)}."]
+
+
+def _commands(r: Client, job: Records, layout: Any) -> str:
+    r.flushall()
+    store, (name, record) = job.build(layout, r), job.sample.first
+    field = next(iter(record))
+    store.expect(job.target)
+    store.write(name, record)  # a first write may also record the format
+    calls = {
+        "write": (record,),
+        "read": (),
+        "read_field": (field,),
+        "update_field": (field, record[field]),
+        "delete": (),
+    }
+    lines = []
+    for operation, args in calls.items():
+        lines += [
+            f"# {operation}",
+            *trace(r, getattr(store, operation), name, *args).sent(longest=200),
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,101 @@
+"""Layouts that store a record's fields one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+from keylab.jobs.records.store import Record, Store
+from keylab.layout import Command, patiently
+from keylab.lua import Script
+
+REPLACE_HASH = Script(__file__, "replace_hash.lua")
+UPDATE_HASH = Script(__file__, "update_hash.lua")
+REPLACE_KEYS = Script(__file__, "replace_keys.lua")
+UPDATE_KEY = Script(__file__, "update_key.lua")
+
+
+class HashPerRecord(Store):
+    """A HASH at `<prefix><id>`."""
+
+    def put(self, record_id: str, record: Record) -> None:
+        if self.clustered:  # unlike MULTI, a script follows a slot that is moving
+            REPLACE_HASH(self.r, [self.prefix + record_id], self.ttl or 0, *self._flat(record))
+            return
+        pipeline = self.r.pipeline().delete(self.prefix + record_id)
+        for command in self.bulk([(record_id, record)], 1):
+            pipeline.execute_command(*command)
+        pipeline.execute()
+
+    def get(self, record_id: str) -> Record | None:
+        stored = self.fetch("HGETALL", self.prefix + record_id)
+        return {
+            name.decode(): self.schema.decode(name.decode(), value)
+            for name, value in stored.items()
+        } or None
+
+    def get_field(self, record_id: str, field: str) -> Any:
+        stored = self.fetch("HGET", self.prefix + record_id, field.encode())
+        return None if stored is None else self.schema.decode(field, stored)
+
+    def put_field(self, record_id: str, field: str, value: Any) -> None:
+        UPDATE_HASH(self.r, [self.prefix + record_id], *self._flat({field: value}))
+
+    def _flat(self, record: Record) -> Iterator[bytes]:
+        return chain(
+            *[(field.encode(), self.schema.encode(field, value)) for field, value in record.items()]
+        )
+
+    def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
+        for name, record in records:
+            yield "HSET", self.prefix + name, *self._flat(record)
+            if self.ttl:
+                yield "PEXPIRE", self.prefix + name, self.ttl
+
+
+class KeyPerField(Store):
+    """A string at `<prefix><id>:<field>`; on a cluster the id is the hash tag, in braces."""
+
+    @cached_property
+    def _endings(self) -> dict[str, str]:
+        # With colons escaped, id `a` and field `b:c` can't be taken for id `a:b` and field `c`.
+        return {field: ":" + _escaped(field, ":") for field in self.schema.fields}
+
+    def keys(self, record_id: str, fields: Iterable[str]) -> list[str]:
+        start = self.prefix + (
+            f"{{{_escaped(record_id, '}') or '%'}}}" if self.clustered else record_id
+        )
+        return [start + self._endings[field] for field in fields]
+
+    def put(self, record_id: str, record: Record) -> None:
+        keys = self.keys(record_id, dict.fromkeys([*record, *self.schema.fields]))
+        REPLACE_KEYS(self.r, keys, self.ttl or 0, *map(self.schema.encode, record, record.values()))
+
+    def get(self, record_id: str) -> Record | None:
+        values = patiently(lambda: self.fetch("MGET", *self.keys(record_id, self.schema.fields)))
+        stored = zip(self.schema.fields, values, strict=True)
+        return {
+            field: self.schema.decode(field, value) for field, value in stored if value is not None
+        } or None
+
+    def get_field(self, record_id: str, field: str) -> Any:
+        stored = self.fetch("GET", *self.keys(record_id, [field]))
+        return None if stored is None else self.schema.decode(field, stored)
+
+    def put_field(self, record_id: str, field: str, value: Any) -> None:
+        keys = self.keys(record_id, dict.fromkeys([field, *self.schema.fields]))
+        UPDATE_KEY(self.r, keys, self.schema.encode(field, value))
+
+    def drop(self, record_id: str) -> None:
+        patiently(lambda: self.r.execute_command("DEL", *self.keys(record_id, self.schema.fields)))
+
+    def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
+        for name, record in records:
+            for key, (field, value) in zip(self.keys(name, record), record.items(), strict=True):
+                yield "SET", key, self.schema.encode(field, value), *self.expiry
+
+
+def _escaped(text: str, character: str) -> str:
+    return text.replace("%", "%25").replace(character, f"%{ord(character):02X}")

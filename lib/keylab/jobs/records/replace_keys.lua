@@ -1,0 +1,6 @@
+-- KEYS: the keys of the fields present, then of those absent. ARGV: the TTL or 0, then the values.
+for i, key in ipairs(KEYS) do
+  if not ARGV[i + 1] then redis.call('DEL', key)
+  elseif ARGV[1] == '0' then redis.call('SET', key, ARGV[i + 1])
+  else redis.call('SET', key, ARGV[i + 1], 'PX', ARGV[1]) end
+end

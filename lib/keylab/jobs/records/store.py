@@ -1,0 +1,106 @@
+"""What every record layout shares: its public methods, and how a field's value becomes bytes."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, ClassVar
+
+from redis.client import NEVER_DECODE
+
+from keylab.layout import Client, Layout, as_id, as_ms, typed
+
+Record = dict[str, Any]
+to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The fields that records may have. Those not in `json_fields` always hold text.
+
+    Redis has only strings, so a layout that stores fields one by one needs this to tell 7 from "7".
+    """
+
+    fields: tuple[str, ...]
+    json_fields: frozenset[str] = frozenset()
+
+    def encode(self, field: str, value: Any) -> bytes:
+        return str(to_json(value) if field in self.json_fields else value).encode()
+
+    def decode(self, field: str, stored: bytes) -> Any:
+        return json.loads(stored) if field in self.json_fields else stored.decode()
+
+    def require(self, record: Mapping[str, Any]) -> None:
+        for field, value in record.items():
+            if field not in self.fields:
+                raise ValueError(f"there is no field {field!r}, only {', '.join(self.fields)}")
+            if not isinstance(value, str) and field not in self.json_fields:
+                raise TypeError(f"{field} holds text, not {value!r}")
+
+
+class Store(Layout, ABC):
+    """Records by id. With `ttl`, a record expires that long after its last `write`."""
+
+    prefix = "record:"
+    expires: ClassVar[bool] = True  # whether it can expire a single record
+
+    def __init__(
+        self, r: Client, schema: Schema, prefix: str | None = None, *, ttl: timedelta | None = None
+    ) -> None:
+        super().__init__(r, prefix)
+        if ttl is not None and not self.expires:
+            raise ValueError(f"{type(self).__name__} cannot expire a single record")
+        self.schema, self.ttl = schema, None if ttl is None else as_ms(ttl, "ttl")
+
+    def write(self, record_id: str | int, record: Mapping[str, Any]) -> None:
+        """Add the record, or replace it whole."""
+        if not record:
+            raise ValueError("a record needs at least one field")
+        self.schema.require(record)
+        self.put(as_id(record_id), dict(record))
+
+    def read(self, record_id: str | int) -> Record | None:
+        return self.get(as_id(record_id))
+
+    def read_field(self, record_id: str | int, field: str) -> Any:
+        """None if the record or the field is absent."""
+        self.schema.require({field: ""})
+        return self.get_field(as_id(record_id), field)
+
+    def update_field(self, record_id: str | int, field: str, value: Any) -> None:
+        """Change one field and keep the TTL. An absent record stays absent."""
+        self.schema.require({field: value})
+        self.put_field(as_id(record_id), field, value)
+
+    def delete(self, record_id: str | int) -> None:
+        self.drop(as_id(record_id))
+
+    @abstractmethod
+    def put(self, record_id: str, record: Record) -> object: ...
+
+    @abstractmethod
+    def get(self, record_id: str) -> Record | None: ...
+
+    @abstractmethod
+    def put_field(self, record_id: str, field: str, value: Any) -> object: ...
+
+    def get_field(self, record_id: str, field: str) -> Any:
+        return (self.get(record_id) or {}).get(field)
+
+    def drop(self, record_id: str) -> object:
+        return self.r.delete(self.prefix + record_id)
+
+    def expect(self, capacity: int) -> None:
+        """Before the first write: how many records are coming, for a layout that must know."""
+
+    def fetch(self, command: str, key: str, *args: Any) -> Any:
+        """A reply as bytes, whether or not the client decodes responses."""
+        with typed(key):
+            return self.r.execute_command(command, key, *args, **{NEVER_DECODE: True})
+
+    @property
+    def expiry(self) -> tuple[Any, ...]:
+        return ("PX", self.ttl) if self.ttl else ()
