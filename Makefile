@@ -12,7 +12,7 @@ test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --nbval tests notebooks
+	$(BIN)/pytest -n 2 --dist loadscope --nbval notebooks tests
 
 setup:
 	@$(PYTHON) scripts/bootstrap.py

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from keylab.jobs.directory.people import FIELDS, People, Person
+from keylab.jobs.directory.people import People, Person
 from keylab.layout import Client, Command, batched, on_each
 from keylab.lua import Script
 from keylab.resends import Stamps
@@ -94,7 +94,8 @@ class Directory(People, Sharded):
 def indexed_records(
     start: str, people: Iterable[tuple[str, ...]], index: bool = True
 ) -> Iterator[Command]:
-    for person in people:
-        yield "HSET", f"{start}person:{person[0]}", *chain(*zip(FIELDS, person, strict=True))
+    for code, first, last, job in people:
+        fields = "national_code", code, "first_name", first, "last_name", last, "job", job
+        yield "HSET", f"{start}person:{code}", *fields
         if index:
-            yield "SADD", f"{start}job:{person[-1]}", person[0]
+            yield "SADD", f"{start}job:{job}", code

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 from zlib import crc32
 
 import msgpack
 
 from keylab.errors import FormatError
-from keylab.jobs.records.store import Record, Schema, Store, to_json
+from keylab.jobs.records.store import Record, Schema, Store, encoded, to_json
 from keylab.layout import Client, Command, positive
 from keylab.lua import Script
 from keylab.shards import stored_format
@@ -90,10 +91,8 @@ class Buckets(Store):
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
         self.expect(size)
-        return (
-            ("HSET", self.key(name, write=True), name, pack(self.schema, record))
-            for name, record in records
-        )
+        for name, packed in encoded(records, partial(pack, self.schema)):
+            yield "HSET", self.key(name, True), name, packed
 
 
 def pack(schema: Schema, record: Record) -> bytes:

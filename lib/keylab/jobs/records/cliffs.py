@@ -89,7 +89,7 @@ def effect_of_raising(both: Result, raised: dict[str, int], size: int) -> list[s
             about(both.value(name, metric="bytes", size=size), "bytes") for name in pair
         )
         times = [
-            f"{operation} from {server_time(pair[0], operation)} to {server_time(pair[1], operation)}"
+            f"{operation} from " + " to ".join(server_time(name, operation) for name in pair)
             for operation in both.operations
         ]
         notes.append(

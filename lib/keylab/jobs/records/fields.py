@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from keylab.jobs.records.store import Record, Store
+from keylab.jobs.records.store import Record, Store, encoded
 from keylab.layout import Command, patiently
 from keylab.lua import Script
 
@@ -43,14 +43,19 @@ class HashPerRecord(Store):
     def put_field(self, record_id: str, field: str, value: Any) -> None:
         UPDATE_HASH(self.r, [self.prefix + record_id], *self._flat({field: value}))
 
-    def _flat(self, record: Record) -> Iterator[bytes]:
-        return chain(
-            *[(field.encode(), self.schema.encode(field, value)) for field, value in record.items()]
-        )
+    def _flat(self, record: Record) -> list[bytes]:
+        return [
+            *chain(
+                *[
+                    (field.encode(), self.schema.encode(field, value))
+                    for field, value in record.items()
+                ]
+            )
+        ]
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
-        for name, record in records:
-            yield "HSET", self.prefix + name, *self._flat(record)
+        for name, flat in encoded(records, self._flat):
+            yield "HSET", self.prefix + name, *flat
             if self.ttl:
                 yield "PEXPIRE", self.prefix + name, self.ttl
 
@@ -63,10 +68,13 @@ class KeyPerField(Store):
         # With colons escaped, id `a` and field `b:c` can't be taken for id `a:b` and field `c`.
         return {field: ":" + _escaped(field, ":") for field in self.schema.fields}
 
-    def keys(self, record_id: str, fields: Iterable[str]) -> list[str]:
-        start = self.prefix + (
+    def _start(self, record_id: str) -> str:
+        return self.prefix + (
             f"{{{_escaped(record_id, '}') or '%'}}}" if self.clustered else record_id
         )
+
+    def keys(self, record_id: str, fields: Iterable[str]) -> list[str]:
+        start = self._start(record_id)
         return [start + self._endings[field] for field in fields]
 
     def put(self, record_id: str, record: Record) -> None:
@@ -92,9 +100,17 @@ class KeyPerField(Store):
         patiently(lambda: self.r.execute_command("DEL", *self.keys(record_id, self.schema.fields)))
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
-        for name, record in records:
-            for key, (field, value) in zip(self.keys(name, record), record.items(), strict=True):
-                yield "SET", key, self.schema.encode(field, value), *self.expiry
+        def encode(record: Record) -> list[tuple[str, bytes]]:
+            return [
+                (self._endings[field], self.schema.encode(field, value))
+                for field, value in record.items()
+            ]
+
+        expiry = self.expiry
+        for name, values in encoded(records, encode):
+            start = self._start(name)
+            for ending, value in values:
+                yield "SET", start + ending, value, *expiry
 
 
 def _escaped(text: str, character: str) -> str:

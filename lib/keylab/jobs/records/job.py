@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from itertools import cycle
 from random import Random
 from typing import Any
 
@@ -50,7 +51,8 @@ class Stretched(Workload):
         return self.id_of(index, original), record
 
     def items(self) -> Iterator[Item]:
-        return map(self.item, range(self.size))
+        originals, records = zip(*self.records, strict=True)
+        return zip(map(self.id_of, range(self.size), cycle(originals)), cycle(records))
 
     def add(self, layout: Store, item: Item) -> None:
         layout.expect(self.size)

@@ -4,17 +4,32 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from redis.client import NEVER_DECODE
 
 from keylab.layout import Client, Layout, as_id, as_ms, typed
 
 Record = dict[str, Any]
+T = TypeVar("T")
+MOST_REMEMBERED = 100_000
 to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def encoded(
+    records: Iterable[tuple[str, Record]], encode: Callable[[Record], T]
+) -> Iterator[tuple[str, T]]:
+    """Each id with its encoded record. A stretched sample repeats its records, so remember them."""
+    known: dict[int, tuple[Record, T]] = {}  # holding a record keeps its id() from being reused
+    for name, record in records:
+        if not (entry := known.get(id(record))):
+            entry = record, encode(record)
+            if len(known) < MOST_REMEMBERED:
+                known[id(record)] = entry
+        yield name, entry[1]
 
 
 @dataclass(frozen=True)

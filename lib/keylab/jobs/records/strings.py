@@ -10,7 +10,7 @@ from typing import Any
 
 import msgpack
 
-from keylab.jobs.records.store import Record, Schema, Store, to_json
+from keylab.jobs.records.store import Record, Schema, Store, encoded, to_json
 from keylab.layout import Client, Command
 from keylab.lua import Script
 
@@ -42,8 +42,10 @@ class PackedString(Store):
                 return
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
-        expiry = self.expiry
-        return (("SET", self.prefix + name, self.pack(record), *expiry) for name, record in records)
+        prefix, expiry = self.prefix, self.expiry
+        return (
+            ("SET", prefix + name, packed, *expiry) for name, packed in encoded(records, self.pack)
+        )
 
 
 class JsonString(PackedString):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from hashlib import sha1
 from itertools import chain
+from struct import Struct
 from typing import Any
 
 from keylab.jobs.reminders.pool import IndexedPool
@@ -18,6 +19,8 @@ PLACE = Script(__file__, "bucket_place.lua")
 READ = Script(__file__, "bucket_read.lua", read_only=True)
 RESIZE = Script(__file__, "bucket_resize.lua")
 CLAIM = Script(__file__, "bucket_claim.lua")
+
+first_word = Struct(">I").unpack_from
 
 
 class Buckets(IndexedPool):
@@ -60,7 +63,7 @@ class Buckets(IndexedPool):
         return CLAIM(self.r, keys, now, due, limit), True
 
     def _on_bucket(self, script: Script, home: str, user: str, *args: int) -> Any:
-        hashed = int.from_bytes(sha1(self.encoder.encode(user)).digest()[:4])
+        hashed = first_word(sha1(self.encoder.encode(user)).digest())[0]
         while True:
             number = bucket_of(hashed, self._buckets.get(home, 1))
             reply = script(
@@ -77,13 +80,14 @@ class Buckets(IndexedPool):
 
     def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         buckets = -(-size // (len(self.homes()) * self.users_per_bucket))
+        number_of = [bucket_of(low_bits, buckets) for low_bits in range(1 << buckets.bit_length())]
         earliest: dict[str, dict[int, int]] = {home: {} for home in self.homes()}
         counts: Counter[str] = Counter()
         for home, batch in self.by_home(users):
             counts[home] += len(batch)
             firsts = earliest[home]
             for user, due in batch:
-                number = bucket_of(int.from_bytes(sha1(user.encode()).digest()[:4]), buckets)
+                number = number_of[first_word(sha1(user.encode()).digest())[0] % len(number_of)]
                 if firsts.setdefault(number, due) > due:
                     firsts[number] = due
                 yield "ZADD", f"{home}{number}", due, user

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from hashlib import sha1
 from itertools import combinations
-from struct import Struct
+from struct import unpack
 from typing import Any
 
 from keylab.errors import TooBig
@@ -142,12 +142,11 @@ class Digest(EqualityLayout):
 
     def bulk(self, chunks: Chunks, size: int) -> Iterator[Command]:
         sums: dict[str, list[int]] = {}
-        lanes_of = Struct(">4I").unpack_from
         for name, members in chunks:
-            lanes = [lanes_of(sha1(member.encode()).digest()) for member in members]
-            sums[name] = [
-                sum(lane) % 2**32 for lane in zip(sums.get(name, [0] * 4), *lanes, strict=True)
-            ]
+            hashes = b"".join([sha1(member.encode()).digest() for member in members])
+            words = unpack(f">{5 * len(members)}I", hashes)  # five to a hash
+            before = sums.get(name, [0] * 4)
+            sums[name] = [(before[lane] + sum(words[lane::5])) % 2**32 for lane in range(4)]
             yield "SADD", self.key(name), *members
         for name, digest in sums.items():
             yield "SET", self.digest_key(name), " ".join(map(str, digest))

@@ -1,0 +1,23 @@
+"""`make bench`: every target as a ratio within one run. Run nothing else meanwhile."""
+
+import sys
+
+import keylab
+from keylab.measure.machine import machine
+from keylab.servers import describe
+from tests.benchmarks import lab_accuracy, lab_speed, layouts, scale  # noqa: F401
+from tests.benchmarks.targets import BENCHMARKS
+
+chosen = [
+    run
+    for run in BENCHMARKS
+    if not sys.argv[1:] or any(word in run.__name__ for word in sys.argv[1:])
+]
+if not chosen:
+    sys.exit(f"No such benchmark. There are: {', '.join(run.__name__ for run in BENCHMARKS)}")
+with keylab.server() as r:
+    print(f"{describe(r)}; {'; '.join(f'{name} {value}' for name, value in machine().items())}\n")
+print("| work | against | measured | target | |\n|---|---|---|---|---|")
+for run in chosen:
+    for row in run():
+        print("|", " | ".join(row), "|", flush=True)

@@ -1,0 +1,149 @@
+"""The lab's figures against independent tools, and its tie rule against known truths."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import repeat
+from statistics import median
+from threading import Event, Thread
+
+import keylab
+from keylab import Call, Trial
+from keylab.jobs import reminders, sets
+from keylab.measure.loading import load
+from keylab.measure.timing import Series, Stopwatch
+from tests.benchmarks.targets import at_most, benchmark, pipe, tool, within, write_commands
+from tests.memory_by_hand import settle_by_reading
+
+
+def lab_figure(r, function, metric):
+    """What `compare` would report for this call."""
+
+    class Subject:
+        def run(self):
+            function()
+
+    series = Series(Stopwatch(r, Subject()), repeat(Trial(Call("run"))), 1000, 25, 3)
+    for round_number in range(1, 26):
+        series.take(round_number)
+    return median(series.samples[metric])
+
+
+@benchmark
+def server_time():
+    with keylab.server() as r:
+        workload = reminders.Reminders().workload(100_000, 0)
+        load(r, reminders.SortedSet(r), workload)
+        for command in (
+            ("ZSCORE", "reminders:due", workload.ids[5]),
+            ("ZRANGE", "reminders:due", 0, 99),
+            ("ZRANGE", "reminders:due", 0, 9999),
+        ):
+            ours = lab_figure(r, lambda command=command: r.execute_command(*command), "server_us")
+            r.config_resetstat()
+            tool("benchmark", r, "-c", 1, "-n", int(min(200_000, 1e6 / ours)), "-q", *command)
+            row = r.info("commandstats")[f"cmdstat_{command[0].lower()}"]
+            name = command[0] + (f" of {command[-1] + 1:,}" if command[0] == "ZRANGE" else "")
+            yield within(
+                f"`server_us` of {name}",
+                "commandstats under redis-benchmark",
+                ours,
+                row["usec"] / row["calls"],
+                20,
+            )
+
+
+def longest_ping(r, function):
+    delays, stop = [], Event()
+
+    def ping(other):
+        while not stop.wait(0.0005):
+            start = time.perf_counter()
+            other.ping()
+            delays.append(time.perf_counter() - start)
+
+    pinger = Thread(target=ping, args=(r.connect(socket_timeout=None),))
+    pinger.start()
+    function()
+    stop.set()
+    pinger.join()
+    return max(delays) * 1e6
+
+
+@benchmark
+def stall():
+    with keylab.server() as r:
+        load(
+            r, sets.SinterCard(r), sets.Equality(["equal", "one_in_common"]).workload(1_000_000, 0)
+        )
+        # Each follows a short command, so that the longest has to be picked out.
+        long_steps = {
+            "command": lambda: (r.ping(), r.sintercard(2, ["sets:base", "sets:equal"])),
+            "script": lambda: (r.ping(), sets.equal(r, "sets:base", "sets:equal")),
+            "MULTI": lambda: (r.ping(), sets.SdiffStoreDel(r).equal("base", "one_in_common")),
+        }
+        for name, step in long_steps.items():
+            ours = lab_figure(r, step, "stall_us")
+            theirs = median(longest_ping(r, step) for _ in range(5))
+            yield within(f"`stall_us` of a long {name}", "a second client's PING", ours, theirs, 20)
+
+
+@benchmark
+def bytes_per_item():
+    job, size = reminders.Reminders(), 1_000_000
+    for layout in job.layouts:
+        ours = keylab.compare(
+            job, [layout], [size], operations=["due_at"], safety=False, rounds=1
+        ).value(layout.__name__, metric="bytes")
+        with keylab.server() as r, tempfile.TemporaryFile() as file:
+            write_commands(file, layout(r).bulk(job.workload(size, 0).items(), size))
+            before = r.info("memory")["used_memory"]
+            pipe(r, file)
+            settle_by_reading(r)
+            theirs = r.info("memory")["used_memory"] - before
+        yield within(
+            f"bytes per item, `{layout.__name__}` at 1M",
+            "a fresh server loaded by redis-cli",
+            ours,
+            theirs,
+            1,
+        )
+
+
+class Copy(reminders.SortedSet):
+    pass
+
+
+class Slower(reminders.SortedSet):
+    def claim_due(self, now, limit=100):
+        start = time.perf_counter()
+        claimed = super().claim_due(now, limit)
+        end = start + 1.2 * (time.perf_counter() - start)
+        while time.perf_counter() < end:
+            pass
+        return claimed
+
+
+def winners(other):
+    options = {"operations": ["claim_due"], "safety": False}
+    return [
+        keylab.compare(reminders, [reminders.SortedSet, other], [1000], seed=seed, **options).best()
+        for seed in range(100)
+    ]
+
+
+@benchmark
+def ties():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            named = sum(len(best) == 1 for best in winners(Copy))
+        finally:
+            busy.kill()
+    yield at_most(
+        "a layout against its copy, one core busy: winners named", "100 comparisons", named, 2, ""
+    )
+    missed = sum(best != ["SortedSet"] for best in winners(Slower))
+    yield at_most(
+        "a layout against itself 20% slower: not found", "100 comparisons", missed, 10, ""
+    )

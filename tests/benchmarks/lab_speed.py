@@ -1,0 +1,114 @@
+"""The lab against the fastest way to do the same work."""
+
+import subprocess
+import sys
+import tempfile
+from statistics import median
+
+import keylab
+from keylab.jobs import activity, directory, records, reminders, sets, timers
+from keylab.measure.loading import load
+from tests.benchmarks.targets import at_most, benchmark, pipe, seconds, write_commands
+
+MILLION = 1_000_000
+CLI = "`redis-cli --pipe`, same commands"
+# One layout for each different way of loading, and the size that makes 1M items.
+LOADS = [
+    *((reminders.Reminders(), layout, MILLION) for layout in reminders.Reminders.layouts),
+    (sets.Equality(["equal"]), sets.SinterCard, MILLION // 2),
+    (sets.Equality(["equal"]), sets.Digest, MILLION // 2),
+    *(
+        (activity.Activity(), layout, MILLION)
+        for layout in (activity.FoundByKeys, activity.Indexed)
+    ),
+    *((timers.Recurring(), layout, MILLION) for layout in timers.Recurring.layouts),
+    *((timers.Likes(), layout, MILLION) for layout in (timers.ShadowKeys, timers.WriteBehind)),
+    *((directory.Staff(), layout, MILLION) for layout in (directory.Directory, directory.NoIndex)),
+    *((records.Records(), layout, MILLION) for layout in records.Records().layouts),
+]
+
+
+def load_times(job, layout, size, repeats=3):
+    """Median seconds for our loader, and for redis-cli given the same commands ready-made."""
+    ours, theirs = [], []
+    with tempfile.TemporaryFile() as file:
+        with keylab.server() as r:
+            write_commands(file, job.build(layout, r).bulk(job.workload(size, 0).items(), size))
+        for _ in range(repeats):
+            with keylab.server() as r:
+                theirs.append(seconds(pipe, r, file))
+            with keylab.server() as r:
+                ours.append(
+                    seconds(lambda r=r: load(r, job.build(layout, r), job.workload(size, 0)))
+                )
+    return median(ours), median(theirs)
+
+
+@benchmark
+def loading():
+    for job, layout, size in LOADS:
+        ours, theirs = load_times(job, layout, size)
+        yield at_most(
+            f"load 1M items, {job.name}, `{layout.__name__}`: time", CLI, ours / theirs, 1.5
+        )
+
+
+def compare_in_own_process(size):
+    """Seconds and peak memory of a whole compare."""
+    program = (
+        "import keylab, resource, time; from keylab.jobs import reminders; compare = keylab.compare\n"
+        f"start = time.perf_counter(); compare(reminders, [reminders.SortedSet], [{size}])\n"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    )
+    # Through a shell's fork, since on Linux a process inherits the peak of the one that it replaces.
+    command = ["sh", "-c", '"$0" -c "$1"; exit', sys.executable, program]
+    return map(float, subprocess.run(command, check=True, capture_output=True).stdout.split())
+
+
+@benchmark
+def whole_compare():
+    _, piped = load_times(reminders.Reminders(), reminders.SortedSet, MILLION)
+    time_1m, peak_1m = compare_in_own_process(MILLION)
+    time_10m, peak_10m = compare_in_own_process(10 * MILLION)
+    yield at_most("a whole `compare` of `SortedSet` at 1M: time", CLI, time_1m / piped, 3)
+    yield at_most("the same at 10M: the lab's peak memory", "at 1M", peak_10m / peak_1m, 1.5)
+    yield at_most("the same at 10M: time", "at 1M", time_10m / time_1m, 13)
+
+
+@benchmark
+def explorer():
+    def setup(r):
+        r.set("n", 0)
+
+    def client(r):
+        for _ in range(3):
+            r.incr("n")
+
+    def invariant(r, results):
+        assert int(r.get("n")) <= 9
+
+    def plainly(r):
+        for _ in range(1680):  # the orders of three clients' three steps
+            r.flushall()
+            setup(r)
+            invariant(r, [client(r) for _ in range(3)])
+
+    ratios = []
+    for _ in range(3):
+        with keylab.server() as r:
+            ratios.append(
+                seconds(keylab.explore, setup, [client] * 3, invariant) / seconds(plainly, r)
+            )
+    yield at_most(
+        "a schedule of `explore`: time", "the same commands, sent plainly", median(ratios), 3
+    )
+    found = []
+    taken = seconds(lambda: found.append(keylab.explore(setup, [client] * 3, invariant, crashes=1)))
+    assert found[0].ok
+    yield at_most(
+        f"3 clients, 3 steps, 1 crash: all {found[0].schedules:,} schedules",
+        "the clock",
+        taken,
+        60,
+        " s",
+    )
