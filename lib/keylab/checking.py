@@ -146,9 +146,8 @@ def mismatch(answer: Any, expected: Any) -> str:
     show = reprlib.Repr()
     show.maxother = show.maxstring = 160
     if isinstance(answer, Exception):
-        did = f"raised {type(answer).__name__}: {answer}"
-    else:
-        did = f"returned {show.repr(answer)}"
+        return f"raised {type(answer).__name__}: {answer}"
+    did = f"returned {show.repr(answer)}"
     if isinstance(expected, Exception):
         return f"{did}, but should raise {type(expected).__name__}"
     return f"{did}, but should return {show.repr(expected)}"

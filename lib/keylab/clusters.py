@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from itertools import combinations
+from threading import Lock
 from typing import Any
 
 import redis
@@ -21,6 +22,7 @@ from keylab.servers import PATIENT, server, settings
 
 HOST = "127.0.0.1"
 MOST_NODES = 32
+CHOOSING_PORTS = Lock()  # a port is free from when we choose it until its node listens
 
 
 class Cluster(redis.RedisCluster):
@@ -33,7 +35,9 @@ class Cluster(redis.RedisCluster):
     def connect(self, **options: Any) -> redis.RedisCluster:
         """Another client, with redis-py's defaults unless `options` say otherwise."""
         port = next(iter(self.processes))
-        return redis.RedisCluster(HOST, port, password=self._password, **options)
+        client = redis.RedisCluster(HOST, port, password=self._password, **options)
+        vars(client)["keylab_cluster"] = self  # it keeps the nodes alive
+        return client
 
     def connect_to_nodes(self) -> list[Client]:
         return [_connect(process, self._password) for process in self.processes.values()]
@@ -95,13 +99,14 @@ def cluster(
         "bind": HOST,
         "requirepass": password,
     }
-    ports = _free_ports(2 * nodes)
-    bus_ports = dict(zip(ports[:nodes], ports[nodes:], strict=True))
     with ExitStack() as on_failure:
         processes = {}
-        for port, bus in bus_ports.items():
-            processes[port] = Process(binary, {**shared, "port": port, "cluster-port": bus})
-            on_failure.callback(processes[port].stop)
+        with CHOOSING_PORTS:
+            ports = _free_ports(2 * nodes)
+            bus_ports = dict(zip(ports[:nodes], ports[nodes:], strict=True))
+            for port, bus in bus_ports.items():
+                processes[port] = Process(binary, {**shared, "port": port, "cluster-port": bus})
+                on_failure.callback(processes[port].stop)
         _join({port: _connect(process, password) for port, process in processes.items()}, bus_ports)
         client = Cluster(processes, password, **{"socket_timeout": None, **client_options})
         on_failure.pop_all()

@@ -80,6 +80,7 @@ def compare(
         "item": job.item,
         "size_unit": job.size_unit,
         "operations": plan.operations,
+        "smallest_sample": job.smallest_sample,
         "seed": seed,
         "servers": {},
         **machine(),

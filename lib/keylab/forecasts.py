@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from keylab import units
@@ -12,7 +13,6 @@ from keylab.stats import Estimate
 from keylab.tables import SAMPLED, Row, as_columns, best_of, figure_in, rows_of
 
 SLOT_BYTES = 8
-SMALLEST_SAMPLE = 1_000  # below it, compact encodings say nothing about large sizes
 
 
 def sample_size(size: int, at_most: int) -> int:
@@ -20,19 +20,32 @@ def sample_size(size: int, at_most: int) -> int:
     return round(size / (1 << max(math.ceil(math.log2(size / at_most)), 0)))
 
 
-def forecast_rows(runs: list[dict[str, Any]], operations: list[str], size: int) -> list[Row]:
+def past_its_limit(max_size: int) -> dict[str, Any]:
+    reason = f"takes a size of at most {max_size:,}"
+    return {"status": "left out", "reason": reason, "memory": None, "samples": {}}
+
+
+def forecast_rows(runs: list[dict[str, Any]], setup: dict[str, Any], size: int) -> list[Row]:
     """The rows of one rival at `size`, from its runs in order of size."""
     above = next((index for index, run in enumerate(runs) if run["size"] > size), len(runs) - 1)
     nearest = runs[above]
+    operations, smallest = setup["operations"], setup["smallest_sample"] * nearest.get("shards", 1)
+    if size > (nearest.get("max_size") or size):
+        nearest = {**nearest, **past_its_limit(nearest["max_size"])}
     if nearest["status"] != "ok":
         return rows_of({**nearest, "size": size}, operations, "forecast")
-    if size < runs[0]["size"] or (size > nearest["size"] and nearest["size"] < SMALLEST_SAMPLE):
+    if size < runs[0]["size"] or nearest["size"] < min(size, smallest):
         raise ValueError(
             f"cannot forecast a size of {size:,} from {nearest['size']:,}: "
-            f"measure a size from {min(size, SMALLEST_SAMPLE):,} to {size:,} first"
+            f"measure a size from {min(size, smallest):,} to {size:,} first"
         )
     scale = size / nearest["size"]
-    run = {**nearest, "size": size, "memory": _memory(nearest["memory"], scale), "samples": {}}
+    run = {
+        **nearest,
+        "size": size,
+        "memory": _memory(nearest["memory"], size, scale),
+        "samples": {},
+    }
     rows = rows_of(run, operations, "forecast")
     if tables := nearest["memory"]["tables"]:
         for row in rows:
@@ -55,11 +68,14 @@ def _slots(entries: float) -> int:
     return max(4, 1 << (round(entries) - 1).bit_length())
 
 
-def _memory(memory: dict[str, Any], scale: float) -> dict[str, Any]:
+def _memory(memory: dict[str, Any], size: int, scale: float) -> dict[str, Any]:
     """Entries grow in proportion, and the arrays of hash tables in powers of two."""
     measured = sum(memory["node_bytes"])
     steps = sum(_slots(entries * scale) - _slots(entries) * scale for entries in memory["tables"])
-    factor = scale + SLOT_BYTES * steps / measured if measured else scale
+    # A job may say what longer ids add at other sizes. Short ids' share falls as 1/size.
+    sizes, extras = zip(*memory.get("extra_per_item", [(size, 0)]), strict=True)
+    extra = float(np.interp(-1 / size, [-1 / each for each in sizes], extras)) * size
+    factor = scale + (SLOT_BYTES * steps + extra) / measured if measured else scale
     return {
         **memory,
         "items": memory["items"] * scale,

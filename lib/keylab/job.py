@@ -140,6 +140,7 @@ class Job(ABC):
     item = "item"  # what memory is given per
     size_unit = "items"  # what a size counts
     sizes: Sequence[int] = (1_000, 10_000, 100_000)
+    smallest_sample = 1_000  # per shard; below it, compact encodings would mislead a forecast
     config: Mapping[str, Any] = {}  # server settings that some layout depends on
     errors: tuple[type[Exception], ...] = ()  # exceptions that count as answers
 

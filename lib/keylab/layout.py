@@ -117,11 +117,17 @@ def on_each(r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object
     return replies
 
 
+def as_text(value: str, name: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {value!r}")
+    return str.__str__(value)  # an Enum of str is formatted by its name, but sent by its value
+
+
 def as_id(value: str | int) -> str:
     if isinstance(value, str):
-        return value
+        return as_text(value, "an id")
     if isinstance(value, Integral) and not isinstance(value, bool):
-        return str(value)
+        return str(int(value))
     raise TypeError(f"an id must be a str or an int, not {value!r}")
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from redis import RedisCluster
-from redis.client import NEVER_DECODE
 from redis.exceptions import NoScriptError, ResponseError
 
 from keylab.errors import WrongType
@@ -46,18 +45,17 @@ class Script:
     def name_of(cls, sha_or_source: bytes) -> str | None:
         return cls._names.get(sha_or_source)
 
-    def __call__(self, r: Client, keys: Sequence[Any], *args: Any, binary: bool = False) -> Any:
+    def __call__(self, r: Client, keys: Sequence[Any], *args: Any) -> Any:
         rest = (len(keys), *keys, *args)
-        options = {NEVER_DECODE: True} if binary else {}
         # A cluster client would spend a round trip asking which keys EVALSHA_RO has.
         suffix = "_RO" if self.read_only and not isinstance(r, RedisCluster) else ""
 
         def run() -> Any:
             try:
-                return r.execute_command("EVALSHA" + suffix, self.sha, *rest, **options)
+                return r.execute_command("EVALSHA" + suffix, self.sha, *rest)
             except NoScriptError:
                 # Unlike SCRIPT LOAD and a retry, this leaves no gap for another SCRIPT FLUSH.
-                return r.execute_command("EVAL" + suffix, self.source, *rest, **options)
+                return r.execute_command("EVAL" + suffix, self.source, *rest)
 
         try:
             return patiently(run)

@@ -21,8 +21,8 @@ from keylab.errors import ServerError
 Binary = str | os.PathLike[str] | None
 
 HOW_TO_INSTALL = (
-    "Install Redis 7.0+ or Valkey 8+: `make setup` in a keylab checkout, `brew install redis`, "
-    "`conda install -c conda-forge redis-server`, or your system's package. "
+    "Install Redis 7.0+ or Valkey 8+: `brew install redis`, your system's package if it is that "
+    "recent, or `conda install -c conda-forge redis-server`. "
     "To use one that is not on PATH, pass binary= or set KEYLAB_SERVER."
 )
 MAX_SOCKET_PATH = 100  # Linux holds 107 bytes, macOS 103

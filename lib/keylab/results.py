@@ -42,7 +42,7 @@ class Result:
         for size in self.forecast_sizes:
             for rival in dict.fromkeys((run["layout"], run["server"]) for run in self.runs):
                 own = [run for run in self.runs if (run["layout"], run["server"]) == rival]
-                rows += forecasts.forecast_rows(own, self.operations, size)
+                rows += forecasts.forecast_rows(own, self.setup, size)
         return tables.frame(rows)
 
     def rows(self, size: int | str | None = None, operation: str | None = None) -> list[Row]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import redis
 
 from keylab.layout import Client
 from keylab.processes import Binary, Process
 from keylab.wire import node_clients
+
+R = TypeVar("R", bound=redis.Redis)
 
 DEFAULTS = {
     "port": 0,
@@ -33,7 +35,9 @@ class Server(redis.Redis):
 
     def connect(self, **options: Any) -> redis.Redis:
         """Another client, with redis-py's defaults unless `options` say otherwise."""
-        return redis.Redis(unix_socket_path=self.process.socket_path, **options)
+        return _keeping_alive(
+            self.process, redis.Redis(unix_socket_path=self.process.socket_path, **options)
+        )
 
     def connect_to_nodes(self) -> list[Client]:
         return [self.connect(**PATIENT)]
@@ -61,6 +65,10 @@ def server(
     process = Process(binary, settings(config))
     client = Server(unix_socket_path=process.socket_path, **{**PATIENT, **client_options})
     client.process, client._owner = process, True
+    return _keeping_alive(process, client)
+
+
+def _keeping_alive(process: Process, client: R) -> R:
     vars(client.connection_pool)["keylab_process"] = process
     return client
 

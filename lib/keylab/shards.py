@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import count
+from time import monotonic
 from typing import Any, ClassVar, TypeVar
 from zlib import crc32
 
@@ -16,6 +17,7 @@ from keylab.layout import PAGE, Client, Layout, batched, on_each, positive, type
 
 CLUSTER_SHARDS = 32
 MOST_SHARDS = 1024
+TRUST_SECONDS = 60  # then the format is read again, in case Redis was emptied under us
 
 Item = TypeVar("Item", bound=tuple[Any, ...])
 
@@ -40,21 +42,21 @@ class Sharded(Layout):
             )
         self._asked = shards
         self._homes: list[str] = []
+        self._trusted_until = 0.0
 
     def homes(self, *, write: bool = False) -> list[str]:
         """The key prefix of each shard. The first write records the format."""
-        if self._homes:
+        if monotonic() < self._trusted_until:
             return self._homes
-        key = self.prefix + "format"
         shards = self._asked or (CLUSTER_SHARDS if self.clustered else 0)
-        wanted = f"{self.stored_as} shards={shards}"
-        if (stored := stored_format(self, wanted, write)) is None:
+        if (stored := stored_format(self, f"{self.stored_as} shards={shards}", write)) is None:
             return self._prefixes(shards)
-        self._homes = self._prefixes(self._follow(key, stored))
+        self._homes = self._prefixes(self._follow(self.prefix + "format", stored))
+        self._trusted_until = monotonic() + TRUST_SECONDS
         return self._homes
 
     def home(self, name: str, *, write: bool = False) -> str:
-        homes = self._homes or self.homes(write=write)
+        homes = self.homes(write=write)
         return homes[crc32(self.encoder.encode(name)) % len(homes)] if len(homes) > 1 else homes[0]
 
     def by_home(self, items: Iterable[Item]) -> Iterator[tuple[str, list[Item]]]:

@@ -7,7 +7,7 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from keylab import units
-from keylab.tables import HAZARDS, Row, about
+from keylab.tables import HAZARDS, Row, about, about_in, label
 
 if TYPE_CHECKING:
     from keylab.results import Result
@@ -19,6 +19,11 @@ def provenance(setup: dict[str, Any], recorded: bool) -> str:
     servers = dict.fromkeys(
         facts["version"]
         + (f" as a cluster of {facts['nodes']} on one machine" if facts["nodes"] else "")
+        + (
+            ""
+            if facts["allocator"].startswith("jemalloc")
+            else f" with {facts['allocator']} malloc, not the usual jemalloc"
+        )
         for facts in setup["servers"].values()
     )
     verb = "Recorded" if recorded else "Measured"
@@ -66,10 +71,10 @@ def _cells(result: Result, timed_at: int | None) -> dict[str, dict[str, str] | s
     rivals: dict[str, Any] = {}
     for row, timed in zip(result.rows(), result.rows(timed_at), strict=True):
         if row["status"] != "ok":
-            rivals[row["rival"]] = f"{row['status']}: {row['reason']}"
+            rivals[label(row)] = f"{row['status']}: {row['reason']}"
             continue
         cells = rivals.setdefault(
-            row["rival"], {f"per {result.setup['item']}": about(row["bytes_per_item"], "bytes")}
+            label(row), {f"per {result.setup['item']}": about(row["bytes_per_item"], "bytes")}
         )
         if len(row["node_bytes"]) > 1:
             cells["fullest node"] = about(row["fullest_node_share"], "fullest_node_share")
@@ -83,8 +88,5 @@ def _cells(result: Result, timed_at: int | None) -> dict[str, dict[str, str] | s
 
 
 def _latency(row: Row) -> str:
-    if row["basis"] != "forecast":
-        return about(row["latency_us"], "latency_us")
-    low, high = (about(row[f"latency_us_{end}"], "latency_us") for end in ("low", "high"))
-    growth = f"size^≈{row['growth']:.2f}" if row["growth"] else "flat"
-    return f"{low} to {high} ({growth})"
+    growth = f" (size^≈{row['growth']:.2f})" if row["growth"] else " (flat)"
+    return about_in(row, "latency_us") + (growth if row["basis"] == "forecast" else "")

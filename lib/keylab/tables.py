@@ -88,9 +88,20 @@ def best_of(rows: list[Row], metric: str, name: str = "rival") -> list[str]:
     return lowest(figures, {row[name]: margin(row) for row in rows})
 
 
+def label(row: Row, name: str = "rival") -> str:
+    return str(row[name]) + " (pitfall)" * bool(row["pitfall"] and name == "rival")
+
+
 def about(value: float, metric: str) -> str:
     """A measured figure in words. The sign tells readers, and nbval, that it varies by run."""
     return "≈" + units.FORMATS[METRICS[metric].unit](value)
+
+
+def about_in(row: Row, metric: str) -> str:
+    """A row's figure in words. A forecast time is only ever given as its interval."""
+    if row["basis"] == "forecast" and metric in SAMPLED:
+        return " to ".join(about(end, metric) for end in figure_in(row, metric)[1:])
+    return about(row[metric], metric)
 
 
 def one_of(value: Any, known: Any, what: str) -> Any:

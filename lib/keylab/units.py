@@ -45,7 +45,11 @@ FORMATS = {"count": count, "memory": memory, "duration": duration, "share": shar
 
 
 def times(ratio: float) -> str:
-    return f"{number(float(f'{ratio:.2g}'))}×" if math.isfinite(ratio) else "∞×"
+    return (
+        f"{number(ratio if ratio < 1.2 else float(f'{ratio:.2g}'))}×"
+        if math.isfinite(ratio)
+        else "∞×"
+    )
 
 
 def listing(names: Sequence[str]) -> str:
@@ -56,8 +60,11 @@ def parse_count(value: int | float | str) -> int:
     """1000, 1e3, "1k", "2.5M" or "1B"."""
     if isinstance(value, str):
         value = _parse(value, {**COUNTS, "G": 10**9}, "a size such as 5000, 100k or 2.5M")
-    whole = isinstance(value, float) and value.is_integer()
-    return positive(int(value) if whole else value, "a size")  # type: ignore[arg-type]
+    if isinstance(value, float):
+        if not value.is_integer():
+            raise ValueError(f"a size must be a whole number, not {value}")
+        value = int(value)
+    return positive(value, "a size")
 
 
 def parse_memory(value: float | str) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 
 from keylab import units
 from keylab.stats import Estimate
-from keylab.tables import HAZARDS, Row, about, as_columns, best_of, latency_over, one_of
+from keylab.tables import HAZARDS, Row, about, about_in, as_columns, best_of, latency_over, one_of
 
 DOUBLING_SOON = 1.25
 
@@ -100,16 +100,12 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
     for rival in running:
         if rival["rival"] not in best:
             ratio = rival[metric] / leader[metric] if leader[metric] else math.inf
-            more = (
-                f"≈{units.times(ratio)}" if ratio >= 1.5 else f"≈{units.share(round(ratio, 2))} of"
-            )
-            losers[rival["rival"]] = (
-                f"takes {more} the {wanted.goal}, {about(rival[metric], metric)}"
-            )
+            more = f"≈{units.times(ratio)}"
+            losers[rival["rival"]] = f"takes {more} the {wanted.goal}, {about_in(rival, metric)}"
     names_won = [rival["rival"] for rival in winners]
     first = winners[0]
     figures = about(first["bytes"], "bytes") + (
-        "" if untimed else f", {about(first['latency_us'], 'latency_us')} per call"
+        "" if untimed else f", {about_in(first, 'latency_us')} per call"
     )
     headline = f"Pick {first['rival']} {where}: {figures}."
     if len(winners) > 1:
@@ -160,9 +156,11 @@ def _ruled_out(rival: Row, wanted: Constraints, any_safe: bool) -> str:
             f"needs {about(rival['bytes'], 'bytes')}, over the ceiling of "
             f"{units.memory(wanted.max_memory)}"
         )
-    if wanted.max_stall_ms is not None and rival["stall_us"] > wanted.max_stall_ms * 1000:
+    # A forecast has to stay under the ceiling over its whole interval.
+    stall = rival["stall_us_high" if rival["basis"] == "forecast" else "stall_us"]
+    if wanted.max_stall_ms is not None and stall > wanted.max_stall_ms * 1000:
         reasons.append(
-            f"stalls the server for {about(rival['stall_us'], 'stall_us')} in "
+            f"stalls the server for {about_in(rival, 'stall_us')} in "
             f"{rival['operation']}, "
             f"over the ceiling of {units.duration(wanted.max_stall_ms * 1000)}"
         )

@@ -23,9 +23,11 @@ pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 def unpack(chunks: Iterable[bytes]) -> list[Request]:
     """The commands in what redis-py handed to the socket."""
     reader = hiredis.Reader()
-    for chunk in chunks:
+    requests: list[Request] = []
+    for chunk in chunks:  # drained as it is fed: hiredis keeps moving what is left in its buffer
         reader.feed(chunk)
-    return list(iter(reader.gets, False))
+        requests += iter(reader.gets, False)
+    return requests
 
 
 def node_clients(r: Client) -> list[Client]:

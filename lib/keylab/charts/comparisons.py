@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from keylab import units
 from keylab.charts.figure import GREY, PLAIN, Chart, colour
 from keylab.charts.panels import Bar, Line, Point, draw_bars, draw_lines, label_ends, spans_decades
-from keylab.tables import METRICS, SAMPLED, Row, best_of, figure_in, one_of
+from keylab.tables import METRICS, SAMPLED, Row, best_of, figure_in, label, one_of
 
 if TYPE_CHECKING:
     from keylab.results import Result
@@ -67,21 +67,11 @@ class View:
                     for row in own
                 ]
                 style = STYLES[servers.index(own[0]["server"]) % len(STYLES)]
-                lines.append(Line(name, self.colour(own[0]), points, style))
+                lines.append(Line(label(own[0], self.series), self.colour(own[0]), points, style))
         return lines
 
     def bars(self) -> list[Bar]:
-        return [
-            Bar(
-                row[self.series],
-                self.colour(row),
-                None,
-                row["status"].replace("ok", "not forecast"),
-            )
-            if math.isnan(row[self.metric])
-            else Bar(row[self.series], self.colour(row), figure_in(row, self.metric))
-            for row in self.rows
-        ]
+        return [_bar(row, self.series, self.colour(row), self.metric) for row in self.rows]
 
     def finding(self) -> tuple[float, int, str]:
         """The contrast between best and worst, at the largest size that has the most series."""
@@ -92,9 +82,11 @@ class View:
         )
         if not rows:
             return 0, size, f"no layout has a figure for {self.label}"
-        low, high = rows[0], rows[-1]
+        sound = [row for row in rows if not row["pitfall"]] or rows  # a pitfall is never the best
+        rows = [row for row in rows if row[self.metric] >= sound[0][self.metric]]
+        low, high = sound[0], rows[-1]
         least, most = (units.FORMATS[self.unit](row[self.metric]) for row in (low, high))
-        best = best_of(rows, self.metric, self.series)
+        best = best_of(sound, self.metric, self.series)
         who = units.listing(best) if len(best) <= 2 else f"{len(best)} that tie"
         if len(best) == len(rows):
             return (
@@ -107,7 +99,7 @@ class View:
             ratio,
             size,
             (
-                f"{self.label} is {least} for {who}, against {most} for {high[self.series]} "
+                f"{self.label} is {least} for {who}, against {most} for {label(high, self.series)} "
                 f"({units.times(ratio)})"
             ),
         )
@@ -190,25 +182,30 @@ def comparison(
     return chart
 
 
+def _bar(row: Row, name: str, fill: str, metric: str) -> Bar:
+    if math.isnan(row[metric]):
+        return Bar(label(row, name), fill, None, row["status"].replace("ok", "not forecast"))
+    return Bar(label(row, name), fill, figure_in(row, metric))
+
+
 def verdict_chart(result: Result, verdict: Verdict) -> Chart:
     """Memory, mean time and stall under a verdict's constraints, with its losers in grey."""
     shown = {"bytes": "memory", "latency_us": "mean time per call", "stall_us": "longest stall"}
     subject = f"{', '.join(shown.values())}, for {', '.join(row['rival'] for row in verdict.rows)}"
     footer = [f"{result.provenance} {MEDIANS} The pick is in colour."]
     chart = Chart(subject, verdict.headline, footer, 0.3 * len(verdict.rows) + 1.6)
-    for axes, (metric, label) in zip(
+    for axes, (metric, title) in zip(
         chart.panels(len(shown), share_y=True), shown.items(), strict=True
     ):
         bars = [
-            Bar(row["rival"], "", None, row["status"].replace("ok", "not forecast"))
-            if math.isnan(row[metric])
-            else Bar(
-                row["rival"],
+            _bar(
+                row,
+                "rival",
                 colour(row["colour"]) if row["rival"] in verdict.winners else "#bbbbbb",
-                figure_in(row, metric),
+                metric,
             )
             for row in verdict.rows
         ]
         draw_bars(axes, bars, METRICS[metric].unit)
-        axes.set_title(label, loc="left", fontsize=10)
+        axes.set_title(title, loc="left", fontsize=10)
     return chart

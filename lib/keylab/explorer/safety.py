@@ -14,7 +14,7 @@ from keylab.job import Job, Scenario, find_job
 from keylab.layout import Layout
 from keylab.processes import Binary
 
-HAZARDS = {"race": (0, 0), "crash": (1, 0), "resend": (0, 1)}  # crashes, resends
+FAULTS = {"race": (0, 0), "crash": (1, 0), "resend": (0, 1)}  # crashes, resends
 
 
 def explore_layout(
@@ -39,31 +39,30 @@ def survives(
 ) -> dict[str, bool | None]:
     """For each hazard: True, False, or None where the search could not finish.
 
-    A scenario that fails by a race alone is not also counted against crashes and resends.
+    A scenario that fails by a race alone says nothing about crashes and resends.
     """
-    scenarios = list(job.scenarios(partial(job.build, layout)))
-    options: dict[str, Any] = {
-        "stop_at_first": True,
-        "max_seconds": 20,
-        "config": config or job.config,
-        "binary": binary,
-    }
+    options: dict[str, Any] = {"stop_at_first": True, "max_seconds": 20, "binary": binary}
+
+    def outcome(scenario: Scenario, hazard: str) -> bool | None:
+        try:
+            found = _explore(scenario, *FAULTS[hazard], config=config or job.config, **options)
+        except ExploreError:
+            return None
+        return False if found.failures else found.ok or None
+
+    scenarios = job.scenarios(partial(job.build, layout))
+    raced = [outcome(scenario, "race") for scenario in scenarios]
     verdicts: dict[str, bool | None] = {}
-    for hazard, faults in HAZARDS.items():
-        outcomes: list[bool | None] = []
-        for scenario in scenarios:
-            try:
-                found = _explore(scenario, *faults, **options)
-                outcomes.append(False if found.failures else found.ok or None)
-            except ExploreError:
-                outcomes.append(None)
+    for hazard in FAULTS:
+        pairs = zip(scenarios, raced, strict=True)
+        outcomes = (
+            raced
+            if hazard == "race"
+            else [outcome(each, hazard) if ok else None for each, ok in pairs]
+        )
         verdicts[hazard] = (
             False if False in outcomes else (bool(outcomes) and all(outcomes)) or None
         )
-        if hazard == "race":
-            scenarios = [
-                each for each, ok in zip(scenarios, outcomes, strict=True) if ok is not False
-            ]
     return verdicts
 
 

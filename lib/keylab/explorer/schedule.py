@@ -32,6 +32,10 @@ class Died(BaseException):
     """Unwinds a crashed client. Not an Exception, so that its handlers can't carry on."""
 
 
+class Diverged(ExploreError):
+    """A replay did not go as the first run did."""
+
+
 class Results(list[Any]):
     """What each client returned. One that crashed has None, and its index in `crashed`."""
 
@@ -144,11 +148,14 @@ class Stage:
 
     def run(self, prefix: Sequence[Choice]) -> Schedule:
         """Follow the prefix, then take the first option at every further choice."""
-        run = _Run(self, prefix)
+        run, own_pool = _Run(self, prefix), self.r.connection_pool
         try:
             self.r.flushall()
             self.setup(self.r)
-            run.play()
+            try:
+                run.play()
+            finally:
+                self.r.connection_pool = own_pool
             run.schedule.failure = run.schedule.failure or self._judge()
         except Stuck:
             actor = run.current
@@ -180,11 +187,12 @@ class _Run:
         self.crashes, self.resends = stage.crashes, stage.resends
         self.schedule = Schedule()
         self.current: Actor | None = None
+        self.last_progress = 0  # the depth of the last step that was not a poll
 
     def play(self) -> None:
         with self.stage.watchdog:
             for actor in self.actors:
-                self.current = actor
+                self._turn_to(actor)
                 actor.start()
                 self._arrived(actor)
             while not self.schedule.failure and (ready := self._ready()):
@@ -194,19 +202,28 @@ class _Run:
         if len(self.schedule.choices) < len(self.prefix):
             self._diverged("The clients")
 
-    def _ready(self) -> list[Actor]:
-        ready = [actor for actor in self.actors if actor.pending]
-        last = self.current
-        if last in ready and len(ready) > 1 and last.is_polling():
-            self.schedule.limited = (
-                f"{last.name} polls, and was made to wait after {POLLS} identical tries"
-            )
-            ready.remove(last)
-        return ready
-
-    def _step(self, actor: Actor, fate: str) -> None:
+    def _turn_to(self, actor: Actor) -> None:
         self.current = actor
         self.stage.watchdog.pet()
+        # Scripts and objects made in setup hold its client, which now speaks for this actor.
+        self.stage.r.connection_pool = actor.r.connection_pool
+
+    def _ready(self) -> list[Actor]:
+        pending = [actor for actor in self.actors if actor.pending]
+        waiting = [
+            a for a in pending if a.is_polling() and a.history[-1].depth >= self.last_progress
+        ]
+        if not 0 < len(waiting) < len(pending):
+            return pending
+        self.schedule.limited = (
+            f"{waiting[0].name} polls, and was made to wait after {POLLS} identical tries"
+        )
+        return [actor for actor in pending if actor not in waiting]
+
+    def _step(self, actor: Actor, fate: str) -> None:
+        self._turn_to(actor)
+        if not actor.is_polling():
+            self.last_progress = len(self.schedule.choices)
         if len(actor.history) == self.stage.max_steps:
             self.give_up(
                 f"{actor.name} seems to loop for ever: it passed max_steps={self.stage.max_steps}"
@@ -266,13 +283,14 @@ class _Run:
     def _diverged(self, who: str) -> NoReturn:
         self.give_up(
             f"{who} behaved differently on replay. Reset all state in setup, and pass in anything "
-            "random (tokens and timestamps may vary)"
+            "random, and sort what KEYS, SCAN and SMEMBERS return (tokens and timestamps may vary)",
+            Diverged,
         )
 
-    def give_up(self, why: str) -> NoReturn:
+    def give_up(self, why: str, kind: type[ExploreError] = ExploreError) -> NoReturn:
         steps = self.schedule.steps
         so_far = f" The schedule began:\n{story(steps[:12])}" if steps else ""
-        raise ExploreError(f"{why}.{so_far}") from None
+        raise kind(f"{why}.{so_far}") from None
 
 
 def _masked(requests: list[Request] | None) -> list[list[bytes]]:

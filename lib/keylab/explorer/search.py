@@ -10,7 +10,7 @@ from typing import Any
 
 from keylab.errors import ExploreError
 from keylab.explorer.findings import Counterexample, Exploration
-from keylab.explorer.schedule import Actor, Choice, Schedule, Stage
+from keylab.explorer.schedule import Actor, Choice, Diverged, Schedule, Stage
 from keylab.explorer.story import RUNS
 from keylab.explorer.watchdog import Watchdog
 from keylab.layout import Client, positive
@@ -19,6 +19,7 @@ from keylab.servers import describe, server
 
 Function = Callable[[Client], object]
 MOST_SCRIPTS = 100
+REPLAY_SERVERS = 50
 
 
 def explore(
@@ -79,8 +80,14 @@ def explore(
 
     def tell(schedule: Schedule, doomed_at: int, version: str) -> Counterexample:
         def replay() -> Counterexample | None:
-            with staged() as stage:
-                again = stage.run(schedule.choices)
+            for servers_left in reversed(range(REPLAY_SERVERS)):
+                try:
+                    with staged() as stage:
+                        again = stage.run(schedule.choices)
+                    break
+                except Diverged:  # each server lists keys in an order of its own
+                    if not servers_left:
+                        raise
             return tell(again, doomed_at, version) if again.failure else None
 
         steps = schedule.steps
@@ -91,11 +98,13 @@ def explore(
 
     deadline = time.monotonic() + max_seconds
     passed: list[tuple[int, ...]] = []
+    heard: set[str] = set()
     shortest: Schedule | None = None
     failures, limited, stop = 0, "", ""
     with staged() as stage:
         for schedule in _every_schedule(stage, scripts):
             limited = limited or schedule.limited
+            heard.update(step.client for step in schedule.steps)
             if schedule.failure:
                 failures += 1
                 shortest = min(shortest or schedule, schedule, key=_length)
@@ -110,6 +119,11 @@ def explore(
             if stop and _next_prefix(schedule.choices):
                 limited = stop
                 break
+        if not failures and not limited and (silent := [n for n in names if n not in heard]):
+            raise ExploreError(
+                f"{silent[0]} sent no command in any schedule. "
+                "It must use the client that it is given, and not be async."
+            )
         counterexample = None
         if shortest:
             if not stage.run(shortest.choices).failure:

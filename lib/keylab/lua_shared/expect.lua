@@ -5,3 +5,13 @@ local function expect(key, wanted)
     error("WRONGTYPE key '" .. key .. "' holds a " .. found .. ', not a ' .. wanted, 0)
   end
 end
+
+-- A read that looks at the key's type only if it fails, which saves a call in a loop.
+local function read(wanted, command, key, ...)
+  local reply = redis.pcall(command, key, ...)
+  if type(reply) == 'table' and reply.err then
+    expect(key, wanted)
+    error(reply.err, 0)
+  end
+  return reply
+end

@@ -31,7 +31,7 @@ def has_own_bulk(layout: type[Layout]) -> bool:
         if "bulk" in vars(ancestor):
             return vars(ancestor)["bulk"] is not None
         if any(
-            inspect.isroutine(part) and name not in layout.readers
+            inspect.isfunction(part) and name not in layout.readers
             for name, part in vars(ancestor).items()
         ):
             return False

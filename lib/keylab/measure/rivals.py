@@ -11,6 +11,7 @@ from typing import Any
 
 from keylab import units
 from keylab.clusters import start
+from keylab.forecasts import past_its_limit
 from keylab.job import Job
 from keylab.layout import Client, Layout
 from keylab.measure.loading import load
@@ -33,21 +34,21 @@ class Rival:
 
     def run(self, size: int) -> dict[str, Any]:
         """The record that a result keeps for this rival at one size, as yet without figures."""
-        status, reason = self.status, self.reason
-        if status == "ok" and size > (self.layout.max_size or size):
-            status, reason = "left out", f"takes a size of at most {self.layout.max_size:,}"
-        return {
+        run: dict[str, Any] = {
             "layout": self.layout.__name__,
             "server": self.server,
             "size": size,
-            "status": status,
-            "reason": reason,
+            "status": self.status,
+            "reason": self.reason,
+            "max_size": self.layout.max_size,
             "pitfall": self.layout.pitfall,
             "safety": self.safety,
             "colour": self.colour,
             "memory": None,
             "samples": {},
         }
+        too_large = self.status == "ok" and size > (run["max_size"] or size)
+        return run | past_its_limit(run["max_size"]) if too_large else run
 
 
 @dataclass(frozen=True)

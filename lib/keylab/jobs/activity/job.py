@@ -30,13 +30,13 @@ NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
 
 class Visitors(Workload):
-    """Every user has a like. A tenth of them, and at most 1,000, logged in within the hour."""
+    """Every user has a like. One in a thousand logged in within the hour."""
 
     def __init__(self, size: int, seed: int) -> None:
         super().__init__(size, seed)
         self.ids = TenDigitIds(seed)
-        active = self.ids.first(min(max(size // 10, 1), 1000))
-        self.logins = {user: unix_ms(NOON) - 1000 * index for index, user in enumerate(active)}
+        active = self.ids.first(max(size // 1000, 1))
+        self.logins = {user: unix_ms(NOON) - index for index, user in enumerate(active)}
         self.new_likes: Counter[str] = Counter()
 
     def items(self) -> Iterator[tuple[str, int, int | None]]:

@@ -93,6 +93,7 @@ class Staff(Job):
     base = People
     layouts = (SeparateCalls, Pipelined, WatchMulti, OneScript, SortGet, Directory, NoIndex)
     sizes = (1_000, 10_000)
+    smallest_sample = 6_000  # a job's SET of codes is compact up to 512
 
     def __init__(self, jobs: int = len(JOBS)) -> None:
         if jobs not in range(1, len(JOBS) + 1):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-from keylab.layout import Layout, as_id, typed
+from keylab.layout import Layout, as_id, as_text, typed
 
 FIELDS = ("national_code", "first_name", "last_name", "job")
 Person = dict[str, str]
@@ -20,11 +20,10 @@ class People(Layout, ABC):
 
     def add(self, national_code: str | int, first_name: str, last_name: str, job: str) -> None:
         """Add a person, or replace the one with this code."""
-        person = dict(zip(FIELDS, (as_id(national_code), first_name, last_name, job), strict=True))
-        for field, value in person.items():
-            if not isinstance(value, str):
-                raise TypeError(f"{field} must be a str, not {value!r}")
-        self.put(person)
+        values = as_id(national_code), first_name, last_name, job
+        self.put(
+            {field: as_text(value, field) for field, value in zip(FIELDS, values, strict=True)}
+        )
 
     def get(self, national_code: str | int) -> Person | None:
         with typed(key := self.person_key(as_id(national_code))):
@@ -33,8 +32,7 @@ class People(Layout, ABC):
 
     def by_job(self, job: str, fields: Sequence[str] = FIELDS) -> list[Person]:
         """The chosen fields of everyone who has this job, in no particular order."""
-        if not isinstance(job, str):
-            raise TypeError(f"job must be a str, not {job!r}")
+        job = as_text(job, "job")
         if isinstance(fields, str):
             raise TypeError(f"fields must be a list, as in [{fields!r}]")
         chosen = list(dict.fromkeys(fields))
@@ -52,9 +50,6 @@ class People(Layout, ABC):
 
     def person_key(self, code: str) -> str:
         return f"{self.prefix}person:{code}"
-
-    def job_key(self, job: str) -> str:
-        return f"{self.prefix}job:{job}"
 
     @abstractmethod
     def put(self, person: Person) -> object: ...

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from contextlib import suppress
 from itertools import chain
 
+from redis import ResponseError
+
 from keylab.jobs.directory.people import Person
-from keylab.jobs.directory.rivals import OneScript
+from keylab.jobs.directory.rivals import OneScript, SeparateCalls
+from keylab.jobs.directory.sample import invented_people
+from keylab.layout import Client
 from keylab.lua import Script
 
 ADD = Script(__file__, "usual_add.lua")
@@ -31,6 +37,20 @@ class UsualScripts(OneScript):
 
     def drop(self, code: str) -> bool:
         return bool(DELETE(self.r, [self.person_key(code)], self.job_key(""), code))
+
+
+def delete_on_a_cluster(r: Client, people: int = 300) -> Counter[str]:
+    """Add people properly, delete them with the usual script, and count what became of them."""
+    careful, usual = SeparateCalls(r), UsualScripts(r)
+    outcomes: Counter[str] = Counter()
+    for code, first_name, last_name, job in invented_people(people):
+        careful.add(code, first_name, last_name, job)
+        with suppress(ResponseError):
+            usual.delete(code)
+        record = "stays" if careful.get(code) else "is deleted"
+        entry = "stays" if r.sismember(careful.job_key(job), code) else "is deleted"
+        outcomes[f"the record {record}, and its index entry {entry}"] += 1
+    return outcomes
 
 
 class ValuesAsKeys(UsualScripts):

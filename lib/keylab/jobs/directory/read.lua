@@ -3,8 +3,7 @@
 -- include expect.lua
 local rows = {}
 for _, person in ipairs(KEYS) do
-  local row = redis.pcall('HMGET', person, 'job', unpack(ARGV, 2))
-  if row.err then expect(person, 'hash') error(row.err, 0) end
+  local row = read('hash', 'HMGET', person, 'job', unpack(ARGV, 2))
   if table.remove(row, 1) == ARGV[1] then rows[#rows + 1] = row end
 end
 return rows

@@ -22,6 +22,9 @@ class SeparateCalls(People):
 
     readers = ("rows", "apply", "change")
 
+    def job_key(self, job: str) -> str:
+        return f"{self.prefix}job:{job}"
+
     def put(self, person: Person) -> None:
         self.change(person["national_code"], person)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from html import escape
 from typing import Any
 
@@ -16,16 +16,18 @@ from keylab.charts.comparisons import verdict_chart
 from keylab.charts.figure import Chart
 from keylab.clusters import start
 from keylab.comparing import compare
+from keylab.errors import TooBig
 from keylab.files import FilePath
-from keylab.forecasts import SMALLEST_SAMPLE, sample_size
+from keylab.forecasts import sample_size
 from keylab.jobs.records.cliffs import effect_of_raising, find_cliff
+from keylab.jobs.records.corrections import correct
 from keylab.jobs.records.job import Records
 from keylab.jobs.records.reading import rows_of
-from keylab.jobs.records.sampling import Item, Sample, Stratum
+from keylab.jobs.records.sampling import Sample, Stratum
 from keylab.jobs.records.store import Store
 from keylab.layout import Client, as_ms
-from keylab.measure.loading import load
-from keylab.measure.memory import measure_memory
+from keylab.measure import machine
+from keylab.measure.capacity import HEADROOM
 from keylab.processes import Binary
 from keylab.results import Result
 from keylab.tables import HAZARDS
@@ -34,7 +36,6 @@ from keylab.verdicts import Constraints, Verdict
 
 MOST_RECORDS, MOST_VALUES, MOST_BYTES = 100_000, 400_000, 20_000_000  # in the measured sample
 UNSAMPLED = 5_000  # so few are simply measured
-BACKGROUND = 1_000
 SHORTEST_MEASURED_TTL = timedelta(days=1)  # any TTL takes the same memory, and none must run out
 
 
@@ -135,6 +136,13 @@ def advise(
     rare = sample.rare(measured)
     job = Records(sample, prefix, ttl and max(ttl, SHORTEST_MEASURED_TTL), target, len(rare))
     chosen = list(job.layouts if layouts is None else layouts)
+    needed = measured * sample.mean_bytes * len(chosen) * HEADROOM
+    if needed > (free := machine.free_memory()):
+        raise TooBig(
+            f"Records of {units.memory(sample.mean_bytes)} are too large to measure here: "
+            f"{measured:,} of them in each layout need about {units.memory(needed)}, "
+            f"and {units.memory(free)} is free. Ask for a smaller size."
+        )
 
     def run(
         layouts: list[Any], servers: dict[str, dict[str, Any]], sizes: Iterable[int], **options: Any
@@ -150,9 +158,7 @@ def advise(
                         for each in result.runs
                         if (each["layout"], each["server"]) == (layout.__name__, name)
                     ]
-                    _count_rare_records(
-                        r, job, layout, rare, [each for each in runs if each["memory"]]
-                    )
+                    correct(r, job, layout, rare, [each for each in runs if each["memory"]])
         return Result(result.setup, result.runs).forecast(target)
 
     # A second size shows whether times grow.
@@ -182,31 +188,8 @@ def _sample_size(sample: Sample, target: int) -> int:
     values = sum(share * len(record) for share, (_, record) in sample.weighted())
     affordable = min(MOST_RECORDS, MOST_VALUES / values, MOST_BYTES / (sample.mean_bytes + 1))
     return sample_size(
-        target, int(max(min(affordable, max(target / 100, UNSAMPLED)), 2 * SMALLEST_SAMPLE))
+        target, int(max(min(affordable, max(target / 100, UNSAMPLED)), 2 * Records.smallest_sample))
     )
-
-
-def _count_rare_records(
-    r: Client, job: Records, layout: Any, rare: list[Stratum], runs: list[dict[str, Any]]
-) -> None:
-    """Add what the records that were set aside cost, by their true share, to each run's memory.
-
-    Each kind is measured in place of ordinary records, since in a bucket it affects its neighbours.
-    """
-    if not rare or not runs:
-        return
-
-    def memory_with(replacements: list[Item]) -> int:
-        workload = job.workload(BACKGROUND, 0)
-        workload.records[: len(replacements)] = replacements
-        return measure_memory(r, partial(load, r, job.build(layout, r), workload), BACKGROUND).total
-
-    plain, extra = memory_with([]), 0.0
-    for stratum in rare:
-        some = stratum.kept()[:4]
-        extra += (memory_with(some) - plain) / len(some) * stratum.count / job.sample.count
-    for run in runs:
-        run["memory"]["node_bytes"][0] += round(extra * run["size"])
 
 
 def _about_the_sample(sample: Sample, result: Result, rare: list[Stratum]) -> list[str]:

@@ -7,9 +7,11 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from keylab.errors import FormatError
 from keylab.jobs.records.store import Record, Store, encoded
 from keylab.layout import Command, patiently
 from keylab.lua import Script
+from keylab.shards import stored_format
 
 REPLACE_HASH = Script(__file__, "replace_hash.lua")
 UPDATE_HASH = Script(__file__, "update_hash.lua")
@@ -63,22 +65,34 @@ class HashPerRecord(Store):
 class KeyPerField(Store):
     """A string at `<prefix><id>:<field>`; on a cluster the id is the hash tag, in braces."""
 
+    stored_as = "records.KeyPerField/1"
+    _tagged: bool | None = None  # as stored
+
     @cached_property
     def _endings(self) -> dict[str, str]:
         # With colons escaped, id `a` and field `b:c` can't be taken for id `a:b` and field `c`.
         return {field: ":" + _escaped(field, ":") for field in self.schema.fields}
 
-    def _start(self, record_id: str) -> str:
-        return self.prefix + (
-            f"{{{_escaped(record_id, '}') or '%'}}}" if self.clustered else record_id
-        )
+    def _start(self, record_id: str, write: bool) -> str:
+        if self._tagged is None:
+            formats = {
+                f"{self.stored_as} tagged={tagged:d}": tagged for tagged in (True, self.clustered)
+            }
+            if stored := stored_format(self, f"{self.stored_as} tagged={self.clustered:d}", write):
+                if stored not in formats:
+                    raise FormatError(
+                        f"{self.prefix}format says {stored!r}, which this client cannot read"
+                    )
+                self._tagged = formats[stored]
+        tagged = self.clustered or self._tagged
+        return self.prefix + (f"{{{_escaped(record_id, '}') or '%'}}}" if tagged else record_id)
 
-    def keys(self, record_id: str, fields: Iterable[str]) -> list[str]:
-        start = self._start(record_id)
+    def keys(self, record_id: str, fields: Iterable[str], write: bool = False) -> list[str]:
+        start = self._start(record_id, write)
         return [start + self._endings[field] for field in fields]
 
     def put(self, record_id: str, record: Record) -> None:
-        keys = self.keys(record_id, dict.fromkeys([*record, *self.schema.fields]))
+        keys = self.keys(record_id, dict.fromkeys([*record, *self.schema.fields]), write=True)
         REPLACE_KEYS(self.r, keys, self.ttl or 0, *map(self.schema.encode, record, record.values()))
 
     def get(self, record_id: str) -> Record | None:
@@ -108,7 +122,7 @@ class KeyPerField(Store):
 
         expiry = self.expiry
         for name, values in encoded(records, encode):
-            start = self._start(name)
+            start = self._start(name, True)
             for ending, value in values:
                 yield "SET", start + ending, value, *expiry
 

@@ -67,7 +67,12 @@ def _file(path: Path, key: str, encoding: str | None, delimiter: str | None) -> 
         raise FileNotFoundError(f"there is no file {path}")
     try:
         if kind == ".parquet":
-            batches = pyarrow.parquet.ParquetFile(path).iter_batches(1024)
+            parquet = pyarrow.parquet.ParquetFile(path)
+            # pandas saves the row numbers of a filtered frame, which are no part of a record.
+            columns = [
+                name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")
+            ]
+            batches = parquet.iter_batches(1024, columns=columns)
             yield from _numbered("row", chain.from_iterable(batch.to_pylist() for batch in batches))
             return
         if kind not in (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson"):
@@ -120,8 +125,9 @@ def _csv(file: IO[str], key: str, delimiter: str | None) -> Rows:
     lines = _lines(file)
     head = list(islice(lines, 20))
     first = next((line for line in head if line.strip(DELIMITERS + ' "\r\n')), "")
-    reader = csv.reader(chain(head, lines), delimiter=delimiter or _sniffed(first), strict=True)
     limit = csv.field_size_limit(MOST_BYTES)
+    delimiter = delimiter or _delimiter(first, key) or max(DELIMITERS, key=first.count)
+    reader = csv.reader(chain(head, lines), delimiter=delimiter, strict=True)
     try:
         rows = (row for row in reader if "".join(row).strip())
         names = list(map(canonical, next(rows, [])))
@@ -153,18 +159,15 @@ def _csv(file: IO[str], key: str, delimiter: str | None) -> Rows:
         csv.field_size_limit(limit)
 
 
-def _sniffed(header: str) -> str:
-    try:
-        return csv.Sniffer().sniff(header[:5000], DELIMITERS).delimiter
-    except csv.Error:
-        return ","  # one column
+def _delimiter(line: str, key: str) -> str | None:
+    """The one under which this line has the key as a column. A name may hold any of the others."""
+    cells = {each: next(csv.reader([line], delimiter=each), []) for each in DELIMITERS}
+    return next((each for each in cells if canonical(key) in map(canonical, cells[each])), None)
 
 
 def _no_key_column(key: str, names: list[str], head: list[str]) -> FormatError:
     for number, line in enumerate(head[1:], 2):
-        if canonical(key) in (
-            canonical(cell.strip('"\r\n')) for cell in line.split(_sniffed(line))
-        ):
+        if _delimiter(line, key):
             return FormatError(
                 f"the header seems to be line {number}: delete the title or notes above it"
             )

@@ -1,4 +1,10 @@
+-- No DEL first: in a slot that is moving, Redis would abort the script at the next command.
 -- KEYS: a HASH. ARGV: its TTL or 0, then its fields and values.
-redis.call('DEL', KEYS[1])
+-- include expect.lua
+local old, kept = read('hash', 'HKEYS', KEYS[1]), {}
 redis.call('HSET', KEYS[1], unpack(ARGV, 2))
-if ARGV[1] ~= '0' then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
+for i = 2, #ARGV, 2 do kept[ARGV[i]] = true end
+for _, field in ipairs(old) do
+  if not kept[field] then redis.call('HDEL', KEYS[1], field) end
+end
+if ARGV[1] == '0' then redis.call('PERSIST', KEYS[1]) else redis.call('PEXPIRE', KEYS[1], ARGV[1]) end

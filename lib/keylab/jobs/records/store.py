@@ -43,7 +43,7 @@ class Schema:
     json_fields: frozenset[str] = frozenset()
 
     def encode(self, field: str, value: Any) -> bytes:
-        return str(to_json(value) if field in self.json_fields else value).encode()
+        return str.encode(to_json(value) if field in self.json_fields else value)
 
     def decode(self, field: str, stored: bytes) -> Any:
         return json.loads(stored) if field in self.json_fields else stored.decode()
@@ -54,6 +54,10 @@ class Schema:
                 raise ValueError(f"there is no field {field!r}, only {', '.join(self.fields)}")
             if not isinstance(value, str) and field not in self.json_fields:
                 raise TypeError(f"{field} holds text, not {value!r}")
+            if isinstance(value, dict | list | tuple) and json.loads(to_json(value)) != value:
+                raise TypeError(
+                    f"{field} would not come back as it is: use lists, and text for keys"
+                )
 
 
 class Store(Layout, ABC):

@@ -7,11 +7,7 @@
 return once(KEYS[1], function()
   local found, left = {}, tonumber(ARGV[3])
   for i = 3, #KEYS do
-    local users = redis.pcall('ZRANGE', KEYS[i], '-inf', ARGV[1], 'BYSCORE', 'LIMIT', '0', left)
-    if users.err then
-      expect(KEYS[i], 'zset')
-      error(users.err, 0)
-    end
+    local users = read('zset', 'ZRANGE', KEYS[i], '-inf', ARGV[1], 'BYSCORE', 'LIMIT', '0', left)
     found[i - 2], left = users, left - #users
     if left == 0 then break end
   end

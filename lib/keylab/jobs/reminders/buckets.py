@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from hashlib import sha1
 from itertools import chain
 from struct import Struct
 from typing import Any
+
+from redis.exceptions import OutOfMemoryError
 
 from keylab.jobs.reminders.pool import IndexedPool
 from keylab.layout import Client, Command, batched
@@ -66,17 +69,23 @@ class Buckets(IndexedPool):
         hashed = first_word(sha1(self.encoder.encode(user)).digest())[0]
         while True:
             number = bucket_of(hashed, self._buckets.get(home, 1))
-            reply = script(
-                self.r, [home + "size", home + "index", f"{home}{number}"], user, number, *args
-            )
+            reply = script(self.r, self._keys(script, home, number), user, number, *args)
             self._buckets[home] = reply[0]
             if len(reply) > 1:
                 return reply
 
     def _resize(self, home: str, old: int, new: int) -> None:
         last = min(old, new)
-        keys = [home + "size", home + "index", f"{home}{split_source(last)}", f"{home}{last}"]
-        self._buckets[home] = RESIZE(self.r, keys, old, new)
+        with suppress(OutOfMemoryError):  # the user's change is made, and this can wait
+            self._buckets[home] = RESIZE(
+                self.r, self._keys(RESIZE, home, split_source(last), last), old, new
+            )
+
+    def _keys(self, script: Script, home: str, *numbers: int) -> list[str]:
+        keys = [home + "size", home + "index", *(f"{home}{number}" for number in numbers)]
+        # In a slot that is moving, Redis aborts a script that empties a key and then uses it again.
+        # With a key that never exists among them, it holds the script back until the move is over.
+        return [*keys, home + "absent"] if self.clustered and not script.read_only else keys
 
     def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         buckets = -(-size // (len(self.homes()) * self.users_per_bucket))

@@ -4,8 +4,7 @@
 -- include expect.lua
 -- include once.lua
 return once(KEYS[1], function()
-  expect(KEYS[2], 'zset')
-  local users = redis.call('ZRANGE', KEYS[2], '-inf', ARGV[1], 'BYSCORE', 'LIMIT', 0, ARGV[3])
+  local users = read('zset', 'ZRANGE', KEYS[2], '-inf', ARGV[1], 'BYSCORE', 'LIMIT', 0, ARGV[3])
   local moves = {}
   for i, user in ipairs(users) do
     moves[2 * i - 1], moves[2 * i] = ARGV[2], user

@@ -23,6 +23,7 @@ class Reminders(Job):
     name, item, size_unit = "reminders", "user", "users"
     operations = ("claim_due", "visit", "convert", "due_at")
     base = Pool
+    smallest_sample = 5_200  # the index of Buckets is compact up to 128 buckets
     layouts = (PlainKeys, JoinedSet, HashPerUser, OneHash, SortedSet, Buckets)
 
     def model(self) -> Model:

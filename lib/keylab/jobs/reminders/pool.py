@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from keylab.shards import Sharded
 
 Period: TypeAlias = timedelta | relativedelta
 MONTH = relativedelta(months=1)
+log = logging.getLogger("keylab.reminders")
 
 
 class Pool(Layout, ABC):
@@ -81,6 +83,7 @@ class IndexedPool(Pool, Sharded):
             # Raising would swallow the users already claimed. The next call meets the error.
             if not claimed:
                 raise
+            log.warning("A claim ended early, after %d users", len(claimed), exc_info=True)
         return claimed
 
     @abstractmethod

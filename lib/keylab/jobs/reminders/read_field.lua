@@ -1,8 +1,5 @@
 -- The MGET that hashes lack. KEYS: hashes. ARGV: a field. Reply: its value in each, or nil.
 -- include expect.lua
 local values = {}
-for i, key in ipairs(KEYS) do
-  values[i] = redis.pcall('HGET', key, ARGV[1])
-  if type(values[i]) == 'table' then expect(key, 'hash') end
-end
+for i, key in ipairs(KEYS) do values[i] = read('hash', 'HGET', key, ARGV[1]) end
 return values

@@ -87,14 +87,19 @@ class PlainKeys(ScanningPool):
         )
 
 
-class JoinedSet(ScanningPool):
-    """One SET of `<id>:<due time>`. To find a user's member takes a scan, and so does a visit."""
-
-    prefix = "joined:"
-
+class OneKeyPool(ScanningPool):
     @property
     def users(self) -> str:
         return self.prefix + "users"
+
+    def receipt(self) -> str:
+        return receipt(f"{self.prefix}{{{self.users}}}:")  # on a cluster, in that key's slot
+
+
+class JoinedSet(OneKeyPool):
+    """One SET of `<id>:<due time>`. To find a user's member takes a scan, and so does a visit."""
+
+    prefix = "joined:"
 
     def put(self, user: str, due: int | None) -> None:
         def replace(pipeline: Any) -> None:
@@ -106,7 +111,7 @@ class JoinedSet(ScanningPool):
                 pipeline.sadd(self.users, f"{user}:{due}")
 
         # Without WATCH, a claim or a visit during the scan would leave the user two members.
-        self.r.transaction(replace, self.users)
+        self.node_of(self.users).transaction(replace, self.users)
 
     def drop(self, user: str) -> None:
         self.put(user, None)
@@ -127,7 +132,7 @@ class JoinedSet(ScanningPool):
             yield from (member for member in members if int(member.rpartition(colon)[2]) <= now)
 
     def move(self, entries: list[Any], now: int, due: int) -> Any:
-        return MOVE_MEMBERS(self.r, [receipt(self.prefix), self.users], due, *entries)
+        return MOVE_MEMBERS(self.r, [self.receipt(), self.users], due, *entries)
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
         for batch in batched(users):
@@ -169,14 +174,10 @@ class HashPerUser(ScanningPool):
         return (("HSET", start + user, "due", due) for user, due in users)
 
 
-class OneHash(ScanningPool):
+class OneHash(OneKeyPool):
     """One HASH from id to due time."""
 
     prefix = "hashed:"
-
-    @property
-    def users(self) -> str:
-        return self.prefix + "users"
 
     def put(self, user: str, due: int) -> None:
         with typed(self.users):
@@ -196,7 +197,7 @@ class OneHash(ScanningPool):
             yield from (user for user, due in fields if int(due) <= now)
 
     def move(self, entries: list[Any], now: int, due: int) -> Any:
-        keys = [receipt(self.prefix), *[self.users] * len(entries)]
+        keys = [self.receipt(), *[self.users] * len(entries)]
         return MOVE_FIELDS(self.r, keys, now, due, *chain(*[(user, user) for user in entries]))
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:

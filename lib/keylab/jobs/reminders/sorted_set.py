@@ -82,8 +82,9 @@ class SortedSetWithLastSeen(IndexedPool):
     get = SortedSet.get
 
     def take_from(self, home: str, now: int, due: int, limit: int) -> tuple[list[Any], bool]:
-        users = CLAIM_OR_GIVE_UP(self.r, [receipt(home), *self._keys(home)], now, due, limit)
-        return users, bool(self.due_in_index(home, now, 1))
+        if not self.due_in_index(home, now, 1):
+            return [], False
+        return CLAIM_OR_GIVE_UP(self.r, [receipt(home), *self._keys(home)], now, due, limit), True
 
     def _keys(self, home: str) -> list[str]:
         return [home + "due", home + "until"]

@@ -121,6 +121,7 @@ class Duplicates(SetsJob):
     base = DuplicatesLayout
     layouts = (AllPairs, OnePass)
     sizes = (10, 30, 100)
+    smallest_sample = 250
 
     def __init__(self, members: int = 300, alike: bool = False) -> None:
         self.members, self.alike = positive(members, "members"), alike

@@ -1,11 +1,15 @@
 -- Move a task on to its next tick, if this claim still holds it.
--- KEYS: the claim's receipt, the ZSET, the HASH. ARGV: the name. Reply: 1 if it did, else 0.
+-- KEYS: the writer, the claim's receipt, the ZSET, the HASH. ARGV: the request's number, the name.
+-- Reply: 1 if it did, else 0.
 -- include expect.lua
+-- include stamped.lua
 -- include tasks.lua
-expect(KEYS[2], 'zset')
-expect(KEYS[3], 'hash')
-local interval, due, holder = read_task(KEYS[3], ARGV[1])
-if holder ~= KEYS[1] then return 0 end
-write_task(KEYS[2], KEYS[3], ARGV[1], interval, due + interval)
-redis.call('DEL', KEYS[1])
-return 1
+return stamped(function()
+  expect(KEYS[3], 'zset')
+  expect(KEYS[4], 'hash')
+  local interval, due, holder = read_task(KEYS[4], ARGV[2])
+  if holder ~= KEYS[2] then return false end
+  redis.call('DEL', KEYS[2]) -- a script that starts by deleting may write at maxmemory
+  write_task(KEYS[3], KEYS[4], ARGV[2], interval, due + interval)
+  return 1
+end)

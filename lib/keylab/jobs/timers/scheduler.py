@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import chain
-from threading import Event
+from threading import Event, Thread
 from typing import Any, NamedTuple
 
 from redis import exceptions
 
+from keylab.errors import WrongType
 from keylab.layout import (
     MILLISECOND,
     Client,
@@ -24,20 +26,17 @@ from keylab.layout import (
     unix_ms,
 )
 from keylab.lua import Script
-from keylab.resends import receipt
+from keylab.resends import Stamps, receipt
 from keylab.shards import Sharded
 
 EVERY = Script(__file__, "every.lua")
 CLAIM = Script(__file__, "claim_tick.lua")
 FINISH = Script(__file__, "finish_tick.lua")
+RENEW = Script(__file__, "renew_lease.lua")
 
 Handler = Callable[[str, datetime], object]
-OUTAGES = (
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ClusterError,
-    exceptions.ReadOnlyError,
-)
+HOPELESS = (exceptions.AuthenticationError, exceptions.NoPermissionError, WrongType)
+FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
 log = logging.getLogger("keylab.timers")
 
 
@@ -86,7 +85,8 @@ class Tick(NamedTuple):
 class Scheduler(Timers, Sharded):
     """Ticks fall on a fixed grid of the server's clock, and each goes to one worker.
 
-    A tick that is not finished within `lease` runs again, with the same `due`. Ticks missed while
+    The lease is renewed while the handler runs; if the worker dies, the tick runs again once the
+    lease is over, with the same `due`. Ticks missed while
     no worker ran become one, the latest. A handler that raises is logged, and its tick is over.
     An idle worker sleeps until the next tick, and looks for new tasks every `poll`.
     """
@@ -105,6 +105,7 @@ class Scheduler(Timers, Sharded):
     ) -> None:
         super().__init__(r, prefix, shards=shards)
         self.lease, self.poll = as_ms(lease, "lease"), as_ms(poll, "poll")
+        self._stamps = Stamps()
 
     def put(self, name: str, interval: int, first: int) -> None:
         EVERY(self.r, _keys(self.home(name, write=True)), name, interval, first)
@@ -122,17 +123,23 @@ class Scheduler(Timers, Sharded):
         stop = stop or Event()
         while not stop.is_set():
             try:
-                wait = self._run_one(handler)
-            except exceptions.AuthenticationError:
+                tick, wait = self._claim()
+                if tick:
+                    self._work(tick, handler)
+            except HOPELESS:
                 raise
-            except OUTAGES as error:
+            except FAILURES as error:
                 log.warning("Redis is unavailable, and will be tried again: %s", error)
                 wait = max(self.poll, 1000)
             stop.wait(wait / 1000)
 
     def run_pending(self, handler: Handler) -> None:
-        while not self._run_one(handler):
-            pass
+        ran = set()
+        while tick := self.claim():
+            self._work(tick, handler)
+            if tick.name in ran:  # it comes due as fast as it runs
+                return
+            ran.add(tick.name)
 
     def claim(self) -> Tick | None:
         """Lease the tick that has been due longest, for a worker that has a loop of its own."""
@@ -140,27 +147,35 @@ class Scheduler(Timers, Sharded):
 
     def finish(self, tick: Tick) -> bool:
         """Schedule the next tick. False, with nothing changed, if the lease has passed on."""
-        return bool(FINISH(self.r, [tick.lease, *_keys(self.home(tick.name))], tick.name))
+        home = self.home(tick.name)
+        return bool(self._stamps.run(FINISH, self.r, home, [tick.lease, *_keys(home)], tick.name))
 
-    def _run_one(self, handler: Handler) -> int:
-        """Returns the milliseconds to sleep, which are 0 after a tick."""
-        tick, wait = self._claim()
-        if tick:
+    def _work(self, tick: Tick, handler: Handler) -> None:
+        done = Event()
+
+        def keep_the_lease() -> None:
+            while not done.wait(self.lease / 3000):
+                with suppress(*FAILURES):
+                    RENEW(self.r, _keys(self.home(tick.name)), tick.name, tick.lease, self.lease)
+
+        Thread(target=keep_the_lease, daemon=True).start()
+        try:
             call_safely(handler, tick.name, tick.due)
-            self.finish(tick)
-        return wait
+        finally:
+            done.set()
+        if not self.finish(tick):
+            log.info("%r was changed, cancelled or taken over during its tick", tick.name)
 
     def _claim(self) -> tuple[Tick | None, int]:
+        """A tick, or else the milliseconds to sleep."""
         homes = self.homes()
-        for home in (
-            homes if len(homes) == 1 else [home for _, home in self.by_lowest_score("due")[:1]]
-        ):
-            lease = receipt(home)
-            reply = CLAIM(self.r, [lease, *_keys(home)], self.lease, self.poll)
-            if isinstance(reply, int):
-                return None, reply
-            return Tick(self.text(reply[0]), from_unix_ms(reply[1]), lease), 0
-        return None, self.poll
+        if len(homes) > 1 and not (homes := [home for _, home in self.by_lowest_score("due")]):
+            return None, self.poll
+        lease = receipt(homes[0])
+        reply = CLAIM(self.r, [lease, *_keys(homes[0])], self.lease, self.poll)
+        if isinstance(reply, int):
+            return None, reply
+        return Tick(self.text(reply[0]), from_unix_ms(reply[1]), lease), 0
 
     def bulk(self, tasks: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         now = unix_ms(None)

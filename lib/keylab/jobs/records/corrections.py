@@ -1,0 +1,56 @@
+"""What the measured sample leaves out of a forecast: rare huge records, and ids at other sizes."""
+
+from __future__ import annotations
+
+from copy import copy
+from functools import partial
+from typing import Any
+
+from keylab.jobs.records.job import Records
+from keylab.jobs.records.sampling import Item, Stratum
+from keylab.layout import Client
+from keylab.measure.loading import load
+from keylab.measure.memory import measure_memory
+
+BACKGROUND = 1_000
+DECADES = [10**power for power in range(3, 12)]
+
+
+def correct(
+    r: Client, job: Records, layout: Any, rare: list[Stratum], runs: list[dict[str, Any]]
+) -> None:
+    """Measure each on a small load against the same load without it, and add it to the runs."""
+
+    def workload_for(target: int | None) -> Any:
+        other = copy(job)
+        other.target = target
+        return other.workload(BACKGROUND, 0)
+
+    def bytes_of(target: int | None, replacements: list[Item]) -> int:
+        workload = workload_for(target)
+        workload.records[: len(replacements)] = replacements
+        return measure_memory(r, partial(load, r, job.build(layout, r), workload), BACKGROUND).total
+
+    def id_lengths(target: int | None) -> int:
+        return sum(len(name) for name, _ in workload_for(target).items())
+
+    if not runs:
+        return
+    plain, for_rare = bytes_of(job.target, []), 0.0
+    for stratum in rare:  # in place of ordinary records: in a bucket, one affects its neighbours
+        some = stratum.kept()[:4]
+        for_rare += (
+            (bytes_of(job.target, some) - plain) / len(some) * stratum.count / job.sample.count
+        )
+    for_ids = [
+        [
+            size,
+            0
+            if id_lengths(size) == id_lengths(job.target)
+            else (bytes_of(size, []) - plain) / BACKGROUND,
+        ]
+        for size in sorted({*DECADES, job.target or BACKGROUND})
+    ]
+    for run in runs:
+        run["memory"]["node_bytes"][0] += round(for_rare * run["size"])
+        run["memory"]["extra_per_item"] = for_ids

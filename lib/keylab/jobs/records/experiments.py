@@ -1,0 +1,51 @@
+"""Hold `advise` against real loads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from random import Random
+
+from keylab.crosschecks import ForecastErrors
+from keylab.curves import Curves
+from keylab.jobs.records.advice import advise
+from keylab.jobs.records.buckets import Buckets
+from keylab.jobs.records.fields import HashPerRecord, KeyPerField
+from keylab.jobs.records.store import Record, Schema, Store
+from keylab.jobs.records.strings import JsonString
+from keylab.layout import Client
+from keylab.measure.loading import stream
+
+FAMILIES = (JsonString, KeyPerField, HashPerRecord, Buckets)
+SCHEMA = Schema(("name", "visits", "note"), frozenset({"visits"}))
+
+
+def invented_records(count: int) -> Iterator[tuple[str, Record]]:
+    """Ids count up from 1, no two records are alike, and one note in ten is past the cliff."""
+    rng = Random(0)
+    for number in range(1, count + 1):
+        text = f"{rng.getrandbits(512):0128x}"
+        note = text[: int(65 + 60 * rng.random() if rng.random() < 0.1 else 30 * rng.random())]
+        yield (
+            str(number),
+            {
+                "name": text[-5 - number % 9 :],
+                "visits": int(30_000 * rng.random() ** 3),
+                "note": note,
+            },
+        )
+
+
+def forecast_errors(sizes: Sequence[int], layouts: Sequence[type[Store]] = FAMILIES) -> Curves:
+    """Advise from the first 5,000 records alone, then generate and load them all."""
+
+    def fill(layout: type[Store], size: int, r: Client) -> None:
+        stream(r, layout(r, SCHEMA, "user:").bulk(invented_records(size), size))  # type: ignore[attr-defined]
+
+    errors = ForecastErrors()
+    first = [{"id": name, **record} for name, record in invented_records(5_000)]
+    for size in sizes:
+        advice = advise(first, size=size, prefix="user:", layouts=layouts)
+        for layout, row in zip(layouts, advice.result.rows(size, "read"), strict=True):
+            errors.add(row, partial(fill, layout, size))
+    return errors.curves

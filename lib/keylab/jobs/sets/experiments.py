@@ -1,0 +1,53 @@
+"""Why the order of SDIFF's arguments matters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from keylab import units
+from keylab.curves import Curves
+from keylab.job import Call, TenDigitIds, Trial
+from keylab.layout import batched
+from keylab.measure.loading import stream
+from keylab.measure.timing import Stopwatch
+from keylab.servers import server
+from keylab.stats import estimate
+
+SMALL = 1_000
+
+
+def sdiff_direction(sizes: Sequence[int] = (1_000, 10_000, 100_000), repeats: int = 7) -> Curves:
+    """Server time of SDIFFSTORE between 1,000 members and a large set with none in common."""
+    curves = Curves(
+        ["members of the large set", "count", "log"],
+        ["server time of SDIFFSTORE", "duration", "log"],
+    )
+    for size in sizes:
+        with server() as r:
+            curves.measured_on(r)
+            lengths = {"small": SMALL, "large": size}
+            for key, length in lengths.items():
+                stream(
+                    r,
+                    (("SADD", key, *batch) for batch in batched(TenDigitIds(0, key).first(length))),
+                )
+            stopwatch = Stopwatch(r, r)
+            for first, second in (("large", "small"), ("small", "large")):
+                trial = Trial(
+                    Call("sdiffstore", "out", [first, second]),
+                    lengths[first],
+                    [Call("delete", "out")],
+                )
+                curves.add(
+                    f"{first} − {second}",
+                    size,
+                    estimate([stopwatch.sample([trial])["server_us"] for _ in range(repeats)]),
+                )
+    quick, slow = (
+        units.duration(curves.value(name)) for name in ("small − large", "large − small")
+    )
+    curves.finding = (
+        f"SDIFF's cost follows its first set: 1k minus {units.count(max(sizes))} takes {quick}, "
+        f"the reverse {slow}"
+    )
+    return curves
