@@ -22,6 +22,13 @@ SERVER_PACKAGES = {
     "apk": ["add", "redis"],
     "zypper": ["install", "-y", "redis"],
 }
+TRY_THE_SERVER = """
+import keylab, sys
+try:
+    keylab.server().close()
+except keylab.ServerError as error:
+    sys.exit(str(error))
+"""
 
 
 def run(*command: object) -> None:
@@ -78,4 +85,4 @@ if __name__ == "__main__":
         sys.exit("keylab needs Python 3.11 or later. Name one: make lab PYTHON=python3.12")
     make_environment()
     provide_server()
-    run(VENV / "bin/python", "-c", "import keylab; keylab.server().close()")
+    sys.exit(subprocess.run([VENV / "bin/python", "-c", TRY_THE_SERVER]).returncode)

@@ -6,15 +6,14 @@ import tempfile
 import time
 from itertools import repeat
 from statistics import median
-from threading import Event, Thread
 
 import keylab
 from keylab import Call, Trial
+from keylab.crosschecks import longest_ping, settle_by_reading
 from keylab.jobs import reminders, sets
 from keylab.measure.loading import load
 from keylab.measure.timing import Series, Stopwatch
 from tests.benchmarks.targets import at_most, benchmark, pipe, tool, within, write_commands
-from tests.memory_by_hand import settle_by_reading
 
 
 def lab_figure(r, function, metric):
@@ -40,35 +39,21 @@ def server_time():
             ("ZRANGE", "reminders:due", 0, 99),
             ("ZRANGE", "reminders:due", 0, 9999),
         ):
-            ours = lab_figure(r, lambda command=command: r.execute_command(*command), "server_us")
-            r.config_resetstat()
-            tool("benchmark", r, "-c", 1, "-n", int(min(200_000, 1e6 / ours)), "-q", *command)
-            row = r.info("commandstats")[f"cmdstat_{command[0].lower()}"]
+            ours, theirs = [], []
+            for _ in range(5):
+                ours.append(lab_figure(r, lambda c=command: r.execute_command(*c), "server_us"))
+                r.config_resetstat()
+                tool("benchmark", r, "-c", 1, "-n", int(min(20_000, 2e5 / ours[0])), "-q", *command)
+                row = r.info("commandstats")[f"cmdstat_{command[0].lower()}"]
+                theirs.append(row["usec"] / row["calls"])
             name = command[0] + (f" of {command[-1] + 1:,}" if command[0] == "ZRANGE" else "")
             yield within(
                 f"`server_us` of {name}",
                 "commandstats under redis-benchmark",
-                ours,
-                row["usec"] / row["calls"],
+                median(ours),
+                median(theirs),
                 20,
             )
-
-
-def longest_ping(r, function):
-    delays, stop = [], Event()
-
-    def ping(other):
-        while not stop.wait(0.0005):
-            start = time.perf_counter()
-            other.ping()
-            delays.append(time.perf_counter() - start)
-
-    pinger = Thread(target=ping, args=(r.connect(socket_timeout=None),))
-    pinger.start()
-    function()
-    stop.set()
-    pinger.join()
-    return max(delays) * 1e6
 
 
 @benchmark

@@ -56,11 +56,12 @@ def loading():
 def compare_in_own_process(size):
     """Seconds and peak memory of a whole compare."""
     program = (
-        "import keylab, resource, time; from keylab.jobs import reminders; compare = keylab.compare\n"
+        "import keylab, resource, time; from keylab.jobs import reminders; "
+        "compare = keylab.compare\n"
         f"start = time.perf_counter(); compare(reminders, [reminders.SortedSet], [{size}])\n"
         "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
     )
-    # Through a shell's fork, since on Linux a process inherits the peak of the one that it replaces.
+    # Through a shell's fork, since on Linux a process inherits the peak of the one it replaces.
     command = ["sh", "-c", '"$0" -c "$1"; exit', sys.executable, program]
     return map(float, subprocess.run(command, check=True, capture_output=True).stdout.split())
 

@@ -124,12 +124,9 @@ def timer_lateness():
             notifications / curves.value("Scheduler", others),
             1000,
         )
-    yield at_most(
-        "`Scheduler` among 1M TTL keys: median lateness",
-        "itself among 20k",
-        curves.value("Scheduler") / curves.value("Scheduler", 20_000),
-        1.2,
-    )
+    later = (curves.value("Scheduler") - curves.value("Scheduler", 20_000)) / 1000
+    work = "`Scheduler` among 1M TTL keys: later (its clock counts whole ms)"
+    yield at_most(work, "itself among 20k", later, 1, " ms")
     yield at_most(
         "`Scheduler`: ticks lost",
         f"{own.timers.sum()} due",

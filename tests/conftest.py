@@ -1,0 +1,46 @@
+import fakeredis
+import pytest
+from hypothesis import HealthCheck, settings
+
+import keylab
+from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+CLIENTS = [
+    (backend, protocol, decode)
+    for backend in ("real", "fake")
+    for protocol in (2, 3)
+    for decode in (False, True)
+]
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with keylab.server(NOTIFICATIONS_ON) as server:
+        yield server
+
+
+@pytest.fixture
+def r(shared_server):
+    shared_server.flushall()
+    return shared_server
+
+
+@pytest.fixture(
+    params=CLIENTS, ids=lambda kind: f"{kind[0]}-resp{kind[1]}-{'text' if kind[2] else 'bytes'}"
+)
+def any_client(request, r):
+    """Each kind of client that a user may hand to a layout."""
+    backend, protocol, decode = request.param
+    options = {"protocol": protocol, "decode_responses": decode}
+    if backend == "fake":
+        return fakeredis.FakeRedis(server=fakeredis.FakeServer(), **options)
+    return r.connect(**options)

@@ -1,0 +1,92 @@
+import fakeredis
+import pytest
+
+import keylab
+from keylab.jobs import reminders, sets
+from tests.support import utc
+
+
+class ForgetsToConvert(reminders.SortedSet):
+    def drop(self, user):
+        pass
+
+
+def test_check_gives_the_shortest_sequence():
+    found = keylab.check(reminders, ForgetsToConvert)
+    assert not found.ok and not found
+    assert [call.method for call in found.counterexample.calls][:2] == ["visit", "convert"]
+    assert len(found.counterexample.calls) == 3
+    assert repr(found) == repr(keylab.check(reminders, ForgetsToConvert, fake=True))
+
+
+def test_check_notices_keys_outside_the_prefix_and_exceptions():
+    class Untidy(reminders.SortedSet):
+        def put(self, user, due):
+            super().put(user, due)
+            self.r.set("stray", 1)
+
+    class Raises(reminders.SortedSet):
+        def get(self, user):
+            raise RuntimeError("oops")
+
+    assert "'stray' outside the prefix" in repr(keylab.check(reminders, Untidy))
+    assert "raised RuntimeError: oops" in repr(keylab.check(reminders, Raises))
+
+
+@pytest.mark.parametrize(
+    "wrong", [lambda users: users * 2, lambda users: users[1:], lambda users: [*users, "x"]]
+)
+def test_any_due_users_will_do_but_not_any_answer(wrong):
+    class Wrong(reminders.SortedSet):
+        def take(self, now, due, limit):
+            return wrong(super().take(now, due, limit))
+
+    assert not keylab.check(reminders, Wrong).ok
+
+
+def test_check_wants_a_job_and_a_class(r):
+    with pytest.raises(TypeError, match="subclass of keylab"):
+        keylab.check(reminders, reminders.SortedSet(r))
+    with pytest.raises(TypeError, match="expected a Job"):
+        keylab.check("reminders", reminders.SortedSet)
+    with pytest.raises(TypeError, match="same one of"):
+        keylab.compare(sets, [sets.OnePass, sets.Digest])
+
+
+def test_trace_shows_commands_replies_and_round_trips(any_client):
+    def work():
+        any_client.set("a b", b"\xff")
+        return any_client.pipeline().incr("n").incr("n").execute()
+
+    assert repr(keylab.trace(any_client, work)).splitlines() == [
+        r"SET 'a b' '\xff'  → OK",
+        "MULTI  → OK",
+        "INCRBY n 1",
+        "INCRBY n 1",
+        "EXEC  → [1, 2]",
+        "# 2 round trips, returns [1, 2]",
+    ]
+    assert keylab.trace(any_client, lambda: None).commands == []
+
+
+def test_trace_is_the_same_on_a_scripts_first_use(r):
+    pool = reminders.SortedSet(r)
+    pool.visit(1, utc(2026, 1, 1))
+    r.script_flush()
+    first, second = (repr(keylab.trace(r, pool.claim_due, utc(2025, 1, 1))) for _ in range(2))
+    assert first == second
+    assert first.startswith("EVALSHA claim.lua 2 reminders:claim:<token1> reminders:due")
+
+
+def test_trace_records_an_error():
+    r = fakeredis.FakeRedis(server=fakeredis.FakeServer())
+    traced = keylab.trace(r, sets.equal, r, "a", "b")
+    assert isinstance(traced.error, keylab.MissingKey)
+    assert "raises MissingKey" in repr(traced)
+
+
+def test_source_has_the_python_and_its_lua():
+    shown = keylab.source(reminders.SortedSet)
+    assert list(shown.files) == ["SortedSet.py", "claim.lua"]
+    assert "'BYSCORE'" in repr(shown)
+    assert "<span style=" in shown._repr_html_()

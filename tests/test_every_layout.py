@@ -1,0 +1,123 @@
+"""What must hold for each layout of each job."""
+
+import re
+
+import fakeredis
+import pytest
+
+import keylab
+from keylab.checking import check_on
+from keylab.explorer.safety import survives
+from keylab.jobs import reminders
+from keylab.measure.loading import has_own_bulk, load
+from keylab.measure.timing import Stopwatch
+from tests.support import (
+    EVERY_LAYOUT,
+    RECOMMENDED,
+    ROOT,
+    TinyBuckets,
+    assert_agrees_with_model,
+    each_of,
+    python,
+    skip_if_unsupported,
+    snapshot,
+)
+
+
+@each_of(EVERY_LAYOUT)
+def test_agrees_with_the_model(r, any_client, job, layout):
+    if not isinstance(any_client, fakeredis.FakeRedis):
+        skip_if_unsupported(r, layout)
+    assert_agrees_with_model(any_client, job, layout, examples=8)
+
+
+@each_of(EVERY_LAYOUT)
+def test_gives_the_workloads_answers_after_a_bulk_load(r, job, layout):
+    skip_if_unsupported(r, layout)
+    size = 41 if job.name == "duplicate sets" else 250
+    workload = job.workload(size, seed=3)
+    load(r, job.build(layout, r), workload)
+    stopwatch = Stopwatch(r, job.build(layout, r))
+    for operation in [*job.operations] * 2:
+        trials = workload.trials(operation)
+        for _ in range(2):  # a wrong answer raises
+            assert stopwatch.sample([next(trials)])["round_trips"] >= 1
+
+
+@each_of([pair for pair in EVERY_LAYOUT if pair[1] is not TinyBuckets])
+def test_bulk_builds_what_single_calls_build(r, job, layout):
+    skip_if_unsupported(r, layout)
+    assert has_own_bulk(layout)
+    size = 21 if job.name == "duplicate sets" else 450
+
+    def stored():
+        data = {key: value for key, value in snapshot(r).items() if b"writer:" not in key}
+        if job.name in ("recurring tasks", "write-behind"):  # times come from the clock
+            return {
+                key: re.sub(
+                    r"\d{13}",
+                    "",
+                    repr(sorted(dict(value).items()) if isinstance(value, list | dict) else value),
+                )
+                for key, value in data.items()
+            }
+        return data
+
+    load(r, job.build(layout, r), job.workload(size, 0))
+    in_bulk, expiring = stored(), {key for key in snapshot(r) if r.pttl(key) > 0}
+    r.flushall()
+    subject, workload = job.build(layout, r), job.workload(size, 0)
+    for item in workload.items():
+        workload.add(subject, item)
+    assert stored() == in_bulk
+    assert {key for key in in_bulk if r.pttl(key) > 0} == expiring
+
+
+@each_of(RECOMMENDED)
+def test_recommended_survives_races_crashes_and_resends(job, layout):
+    assert survives(job, layout) == {"race": True, "crash": True, "resend": True}
+
+
+@each_of(RECOMMENDED)
+def test_recommended_needs_no_admin_command_and_no_key_outside_its_prefix(r, job, layout):
+    prefix = job.build(layout, r).prefix
+    rules = [
+        "reset",
+        "on",
+        "nopass",
+        f"~{prefix}*",
+        "+@all",
+        "-@admin",
+        "-config",
+        "-debug",
+        "-info",
+    ]
+    r.execute_command("ACL", "SETUSER", "app", *rules)
+    assert check_on(r.connect(username="app", password="any"), job, layout, sequences=3, seed=0).ok
+
+
+def test_a_layout_imports_nothing_of_the_lab():
+    packages = [
+        path.name
+        for path in (ROOT / "lib/keylab/jobs").iterdir()
+        if (path / "__init__.py").exists()
+    ]
+    program = f"import sys; from keylab.jobs import {', '.join(packages)}; print(*sys.modules)"
+    loaded = set(python(program).communicate()[0].split())
+    assert "keylab.jobs.reminders.buckets" in loaded
+    assert not loaded & {"pandas", "matplotlib", "numpy", "keylab.measure", "keylab.servers"}
+
+
+def test_the_lab_knows_no_job_and_no_job_knows_another():
+    library = ROOT / "lib/keylab"
+    for path in library.rglob("*.py"):
+        parts = path.relative_to(library).parts
+        imported = set(re.findall(r"from keylab\.jobs\.(\w+)", path.read_text()))
+        if parts != ("__init__.py",):
+            assert imported <= ({parts[1]} if parts[0] == "jobs" else set()), path
+
+
+@pytest.mark.parametrize("prefix", ["", "a*[b]?\\:", "é{x}:"])
+@pytest.mark.parametrize("layout", reminders.Reminders.layouts)
+def test_any_prefix_works(layout, prefix):
+    assert keylab.check(reminders, type("Prefixed", (layout,), {"prefix": prefix}), sequences=3).ok

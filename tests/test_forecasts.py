@@ -1,0 +1,89 @@
+import math
+
+import pytest
+
+import keylab
+from keylab.forecasts import sample_size
+from keylab.jobs import reminders
+from tests.made_up import result, run
+
+
+@pytest.mark.parametrize("layout", [reminders.PlainKeys, reminders.SortedSet, reminders.Buckets])
+def test_memory_is_within_2_percent_from_a_round_sample(layout):
+    options = {"operations": ["convert"], "safety": False, "rounds": 1}
+    sampled, real = (
+        keylab.compare(reminders, [layout], [size], **options) for size in (6_000, 270_000)
+    )
+    forecast = sampled.forecast(270_000).table.iloc[-1]
+    assert forecast.basis == "forecast"
+    assert forecast.bytes == pytest.approx(real.table.bytes[0], rel=0.02)
+
+
+def test_hash_tables_grow_in_powers_of_two_and_the_verdict_warns():
+    rivals = result(*(run("A", size, memory={"tables": [size]}) for size in (1_024, 2_048)))
+    full, doubled = (rivals.rows(size)[0] for size in (2**20, 2**20 + 1))
+    assert full["bytes_per_item"] == 100 and doubled["bytes_per_item"] == pytest.approx(108)
+    assert "about to double, at a size of ≈1.05M" in repr(rivals.verdict(size="1M"))
+    assert "double" not in repr(rivals.verdict(size="1.1M"))
+
+
+def test_times_come_with_their_growth_and_an_interval():
+    rivals = result(
+        run("Scan", read=100),
+        run("Flat", read=100),
+        run("Scan", 10_000, read=1_000),
+        run("Flat", 10_000, read=102),
+    )
+    scan, flat = rivals.rows("1M", "read")
+    assert (scan["growth"], scan["latency_us"]) == (pytest.approx(1), pytest.approx(100_000))
+    assert scan["latency_us_low"] < 96_000 < 104_000 < scan["latency_us_high"]
+    assert (flat["growth"], flat["latency_us"]) == (0, 102)
+    assert rivals.value("Scan", size=3_000) == pytest.approx(300)
+    assert "(forecast)" in rivals.verdict(size="1M").headline
+
+
+def test_one_size_forecasts_memory_and_no_time():
+    single = result(run("A"))
+    assert math.isnan(single.value("A", size="1M"))
+    assert single.verdict(size="1M", goal="memory").winners == ["A"]
+    with pytest.raises(ValueError, match="two or more sizes"):
+        single.verdict(size="1M")
+
+
+@pytest.mark.parametrize("small", [run("A", 100), run("A", 3_000, shards=32)])
+def test_a_sample_in_compact_encodings_is_refused(small):
+    with pytest.raises(ValueError, match="cannot forecast"):
+        result(small).forecast("1M")
+
+
+def test_a_forecast_respects_a_layouts_limit_and_a_ceiling_over_its_whole_interval():
+    rivals = result(
+        run("Capped", max_size=5_000),
+        run("Vague", stall=900),
+        run("Capped", 2_000, max_size=5_000),
+        run("Vague", 2_000, stall=880),
+    )
+    verdict = rivals.verdict(size="1M", max_stall_ms=0.89)
+    assert "at most 5,000" in verdict.losers["Capped"]
+    assert "≈880 µs to ≈900 µs" in verdict.losers["Vague"]
+
+
+def test_sample_sizes_are_halvings():
+    assert [sample_size(size, 30_000) for size in (500, 3_000_000, 100_000_000)] == [
+        500,
+        23_438,
+        24_414,
+    ]
+
+
+def test_shards_needed():
+    rivals = result(
+        run("Keys", 32_000),
+        run("OneKey", 32_000, memory={"largest_key_bytes": 3_200_000}),
+        run("Sharded", 32_000, shards=32),
+        run("FewShards", 32_000, shards=2),
+    )
+    needed = rivals.shards_needed("320M", node_memory="4.5GB", fill=1).set_index("rival")
+    assert (needed.nodes["Keys"], needed.nodes["Sharded"]) == (8, 8)
+    assert "cannot be split" in needed.note["OneKey"] and "too few" in needed.note["FewShards"]
+    assert list(rivals.shards_needed("320M", "1.9GB", fill=1).nodes.dropna()) == [17, 32]

@@ -1,0 +1,97 @@
+"""What nbval cannot see, and proof that it sees the rest."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+from tests.support import ROOT
+
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+
+
+def faults(notebook):
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    outputs = [output for cell in cells for output in cell.outputs]
+    text = "".join(
+        str(output.get("text", "")) + output.get("data", {}).get("text/plain", "")
+        for output in outputs
+    )
+    checks = {
+        "not one run from top to bottom": [cell.execution_count for cell in cells]
+        != list(range(1, len(cells) + 1)),
+        "exempt from nbval": any(
+            "nbval" in (cell.source + str(cell.metadata)).lower() for cell in cells
+        ),
+        "an error or a warning": any(
+            o.output_type == "error" or o.get("name") == "stderr" for o in outputs
+        ),
+        "a dead widget": any(
+            "widget" in kind for output in outputs for kind in output.get("data", {})
+        ),
+        "a local path": re.search(r"(?<![\w.])/(home|Users|root|tmp|var|work)/", text),
+        "a fixed sleep": any("sleep(" in cell.source for cell in cells),
+    }
+    return [fault for fault, found in checks.items() if found]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+def test_is_saved_from_one_clean_run(path):
+    assert faults(nbformat.read(path, 4)) == []
+
+
+def test_an_unexecuted_cell_is_rejected():
+    notebook = nbformat.read(NOTEBOOKS[0], 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("1 + 1"))
+    assert faults(notebook) == ["not one run from top to bottom"]
+
+
+def test_nbval_fails_when_a_layout_breaks(tmp_path):
+    shutil.copytree(ROOT / "lib/keylab", tmp_path / "keylab")
+    script = tmp_path / "keylab/jobs/reminders/claim.lua"
+    script.write_text(
+        script.read_text().replace("'-inf', ARGV[1]", "'-inf', '(' .. ARGV[1]")
+    )  # off by one
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-x",
+        "-p",
+        "no:cacheprovider",
+        "--nbval",
+        NOTEBOOKS[0],
+    ]
+    run = subprocess.run(
+        command,
+        cwd=ROOT,
+        env={**os.environ, "PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 1
+    assert "Cell outputs differ" in run.stdout and "SortedSet: wrong" in run.stdout
+
+
+def test_the_sanitizer_masks_measured_figures_and_nothing_else():
+    rules = re.findall(
+        r"^regex: (.*)\nreplace: (.*)$", (ROOT / "notebooks/sanitize.cfg").read_text(), re.MULTILINE
+    )
+
+    def masked(text):
+        for pattern, replacement in rules:
+            text = re.sub(pattern, replacement, text)
+        return text
+
+    assert masked("takes ≈1,200× the time, ≈3.5 ms.") == masked("takes ≈980× the time, ≈999 µs.")
+    for stable in (
+        "12 of 16 schedules fail",
+        "ceiling of 5 ms",
+        "Pick Buckets at 100k users",
+        "[5, 0, 1]",
+    ):
+        assert masked(stable) == stable

@@ -1,0 +1,59 @@
+import re
+import tomllib
+
+import pandas as pd
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from keylab.jobs import directory
+from keylab.jobs.reminders.experiments import invented_events
+from tests.support import ROOT
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+NEEDED = [
+    Requirement(each)
+    for group in (PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
+    for each in group
+]
+CONDA_NAMES = {"redis": "redis-py", "msgpack": "msgpack-python", "matplotlib": "matplotlib-base"}
+
+
+def test_environment_yml_is_in_step_with_pyproject():
+    environment = yaml.safe_load((ROOT / "environment.yml").read_text())
+    assert environment["channels"] == ["conda-forge", "nodefaults"]
+    *packages, from_checkout = environment["dependencies"]
+    expected = {f"{CONDA_NAMES.get(each.name, each.name)}{each.specifier}" for each in NEEDED}
+    assert set(packages) == expected | {
+        f"python{PROJECT['requires-python']}",
+        "redis-server>=7.0",
+        "pip",
+    }
+    assert from_checkout == {"pip": ["--editable ."]}
+
+
+def test_the_lock_satisfies_pyproject_and_names_no_index():
+    lock = (ROOT / "requirements.lock").read_text()
+    pins = [Requirement(line) for line in lock.splitlines()]
+    assert "://" not in lock
+    for needed in NEEDED:
+        versions = [
+            str(pin.specifier).removeprefix("==") for pin in pins if pin.name == needed.name
+        ]
+        assert versions and all(version in needed.specifier for version in versions), needed
+
+
+def test_the_samples_are_what_their_seeds_make():
+    assert (ROOT / "data/bot-events.csv").read_text() == invented_events().to_csv(index=False)
+    people = pd.read_csv(ROOT / "data/people.csv", dtype=str)[list(directory.FIELDS)]
+    assert list(people.itertuples(index=False, name=None)) == list(directory.invented_people(2_000))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*ROOT.glob("*.md"), *ROOT.glob("d*/*.md"), *ROOT.glob("notebooks/*.ipynb")],
+    ids=lambda path: path.name,
+)
+def test_links_lead_somewhere(path):
+    links = re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", path.read_text())
+    assert [link for link in links if not (path.parent / link).exists()] == []

@@ -1,0 +1,178 @@
+"""Users' files, as people save them."""
+
+import datetime
+import json
+import tracemalloc
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import keylab
+from keylab.jobs.records import sampling
+from keylab.jobs.records.reading import rows_of
+from keylab.jobs.records.sampling import Sample
+
+CLEAN = 'id,first_name,zip\n007,"Zoë; 李",NA\n2,"a ""b""",\n3,=1+1,01234\n'
+RECORDS = {
+    "007": {"first_name": "Zoë; 李", "zip": "NA"},
+    "2": {"first_name": 'a "b"', "zip": ""},
+    "3": {"first_name": "=1+1", "zip": "01234"},
+}
+ROWS = [{"id": name, **record} for name, record in RECORDS.items()]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="file.csv", key="id", **options):
+        if isinstance(content, str | bytes):
+            (tmp_path / name).write_bytes(
+                content if isinstance(content, bytes) else content.encode()
+            )
+            content = tmp_path / name
+        return dict(item for _, item in Sample(rows_of(content, key, **options), key).weighted())
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip("\n"),
+        "\n,,\n" + CLEAN.replace("\n", "\n\n , ,\n"),
+        CLEAN.replace("id,first_name,zip", " ID ,First Name, Zip"),
+        CLEAN.replace("id,first_name,zip", '"id","first_name","zip"'),
+        CLEAN.replace("\n", ",,\n"),
+    ],
+)
+def test_csv_variants_read_as_the_clean_file(read, content):
+    assert read(content) == RECORDS
+
+
+def test_other_formats_read_as_the_clean_file(read, tmp_path):
+    lines = "\r\n\r\n".join(map(json.dumps, ROWS))
+    pd.DataFrame(ROWS).to_parquet(tmp_path / "file.parquet")
+    assert (
+        read("\ufeff" + lines, "file.JSONL")
+        == read("\ufeff" + json.dumps(ROWS, indent=2), "file.json")
+        == RECORDS
+    )
+    assert read(tmp_path / "file.parquet") == read(iter(ROWS), key="ID") == RECORDS
+    assert read(pd.DataFrame(ROWS)) == read(pd.DataFrame(ROWS).set_index("id")) == RECORDS
+    assert read(CLEAN.encode("utf-16"), encoding="utf-16") == RECORDS
+    assert read("номер;имя\n1;Ка\n", key="Номер") == {"1": {"имя": "Ка"}}  # noqa: RUF001
+
+
+@pytest.mark.parametrize("delimiter", ";\t|")
+def test_a_comma_in_a_name_is_not_the_delimiter(read, delimiter):
+    assert read("id;Price, EUR\n1;2,50\n".replace(";", delimiter)) == {"1": {"price,_eur": "2,50"}}
+
+
+def test_a_filtered_frames_row_numbers_are_no_field(read, tmp_path):
+    pd.DataFrame(ROWS, index=[7, 3, 9]).to_parquet(tmp_path / "file.parquet")
+    assert read(tmp_path / "file.parquet") == RECORDS
+
+
+def test_typed_values_stay_as_they_are(read, tmp_path):
+    frame = pd.DataFrame(
+        {
+            "id": [1, 2],
+            "n": pd.array([2**53 + 1, None], dtype="Int64"),
+            "x": [0.5, np.nan],
+            "on": [True, False],
+        }
+    )
+    frame.to_parquet(tmp_path / "file.parquet")
+    expected = '{"1": {"n": 9007199254740993, "on": true, "x": 0.5}, '
+    expected += '"2": {"n": null, "on": false, "x": null}}'
+    as_json = json.dumps(
+        [{"id": int(name), **record} for name, record in json.loads(expected).items()]
+    )
+    for records in (read(frame), read(tmp_path / "file.parquet"), read(as_json, "file.json")):
+        assert json.dumps(records, sort_keys=True) == expected
+    assert read(
+        [
+            {
+                "id": 1,
+                "day": datetime.date(2026, 1, 2),
+                "price": Decimal("1.10"),
+                "tags": np.array([1]),
+            }
+        ]
+    ) == {"1": {"day": "2026-01-02", "price": "1.10", "tags": [1]}}
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("Staff list\n\n" + CLEAN, "a.csv", "header seems to be line 3: delete the title"),
+        ("Staff list;;\n" + CLEAN.replace(",", ";"), "a.csv", "header seems to be line 2"),
+        (CLEAN.replace("id,", "code,"), "a.csv", "no column 'id', only code, first_name, zip"),
+        (CLEAN + "2,x,y\n", "a.csv", "line 5 repeats the id '2'"),
+        (CLEAN + " ,x,y\n", "a.csv", "line 5 has an empty id"),
+        (CLEAN + "4,x,y,z\n", "a.csv", "line 5 has 4 values"),
+        (CLEAN + '4,"x,y\n', "a.csv", "check its quotes"),
+        ("id,a,A\n1,2,3\n", "a.csv", "two columns are named 'a'"),
+        ("id,,a\n1,2,3\n", "a.csv", "column 2 has values but no name"),
+        ("id\n1\n", "a.csv", "id and nothing else"),
+        (
+            "id,name\n1,Zoë\n".encode("cp1252"),
+            "a.csv",
+            "not UTF-8 text: save it as UTF-8, or name its encoding",
+        ),
+        (CLEAN.encode("utf-16"), "a.csv", "not UTF-8"),
+        ("id,a\n1,2\n".encode("utf-16-le"), "a.csv", "not UTF-8"),
+        ("", "a.csv", "no records"),
+        ("id,a\n", "a.csv", "no records"),
+        ("", "a.json", "no records"),
+        ("[]", "a.json", "no records"),
+        ("", "a.parquet", "not valid parquet"),
+        ("PK", "a.xlsx", "save it as one"),
+        ('{"id": 1, "a": 2}\n{"id": 2, "a": 2}', "a.json", "name it .jsonl"),
+        ('[{"id": 1, "a": 2}, {"id"', "a.json", "not valid json"),
+        ("[1]", "a.json", "record 1 is a int"),
+        ('{"id": 1, "a": 2}\n{"id": 2,', "a.jsonl", "line 2 is not valid JSON"),
+        ('{"id": 1.5, "a": 2}', "a.jsonl", "text or a whole number"),
+        ('{"id": 1, "a": Infinity}', "a.jsonl", "JSON cannot hold"),
+        ('{"id": 1, "a": "\\ud800"}', "a.jsonl", "surrogate"),
+        ('{"id": 1, "a": 2}\n{"id": "1", "a": 2}', "a.jsonl", "repeats the id"),
+    ],
+)
+def test_what_is_wrong_gets_one_line_with_the_cause(read, content, name, message):
+    with pytest.raises(keylab.FormatError, match=message) as error:
+        read(content, name)
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "message"),
+    [
+        (lambda: "id,a\n1," + "x" * 17_000_000, "a.csv", "16 MB"),
+        (lambda: 'id,a\n1,"' + "xxxxxxxxxxxxxxxx\n" * 1_000_000, "a.csv", "16 MB"),
+        (lambda: '[{"id": 1, "a": "' + "x" * 17_000_000 + '"}]', "a.json", "16 MB"),
+        (lambda: "[" * 1_000_000, "a.json", "32 deep"),
+        (lambda: '{"id": 1, "a": ' + "[" * 1_000_000, "a.jsonl", "32 deep"),
+        (lambda: '{"id": 1, "a": ' + "[" * 40 + "]" * 40 + "}", "a.jsonl", "32 deep"),
+        (lambda: [{"id": n, f"field{n}": 1} for n in range(2_000)], "", "1,000 fields"),
+    ],
+)
+def test_input_past_a_limit_is_refused(read, make, name, message):
+    with pytest.raises(keylab.TooBig, match=message):
+        read(make(), name)
+
+
+def test_a_long_input_is_sampled_from_end_to_end_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr(sampling, "KEPT_RECORDS", 200)
+    monkeypatch.setattr(sampling, "IDS_REMEMBERED", 1_000)
+    tracemalloc.start()
+    sample = Sample((("", {"id": n, "note": f"{n:0500}"}) for n in range(30_000)), "id")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2_000_000  # the input is 15 MB
+    assert {int(name) // 3_000 for _, (name, _) in sample.weighted()} == set(range(10))

@@ -1,0 +1,111 @@
+from random import Random
+
+import pytest
+
+from keylab import units
+from keylab.stats import estimate
+from tests.made_up import SAFE, result, run
+
+RIVALS = result(
+    run("Quick", read=50, write=400, bytes_each=200),
+    run("Chatty", read=100, write=100, trips=10),
+    run("Lean", read=300, write=300, bytes_each=20, stall=20_000),
+)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "winner", "loser", "why"),
+    [
+        ({}, "Chatty", "Lean", "takes ≈3× the time"),
+        ({"mix": {"read": 99, "write": 1}}, "Quick", "Chatty", "takes ≈1.9× the time"),
+        ({"rtt_ms": 1}, "Quick", "Chatty", "≈10.1 ms"),
+        ({"max_memory": "50kB"}, "Lean", "Quick", "needs ≈200 kB, over the ceiling of 50 kB"),
+        ({"goal": "memory"}, "Lean", "Chatty", "takes ≈5× the memory"),
+        ({"goal": "memory", "max_stall_ms": 5}, "Chatty", "Lean", "stalls the server for ≈20 ms"),
+    ],
+)
+def test_constraints_decide_and_each_loser_has_a_reason(constraints, winner, loser, why):
+    verdict = RIVALS.verdict(**constraints)
+    assert verdict.winners[0] == winner or winner in verdict.winners
+    assert why in verdict.losers[loser]
+    assert {*verdict.winners, *verdict.losers} == {"Quick", "Chatty", "Lean"}
+
+
+def test_none_may_qualify():
+    verdict = RIVALS.verdict(max_memory=1_000)
+    assert verdict.winners == [] and "No layout meets" in repr(verdict)
+
+
+@pytest.mark.parametrize(
+    ("other", "best"),
+    [
+        ({"read": 103}, ["A", "B"]),
+        ({"read": 130, "spread": 0.3}, ["A", "B"]),
+        ({"read": 115}, ["A"]),
+    ],
+)
+def test_ties_are_admitted(other, best):
+    rivals = result(run("A"), run("B", **other))
+    assert rivals.best("read") == rivals.verdict({"read": 1}).winners == best
+    assert ("tie" in rivals.verdict({"read": 1}).headline) == (len(best) == 2)
+
+
+def test_an_unsafe_layout_is_not_recommended_over_a_safe_one():
+    unsafe = run("Unsafe", read=1, write=1, bytes_each=1, safety={**SAFE, "resend": False})
+    both = result(unsafe, run("Safe"))
+    assert both.verdict().losers == {"Unsafe": "does not survive a resend"}
+    assert both.verdict(max_memory=5_000).winners == []
+    assert "Beware: Unsafe" in repr(result(unsafe).verdict())
+    assert "not been shown to survive" in repr(result(run("Unknown", safety={})).verdict())
+
+
+def test_a_pitfall_never_wins():
+    rivals = result(run("Trap", read=1, write=1, pitfall="it bites"), run("Sound"))
+    assert rivals.best() == rivals.verdict().winners == ["Sound"]
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        {"mix": {"raed": 1}},
+        {"mix": {"read": 0}},
+        {"mix": {"read": -1}},
+        {"mix": "read"},
+        {"rtt_ms": float("nan")},
+        {"max_memory": "a lot"},
+        {"max_memory": 0},
+        {"max_stall_ms": -1},
+        {"goal": "joy"},
+        {"size": 10},
+    ],
+)
+def test_bad_constraints(constraints):
+    with pytest.raises((ValueError, TypeError)):
+        RIVALS.verdict(**constraints)
+
+
+def test_the_interval_covers_the_true_median_95_times_in_100():
+    rng = Random(0)
+    figures = [estimate([rng.lognormvariate(0, 1) for _ in range(25)]) for _ in range(1_000)]
+    assert 940 <= sum(figure.low <= 1 <= figure.high for figure in figures) <= 985
+    assert estimate([3, 1, 2]) == (2, 1, 3) and estimate([5]) == (5, 5, 5)
+
+
+def test_units():
+    assert [units.parse_count(each) for each in ("100M", "2.5k", "1_000", " 1,000 ", 1e3)] == [
+        10**8,
+        2500,
+        1000,
+        1000,
+        1000,
+    ]
+    assert [units.parse_memory(each) for each in ("2GB", "2 gib", 5)] == [2e9, 2**31, 5]
+    assert [units.duration(each) for each in (0, 0.25, 999.6, 2.5e6)] == [
+        "0 µs",
+        "0.25 µs",
+        "1 ms",
+        "2.5 s",
+    ]
+    for ambiguous in ("1,5M", "1.5", "-3"):
+        with pytest.raises((ValueError, TypeError)):
+            units.parse_count(ambiguous)
