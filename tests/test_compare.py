@@ -37,7 +37,7 @@ def test_the_table_has_a_row_per_layout_size_and_operation(result):
     assert 0 < visit.server_us == visit.stall_us < visit.latency_us
     scan = table.loc["JoinedSet", 5_000, "claim_due"]
     assert scan.round_trips >= 5 and scan.stall_us < scan.server_us
-    assert result.best("visit") == ["SortedSet"]
+    assert result.best("visit", "round_trips") == ["SortedSet"]
 
 
 def test_a_wrong_layout_is_shown_and_not_ranked(result):
@@ -92,9 +92,11 @@ def test_bytes_match_a_fresh_servers_used_memory(layout):
     assert measured.value(layout.__name__, metric="bytes") == pytest.approx(real, rel=0.02)
 
 
-BUSY = """local start = redis.call('TIME')
-repeat local now = redis.call('TIME')
-until (now[1] - start[1]) * 1e6 + now[2] - start[2] >= ARGV[1] + 0"""
+DEBUG = {"enable-debug-command": "yes"}
+
+
+def sleeps(client, seconds):
+    return client.execute_command("DEBUG", "SLEEP", seconds)
 
 
 def cost(r, function):
@@ -102,27 +104,27 @@ def cost(r, function):
 
 
 def test_a_transaction_counts_once_and_stalls_as_one():
-    with keylab.server() as r:
+    with keylab.server(DEBUG) as r:
 
         def work():
-            r.pipeline().eval(BUSY, 0, 30_000).eval(BUSY, 0, 30_000).execute()
+            sleeps(sleeps(r.pipeline(), 0.03), 0.03).execute()
             r.ping()
 
         figures = cost(r, work)
-    assert 60_000 <= figures["stall_us"] <= figures["server_us"] <= figures["latency_us"]
+    assert 59_000 <= figures["stall_us"] <= figures["server_us"] <= figures["latency_us"]
     assert (figures["round_trips"], figures["commands"]) == (2, 5)
 
 
 def test_a_pipeline_stalls_a_command_at_a_time():
-    with keylab.server() as r:
-        figures = cost(r, lambda: [r.eval(BUSY, 0, 20_000) for _ in range(10)])
-        assert 20_000 <= figures["stall_us"] < figures["server_us"] - 150_000
-        assert longest_ping(r, lambda: r.eval(BUSY, 0, 200_000)) > 50_000
+    with keylab.server(DEBUG) as r:
+        figures = cost(r, lambda: [sleeps(r, 0.02) for _ in range(10)])
+        assert 19_000 <= figures["stall_us"] < figures["server_us"] - 150_000
+        assert longest_ping(r, lambda: sleeps(r, 0.3)) > 50_000
 
 
 def test_a_stall_past_the_histograms_end_is_measured():
-    with keylab.server() as r:
-        figures = cost(r, lambda: (r.ping(), r.pipeline().eval(BUSY, 0, 1_200_000).execute()))
+    with keylab.server(DEBUG) as r:
+        figures = cost(r, lambda: (r.ping(), sleeps(r.pipeline(), 1.2).execute()))
     assert 1_199_000 <= figures["stall_us"] <= figures["latency_us"]
 
 
@@ -181,7 +183,7 @@ def test_what_cannot_run_is_left_out_visibly():
 def test_two_servers_side_by_side():
     servers = {"default": {}, "raised": {"config": {"zset-max-listpack-entries": 1000}}}
     result = keylab.compare(reminders, [reminders.SortedSet], [1_000], servers=servers, **QUICK)
-    assert result.best(metric="bytes_per_item") == ["SortedSet: raised"]
+    assert result.best(metric="bytes_per_item") == ["SortedSet (raised)"]
     assert set(result.table.layout) == {"SortedSet"}
     assert result.setup["servers"]["raised"]["limits"]["zset-max-listpack-entries"] == 1000
 

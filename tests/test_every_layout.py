@@ -24,9 +24,26 @@ from tests.support import (
 )
 
 
+def skip_if_fakeredis_cannot(fake, layout):
+    """The gaps of fakeredis 2.34, which conda-forge has. Real servers run all of these."""
+    gaps = {
+        "no redis.sha1hex": ("TinyBuckets", "Digest"),
+        "no expiry notifications": ("ExpiryTimers", "ShadowKeys"),
+        "SORT of a missing key fails": ("SortGet",),
+    }
+    if fake.get_connection_kwargs()["protocol"] == 3:
+        gaps["scripts see RESP3 replies"] = ("Scheduler", "reminders.Buckets")
+    names = {layout.__name__, getattr(layout, "stored_as", "").partition("/")[0]}
+    for gap, affected in gaps.items():
+        if names & set(affected) and not fake.eval("return redis.sha1hex ~= nil", 0):
+            pytest.skip(f"this fakeredis: {gap}")
+
+
 @each_of(EVERY_LAYOUT)
 def test_agrees_with_the_model(r, any_client, job, layout):
-    if not isinstance(any_client, fakeredis.FakeRedis):
+    if isinstance(any_client, fakeredis.FakeRedis):
+        skip_if_fakeredis_cannot(any_client, layout)
+    else:
         skip_if_unsupported(r, layout)
     assert_agrees_with_model(any_client, job, layout, examples=8)
 

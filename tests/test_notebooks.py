@@ -74,7 +74,7 @@ def test_nbval_fails_when_a_layout_breaks(tmp_path):
         text=True,
     )
     assert run.returncode == 1
-    assert "Cell outputs differ" in run.stdout and "SortedSet: wrong" in run.stdout
+    assert "Cell outputs differ" in run.stdout and "wrong: claim_due" in run.stdout
 
 
 def test_the_sanitizer_masks_measured_figures_and_nothing_else():

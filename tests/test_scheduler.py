@@ -165,7 +165,7 @@ def test_a_wait_cut_short_is_marked_and_not_dropped():
     assert points.at_least["ExpiryTimers"] and points.y["ExpiryTimers"] > 1.4e6
     assert points.delivered["ExpiryTimers"] < 20
     assert points.delivered["Scheduler"] == 40 and not points.at_least["Scheduler"]
-    assert "not delivered\nby then" in [text.get_text() for text in curves.plot().axes[0].texts]
+    assert curves.plot().axes[0].get_legend().texts[0].get_text() == "not delivered by then"
 
 
 def test_pitfall_notifications_are_off_by_default_and_del_sends_none():

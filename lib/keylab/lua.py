@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from redis import RedisCluster
 from redis.exceptions import NoScriptError, ResponseError
 
 from keylab.errors import WrongType
@@ -27,7 +26,7 @@ class Script:
 
     _names: ClassVar[dict[bytes, str]] = {}
 
-    def __init__(self, beside: str, name: str, *, read_only: bool = False) -> None:
+    def __init__(self, beside: str, name: str) -> None:
         folder = Path(beside).parent
 
         def included(line: re.Match[str]) -> str:
@@ -38,7 +37,6 @@ class Script:
         self.own_source = (folder / name).read_text("utf-8")
         self.source = INCLUDE.sub(included, self.own_source)
         self.sha = hashlib.sha1(self.source.encode()).hexdigest()
-        self.read_only = read_only
         self._names[self.sha.encode()] = self._names[self.source.encode()] = name
 
     @classmethod
@@ -47,15 +45,13 @@ class Script:
 
     def __call__(self, r: Client, keys: Sequence[Any], *args: Any) -> Any:
         rest = (len(keys), *keys, *args)
-        # A cluster client would spend a round trip asking which keys EVALSHA_RO has.
-        suffix = "_RO" if self.read_only and not isinstance(r, RedisCluster) else ""
 
         def run() -> Any:
             try:
-                return r.execute_command("EVALSHA" + suffix, self.sha, *rest)
+                return r.execute_command("EVALSHA", self.sha, *rest)
             except NoScriptError:
                 # Unlike SCRIPT LOAD and a retry, this leaves no gap for another SCRIPT FLUSH.
-                return r.execute_command("EVAL" + suffix, self.source, *rest)
+                return r.execute_command("EVAL", self.source, *rest)
 
         try:
             return patiently(run)

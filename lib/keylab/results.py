@@ -143,7 +143,7 @@ class Result:
     ) -> Curves:
         """Latency at the largest size, with each counted round trip taking longer."""
         x = ["network round trip", "duration", "log"]
-        y = [f"latency of {operation}, measured + round trips × network", "duration", "log"]
+        y = [f"latency of {operation}, network added", "duration", "log"]
         curves = Curves(x, y, setup=self.setup, recorded=self.recorded)
         rows = [row for row in self.rows(None, operation) if pd.notna(row["latency_us"])]
         for row in rows:

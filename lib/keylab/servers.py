@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import redis
+from redis.maint_notifications import MaintNotificationsConfig
 
 from keylab.layout import Client
 from keylab.processes import Binary, Process
@@ -35,7 +36,7 @@ class Server(redis.Redis):
 
     def connect(self, **options: Any) -> redis.Redis:
         """Another client, with redis-py's defaults unless `options` say otherwise."""
-        return _keeping_alive(
+        return _attached(
             self.process, redis.Redis(unix_socket_path=self.process.socket_path, **options)
         )
 
@@ -65,11 +66,14 @@ def server(
     process = Process(binary, settings(config))
     client = Server(unix_socket_path=process.socket_path, **{**PATIENT, **client_options})
     client.process, client._owner = process, True
-    return _keeping_alive(process, client)
+    return _attached(process, client)
 
 
-def _keeping_alive(process: Process, client: R) -> R:
-    vars(client.connection_pool)["keylab_process"] = process
+def _attached(process: Process, client: R) -> R:
+    pool = client.connection_pool
+    vars(pool)["keylab_process"] = process  # it runs for as long as any client's pool is in use
+    # With RESP3, redis-py 7 asks for these, and then fails because a unix socket has no host.
+    pool.connection_kwargs["maint_notifications_config"] = MaintNotificationsConfig(enabled=False)
     return client
 
 

@@ -23,9 +23,9 @@ METRICS = {
     "server_us": Metric("server time", "duration"),
     "latency_us": Metric("latency", "duration"),
     "stall_us": Metric("stall", "duration"),
-    "round_trips": Metric("round trips", "count"),
-    "commands": Metric("commands", "count"),
-    "wire_bytes": Metric("bytes on the wire", "memory"),
+    "round_trips": Metric("round-trip count", "count"),
+    "commands": Metric("command count", "count"),
+    "wire_bytes": Metric("traffic", "memory"),
     "bytes": Metric("memory", "memory"),
     "fullest_node_share": Metric("share of memory on the fullest node", "share"),
 }
@@ -42,7 +42,8 @@ def rows_of(run: dict[str, Any], operations: list[str], basis: str) -> list[Row]
     """A row per operation. A rival that was not measured has its reason and no figures."""
     shared = {name: run[name] for name in run.keys() & set(COLUMNS)}
     shared |= {hazard: run["safety"].get(hazard) for hazard in HAZARDS}
-    shared |= {"rival": ": ".join(filter(None, [run["layout"], run["server"]])), "basis": basis}
+    rival = f"{run['layout']} ({run['server']})" if run["server"] else run["layout"]
+    shared |= {"rival": rival, "basis": basis}
     if memory := run["memory"]:
         total = sum(memory["node_bytes"])
         shared |= {name: memory[name] for name in ("node_bytes", "largest_key_bytes", "encodings")}

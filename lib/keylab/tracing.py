@@ -65,7 +65,7 @@ def trace(r: Client, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     sent = [(trip, command) for trip, chunks in enumerate(writes) for command in unpack(chunks)]
     kept: list[tuple[int, Request, Any]] = []
     for (trip, command), reply in zip(sent, replies, strict=False):
-        if kept and isinstance(kept[-1][2], NoScriptError) and command[0] in (b"EVAL", b"EVAL_RO"):
+        if kept and isinstance(kept[-1][2], NoScriptError) and command[0] == b"EVAL":
             command = kept.pop()[1]
         kept.append((trip, command, reply))
     round_trips = len({trip for trip, _, _ in kept})

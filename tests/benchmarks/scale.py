@@ -24,7 +24,7 @@ def cluster_spread():
     for job, layout in RECOMMENDED:
         servers = {"one": {}, "cluster": {"nodes": 3}}
         result = keylab.compare(job, [layout], [100_000], servers=servers, safety=False, rounds=1)
-        spread, single = (f"{layout.__name__}: {server}" for server in ("cluster", "one"))
+        spread, single = (f"{layout.__name__} ({server})" for server in ("cluster", "one"))
         work = f"`{job.__name__.rpartition('.')[2]}.{layout.__name__}`, 100k on 3 nodes"
         yield at_most(
             f"{work}: fullest node",

@@ -26,20 +26,18 @@ class View:
 
     result: Result
     metric: str
-    operation: str
+    operations: list[str]
     layout: str | None  # if given, its operations are the series
     size: int | None
 
     def __post_init__(self) -> None:
         self.series = "operation" if self.layout else "rival"
         table = self.result.table
+        wanted = [one_of(each, self.result.operations, "operation") for each in self.operations]
+        table = table[table["operation"].isin(wanted)]
         if self.layout:
             table = table[
                 table["rival"] == one_of(self.layout, list(table["rival"].unique()), "layout")
-            ]
-        else:
-            table = table[
-                table["operation"] == one_of(self.operation, self.result.operations, "operation")
             ]
         if self.size:
             table = table[table["size"] == self.size]
@@ -49,7 +47,7 @@ class View:
         self.unit = METRICS[self.metric].unit
         self.label = METRICS[self.metric].label.format(item=self.result.setup["item"])
         if self.metric in SAMPLED:
-            self.label += f" of {self.layout or self.operation}"
+            self.label += f" of {self.layout or self.operations[0]}"
 
     def colour(self, row: Row) -> str:
         return colour(self.names.index(row["operation"]) if self.layout else row["colour"])
@@ -114,7 +112,9 @@ def comparison(
     recorded: Result | None,
 ) -> Chart:
     operations = (
-        [operation] if isinstance(operation, str) else list(operation or result.operations[:1])
+        [operation]
+        if isinstance(operation, str)
+        else list(operation or result.operations[: None if layout else 1])
     )
     metrics = (
         [one_of(metric, METRICS, "metric")]
@@ -125,9 +125,9 @@ def comparison(
     results = [each.forecast(at) if at else each for each in [result, *filter(None, [recorded])]]
     as_bars = bool(at) or all(len(each.sizes) == 1 for each in results)
     views = [
-        View(each, shown, name, layout, at)
+        View(each, shown, operations if layout else [name], layout, at)
         for shown in metrics
-        for name in (operations if shown in SAMPLED else operations[:1])
+        for name in (operations if shown in SAMPLED and not layout else operations[:1])
         for each in results
     ]
     latest = [view for view in views if view.result is results[-1]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -12,16 +13,16 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-# Okabe and Ito's colour-blind-safe set without its yellow, then three of Paul Tol's muted set.
+# Okabe and Ito's colour-blind-safe set without its yellow, and three of Paul Tol's muted set.
 COLOURS = (
     "#E69F00",
-    "#D55E00",
+    "#882255",
     "#CC79A7",
     "#56B4E9",
     "#0072B2",
     "#009E73",
     "#332288",
-    "#882255",
+    "#D55E00",
     "#999933",
 )
 GREY = "#555555"
@@ -33,7 +34,9 @@ class Chart(Figure):
     """A matplotlib figure that shows itself in a notebook, without pyplot's global state."""
 
     def __init__(self, subject: str, finding: str, footer: Sequence[str], height: float) -> None:
-        title = textwrap.fill(finding, 92)
+        title = textwrap.fill(
+            re.sub(r"(?<=\d) (?=(µs|ms|s|[kMGT]?B)\b)", "\N{NO-BREAK SPACE}", finding), 96
+        )
         notes = "\n".join(textwrap.fill(line, 160) for line in footer)
         extra = 0.25 * title.count("\n") + 0.14 * notes.count("\n")
         super().__init__(figsize=(WIDTH, height + extra), dpi=100)

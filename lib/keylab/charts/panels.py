@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from keylab.charts.figure import GREY, PLAIN
@@ -48,6 +49,7 @@ def draw_lines(
     axes: Axes, lines: Sequence[Line], x_unit: str, y_unit: str, log_x: bool, log_y: bool
 ) -> None:
     """Call `label_ends` once every panel that shares the y axis is drawn."""
+    axes.margins(y=0.1)
     for line in lines:
         for start, end in pairwise(line.points):
             style = ":" if "forecast" in (start.mark, end.mark) else line.style
@@ -63,19 +65,15 @@ def draw_lines(
                 ms=9 if mark == "at least" else 4 if len(line.points) < 15 else 2,
                 mfc="white" if mark else line.colour,
             )
-            if mark == "at least":
-                axes.annotate(
-                    "not delivered\nby then",
-                    (x, y.value),
-                    (0, 8),
-                    textcoords="offset points",
-                    ha="center",
-                    fontsize=7,
-                    color=GREY,
-                )
         xs = [point.x for point in line.points]
         lows, highs = ([point.y[end] for point in line.points] for end in (1, 2))
         axes.fill_between(xs, lows, highs, color=line.colour, alpha=0.15, lw=0)
+    if any(point.mark == "at least" for line in lines for point in line.points):
+        triangle = Line2D([], [], marker="^", ms=8, ls="", color=GREY, mfc="white")
+        axes.legend(
+            [triangle], ["not delivered by then"], loc="upper left", fontsize=8, handletextpad=0
+        )
+        axes.margins(y=0.2)
     xs = sorted({point.x for line in lines for point in line.points})
     if log_x and xs and xs[0] == 0 and len(xs) > 1:
         axes.set_xscale("symlog", linthresh=xs[1], linscale=0.9)
@@ -84,7 +82,6 @@ def draw_lines(
         axes.set_xscale("log")
     if log_y:
         axes.set_yscale("log")
-    axes.margins(y=0.1)
     _ticks(axes.xaxis, x_unit)
     _ticks(axes.yaxis, y_unit)
     if log_x and len(xs) <= 7:

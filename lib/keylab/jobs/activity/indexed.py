@@ -16,9 +16,9 @@ from keylab.shards import Sharded
 LOGIN = Script(__file__, "login.lua")
 LOGIN_WITH_TTL = Script(__file__, "login_with_ttl.lua")
 LIKE = Script(__file__, "like.lua")
-PROFILE = Script(__file__, "profile.lua", read_only=True)
+PROFILE = Script(__file__, "profile.lua")
 FORGET = Script(__file__, "forget.lua")
-ACTIVE = Script(__file__, "active.lua", read_only=True)
+ACTIVE = Script(__file__, "active.lua")
 SWEEP = Script(__file__, "sweep.lua")
 
 ACTIVE_PAGE = 2 * PAGE

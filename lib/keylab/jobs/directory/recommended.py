@@ -13,8 +13,8 @@ from keylab.resends import Stamps
 from keylab.shards import Sharded
 
 WRITE = Script(__file__, "write.lua")
-SCAN = Script(__file__, "scan.lua", read_only=True)
-READ = Script(__file__, "read.lua", read_only=True)
+SCAN = Script(__file__, "scan.lua")
+READ = Script(__file__, "read.lua")
 
 STEP = 500
 

@@ -12,7 +12,7 @@ from keylab.layout import Command, batched, escape_glob, on_each
 from keylab.lua import Script
 
 WRITE = Script(__file__, "write_undeclared.lua")
-READ_ALL = Script(__file__, "read_all.lua", read_only=True)
+READ_ALL = Script(__file__, "read_all.lua")
 
 Rows = Iterable[Sequence[Any]]
 

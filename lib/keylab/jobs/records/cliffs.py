@@ -84,7 +84,7 @@ def effect_of_raising(both: Result, raised: dict[str, int], size: int) -> list[s
 
     notes = []
     for layout in dict.fromkeys(run["layout"] for run in both.runs):
-        pair = [f"{layout}: default", f"{layout}: raised"]
+        pair = [f"{layout} (default)", f"{layout} (raised)"]
         before, after = (
             about(both.value(name, metric="bytes", size=size), "bytes") for name in pair
         )

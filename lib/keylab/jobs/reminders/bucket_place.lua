@@ -1,5 +1,6 @@
 -- Add, move or remove one user.
--- KEYS: the size HASH, the index, the bucket. ARGV: the id, the bucket's number, a due time or none.
+-- KEYS: the size HASH, the index, the bucket.
+-- ARGV: the id, its hash, the bucket's number, a due time or none.
 -- Reply: {buckets, users}; or {buckets} alone, with nothing done, if the user belongs elsewhere.
 -- include expect.lua
 -- include bucket_of.lua
@@ -7,10 +8,10 @@
 local size, index, bucket, user = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
 expect(size, 'hash')
 local buckets = tonumber(redis.call('HGET', size, 'buckets') or 1)
-if bucket_of(user, buckets) ~= tonumber(ARGV[2]) then return { buckets } end
+if bucket_of(ARGV[2], buckets) ~= tonumber(ARGV[3]) then return { buckets } end
 expect(index, 'zset')
 expect(bucket, 'zset')
-local change = ARGV[3] and redis.call('ZADD', bucket, ARGV[3], user) or 0 - redis.call('ZREM', bucket, user)
+local change = ARGV[4] and redis.call('ZADD', bucket, ARGV[4], user) or 0 - redis.call('ZREM', bucket, user)
 reindex(index, bucket)
 if change == 0 then return { buckets, tonumber(redis.call('HGET', size, 'users') or 0) } end
 return { buckets, redis.call('HINCRBY', size, 'users', change) }

@@ -13,7 +13,8 @@ local old = { redis.call('ZRANGE', KEYS[3], 0, -1, 'WITHSCORES'), redis.call('ZR
 redis.call('DEL', KEYS[3], KEYS[4])
 for _, entries in ipairs(old) do
   for i = 1, #entries, 2 do
-    local home = bucket_of(entries[i], wanted) == buckets and KEYS[4] or KEYS[3]
+    local hashed = tonumber(string.sub(redis.sha1hex(entries[i]), 1, 8), 16)
+    local home = bucket_of(hashed, wanted) == buckets and KEYS[4] or KEYS[3]
     redis.call('ZADD', home, entries[i + 1], entries[i])
   end
 end

@@ -19,7 +19,7 @@ from keylab.lua import Script
 from keylab.resends import receipt
 
 PLACE = Script(__file__, "bucket_place.lua")
-READ = Script(__file__, "bucket_read.lua", read_only=True)
+READ = Script(__file__, "bucket_read.lua")
 RESIZE = Script(__file__, "bucket_resize.lua")
 CLAIM = Script(__file__, "bucket_claim.lua")
 
@@ -69,7 +69,7 @@ class Buckets(IndexedPool):
         hashed = first_word(sha1(self.encoder.encode(user)).digest())[0]
         while True:
             number = bucket_of(hashed, self._buckets.get(home, 1))
-            reply = script(self.r, self._keys(script, home, number), user, number, *args)
+            reply = script(self.r, self._keys(script, home, number), user, hashed, number, *args)
             self._buckets[home] = reply[0]
             if len(reply) > 1:
                 return reply
@@ -85,7 +85,7 @@ class Buckets(IndexedPool):
         keys = [home + "size", home + "index", *(f"{home}{number}" for number in numbers)]
         # In a slot that is moving, Redis aborts a script that empties a key and then uses it again.
         # With a key that never exists among them, it holds the script back until the move is over.
-        return [*keys, home + "absent"] if self.clustered and not script.read_only else keys
+        return [*keys, home + "absent"] if self.clustered and script is not READ else keys
 
     def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         buckets = -(-size // (len(self.homes()) * self.users_per_bucket))

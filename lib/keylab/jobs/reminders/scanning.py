@@ -15,7 +15,7 @@ from keylab.resends import receipt
 MOVE_KEYS = Script(__file__, "move_keys.lua")
 MOVE_MEMBERS = Script(__file__, "move_members.lua")
 MOVE_FIELDS = Script(__file__, "move_fields.lua")
-READ_FIELD = Script(__file__, "read_field.lua", read_only=True)
+READ_FIELD = Script(__file__, "read_field.lua")
 
 Users = Iterable[tuple[str, int]]
 

@@ -21,9 +21,9 @@ from keylab.jobs.sets.reading import (
 from keylab.layout import Client, batched, positive, wrong_type
 from keylab.lua import Script
 
-EQUAL = Script(__file__, "equal.lua", read_only=True)
-OVERLAP = Script(__file__, "overlap.lua", read_only=True)
-STEP = Script(__file__, "step.lua", read_only=True)
+EQUAL = Script(__file__, "equal.lua")
+OVERLAP = Script(__file__, "overlap.lua")
+STEP = Script(__file__, "step.lua")
 
 Relation = Literal["equal", "subset", "superset", "overlap", "disjoint"]
 SAMPLE = 16

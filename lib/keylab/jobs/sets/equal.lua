@@ -8,7 +8,7 @@ local function same(a, b, members)
       if present == 0 then return false end
     end
   end
-  return redis.call('SINTERCARD', 2, a, b) == members
+  return members == 0 or redis.call('SINTERCARD', 2, a, b) == members
 end
 
 local replies = {}

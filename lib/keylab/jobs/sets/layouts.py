@@ -17,7 +17,7 @@ from keylab.layout import Command, Layout, batched, typed
 from keylab.lua import Script
 
 CHANGE = Script(__file__, "digest_change.lua")
-DIGESTS = Script(__file__, "digest_read.lua", read_only=True)
+DIGESTS = Script(__file__, "digest_read.lua")
 
 Member = str | bytes
 Chunks = Iterable[tuple[str, Sequence[str]]]

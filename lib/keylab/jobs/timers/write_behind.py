@@ -20,7 +20,7 @@ from keylab.shards import Sharded
 LIKE = Script(__file__, "like.lua")
 SEAL = Script(__file__, "seal_batch.lua")
 CLOSE = Script(__file__, "close_batch.lua")
-UNSAVED = Script(__file__, "unsaved.lua", read_only=True)
+UNSAVED = Script(__file__, "unsaved.lua")
 
 BATCH = 500
 
