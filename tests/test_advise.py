@@ -78,7 +78,8 @@ def test_a_record_must_fit_the_schema(r):
 @pytest.mark.parametrize(
     ("seen", "longest"),
     [
-        (["1", "2", "3"], 9),
+        (["1", "2", "3"], 8),
+        (["1", "2", "Total"], 8),
         (["u0001", "u0002"], 9),
         (["000000000001", "000000000002"], 12),
         (["1000000000", "9000000000"], 10),
@@ -93,7 +94,7 @@ def test_ids_grow_as_they_would_and_stay_distinct(seen, longest):
     make = pattern.maker(5_000, 100_000_000)
     ids = {make(index, seen[index % 2]) for index in range(5_000)}
     assert len(ids) == 5_000
-    assert max(len(each.encode()) for each in ids) in (longest, longest - (seen[0] == "1"))
+    assert max(len(each.encode()) for each in ids) == longest
 
 
 @pytest.fixture(scope="module")

@@ -91,7 +91,7 @@ def test_all_three_commands_work_from_a_wheel(tmp_path, people):
             f"import sys, keylab.cli as c; assert c.__file__.startswith({str(site)!r}); "
             "sys.exit(c.main())"
         )
-        environment = {**os.environ, "PYTHONPATH": str(site)}
+        environment = {**os.environ, "PYTHONPATH": str(site), "PYTHONIOENCODING": "ascii"}
         return subprocess.check_output(
             [sys.executable, "-c", program, *arguments], cwd=tmp_path, env=environment, text=True
         )

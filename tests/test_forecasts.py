@@ -42,6 +42,18 @@ def test_times_come_with_their_growth_and_an_interval():
     assert "(forecast)" in rivals.verdict(size="1M").headline
 
 
+def test_a_busy_moment_is_not_growth_and_a_fixed_cost_does_not_hide_it():
+    rivals = result(
+        run("Noisy"),
+        run("Hidden", stall=1),
+        run("Noisy", 10_000, read=220),
+        run("Hidden", 10_000, read=109),
+    )
+    noisy, hidden = rivals.rows("100M", "read")
+    assert noisy["growth"] == 0 and noisy["latency_us_high"] < 230
+    assert hidden["latency_us"] == pytest.approx(100_099)
+
+
 def test_one_size_forecasts_memory_and_no_time():
     single = result(run("A"))
     assert math.isnan(single.value("A", size="1M"))

@@ -44,6 +44,7 @@ def read(tmp_path):
         CLEAN.replace(",", "\t"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ", "),
         CLEAN.rstrip("\n"),
         "\n,,\n" + CLEAN.replace("\n", "\n\n , ,\n"),
         CLEAN.replace("id,first_name,zip", " ID ,First Name, Zip"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import pkgutil
 import shutil
 import sys
@@ -28,6 +29,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the terminal can show
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parser().parse_args(argv)
         return int(arguments.run(arguments))

@@ -110,6 +110,7 @@ def compare(
             if not runs:
                 raise
             raise Interrupted(Result(setup, runs)) from None
+        bar.n = bar.total  # a bar that closes short of its end stays on screen, in red
     return Result(setup, runs)
 
 

@@ -10,9 +10,11 @@ import pandas as pd
 
 from keylab import units
 from keylab.stats import Estimate
-from keylab.tables import SAMPLED, Row, as_columns, best_of, figure_in, rows_of
+from keylab.tables import SAMPLED, Row, as_columns, figure_in, rows_of
 
 SLOT_BYTES = 8
+NOTICEABLE = 0.01  # a doubling that adds less of the total is not worth a warning
+LEAST_GROWTH = 0.5
 
 
 def sample_size(size: int, at_most: int) -> int:
@@ -47,21 +49,27 @@ def forecast_rows(runs: list[dict[str, Any]], setup: dict[str, Any], size: int) 
         "samples": {},
     }
     rows = rows_of(run, operations, "forecast")
-    if tables := nearest["memory"]["tables"]:
+    entries = [each * scale for each in nearest["memory"]["tables"]]
+    if entries and SLOT_BYTES * sum(map(_slots, entries)) > NOTICEABLE * rows[0]["bytes"]:
         for row in rows:
-            row["doubles_at"] = math.floor(
-                size * _slots(max(tables) * scale) / (max(tables) * scale)
-            )
+            row["doubles_at"] = math.floor(size * _slots(max(entries)) / max(entries))
     if above and runs[above - 1]["status"] == "ok":  # growth takes two sizes to see
         smaller, larger = (rows_of(each, operations, "") for each in runs[above - 1 : above + 1])
-        for row, *pair in zip(rows, smaller, larger, strict=True):
-            row["repeats"] = min(each["repeats"] for each in pair)
-            for metric in SAMPLED:
-                figure, growth = _along(pair[0], pair[1], metric, size)
-                row |= as_columns(metric, figure)
-                if metric == "latency_us":
-                    row["growth"] = growth
+        for row, near, far in zip(rows, smaller, larger, strict=True):
+            row |= _times(near, far, size)
     return rows
+
+
+def _times(near: Row, far: Row, size: int) -> Row:
+    fits = {metric: _along(near, far, metric, size) for metric in SAMPLED}
+    (latency, growth), (server, server_growth) = fits["latency_us"], fits["server_us"]
+    if server_growth and not growth:  # so far, the client's fixed cost has hidden it
+        added = (max(end - far["server_us"], 0) for end in server)
+        fits["latency_us"] = Estimate(*map(sum, zip(latency, added, strict=True))), server_growth
+    columns = {"repeats": min(near["repeats"], far["repeats"]), "growth": fits["latency_us"][1]}
+    for metric, (figure, _) in fits.items():
+        columns |= as_columns(metric, figure)
+    return columns
 
 
 def _slots(entries: float) -> int:
@@ -86,12 +94,19 @@ def _memory(memory: dict[str, Any], size: int, scale: float) -> dict[str, Any]:
 
 
 def _along(smaller: Row, larger: Row, metric: str, size: int) -> tuple[Estimate, float]:
-    """Follow the power law through two sizes, and give its exponent. Unless the larger size is
-    clearly costlier the exponent is 0: noise raised to a power would pass for growth."""
+    """Follow the power law through two sizes, and give its exponent.
+
+    Sizes are timed one after another, so a busy moment can pass for slow growth, and extrapolation
+    would blow it up. Anything under LEAST_GROWTH is therefore flat.
+    """
     near, far = figure_in(smaller, metric), figure_in(larger, metric)
-    if near.low <= 0 or larger["size"] in best_of([smaller, larger], metric, name="size"):
-        return Estimate(far.value, min(near.low, far.low), max(near.high, far.high)), 0.0
     span = math.log(larger["size"] / smaller["size"])
+    if (
+        near.low <= 0
+        or far.low <= 0
+        or far.value < near.value * max(math.exp(LEAST_GROWTH * span), 2)
+    ):
+        return Estimate(far.value, min(near.low, far.low), max(near.high, far.high)), 0.0
     reach = math.log(size / larger["size"]) / span
 
     def through(start: float, end: float) -> float:

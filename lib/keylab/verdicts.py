@@ -178,7 +178,7 @@ def _warnings(rival: Row) -> list[str]:
         notes.append(f"{name} has not been shown to survive {units.listing(unknown)}.")
     if rival["doubles_at"] <= rival["size"] * DOUBLING_SOON:
         notes.append(
-            f"{name}'s largest hash table is about to double, "
+            f"The largest hash table of {name} is about to double, "
             f"at a size of ≈{units.count(rival['doubles_at'])}: "
             "memory steps up there, and briefly holds both tables."
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from collections.abc import Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -21,26 +20,10 @@ LOOK = {"style": {"description_width": "110px"}, "continuous_update": False}
 class WhatIf:
     """Shows as widgets; where they can't run, as a picture of the starting position."""
 
-    def __init__(
-        self,
-        result: Result,
-        mix: Mapping[str, float] | None = None,
-        *,
-        max_memory: float | str | None = None,
-        max_stall_ms: float | None = None,
-        rtt_ms: float = 0,
-        size: int | str | None = None,
-        goal: str = "time",
-    ) -> None:
-        self.result = result
-        self.verdict = result.verdict(
-            mix,
-            max_memory=max_memory,
-            max_stall_ms=max_stall_ms,
-            rtt_ms=rtt_ms,
-            size=size,
-            goal=goal,
-        )
+    def __init__(self, result: Result, **constraints: Any) -> None:
+        self.result, self.verdict = result, result.verdict(**constraints)
+        mix, max_memory, max_stall_ms = map(constraints.get, ("mix", "max_memory", "max_stall_ms"))
+        rtt_ms, goal = constraints.get("rtt_ms", 0), constraints.get("goal", "time")
         start = self.verdict.rows[0]["size"]
         larger = [10**power for power in range(4, 10) if 10**power > result.measured_sizes[-1]]
         sizes = [(units.count(each), each) for each in sorted({*result.sizes, *larger, start})]

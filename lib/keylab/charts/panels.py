@@ -92,7 +92,7 @@ def draw_lines(
 def label_ends(axes: Axes, lines: Sequence[Line], inches_high: float) -> None:
     """Name each line beside the panel, pushing the names apart where lines end close together."""
     if axes.get_yscale() == "linear":
-        axes.set_ylim(0, axes.get_ylim()[1])
+        axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
     scale = axes.yaxis.get_transform()
     bottom, top = scale.transform(axes.get_ylim())
     ordered = sorted(

@@ -162,7 +162,9 @@ def advise(
         return Result(result.setup, result.runs).forecast(target)
 
     # A second size shows whether times grow.
-    result = run(chosen, {"": {}}, [measured] if measured == target else [measured // 4, measured])
+    result = run(
+        chosen, {"": {}}, [measured] if measured == target else [max(measured // 16, 1), measured]
+    )
     working = [
         layout
         for layout, row in zip(chosen, result.rows(measured, "read"), strict=True)
@@ -210,11 +212,16 @@ def _about_the_sample(sample: Sample, result: Result, rare: list[Stratum]) -> li
         for field, kind in sample.as_text.items()
     ]
     encodings = [
-        f"{row['layout']} {' + '.join(row['encodings'])}"
+        f"{row['layout']} {' + '.join(_of_records(row['encodings']))}"
         for row in result.rows(measured, "read")
         if row["status"] == "ok"
     ]
     return [*notes, f"Encodings: {'; '.join(encodings)}."]
+
+
+def _of_records(encodings: dict[str, int]) -> list[str]:
+    """A lone key of its kind is the layout's note of its format."""
+    return [name for name, keys in encodings.items() if keys > 1] or list(encodings)
 
 
 def _commands(r: Client, job: Records, layout: Any) -> str:

@@ -14,23 +14,24 @@ class IdPattern:
     """Either one stem and a number, as in `u17` or `0042`, or anything else."""
 
     def __init__(self) -> None:
-        self.numbered, self.count = True, 0
-        self.stem, self.lowest, self.highest, self.width = "", 0, 0, 1
+        self.count = self.others = 0  # ids that fit the pattern, and ids that don't
+        self.stem, self.lowest, self.highest, self.width = "", 10**MOST_DIGITS, 0, 1
+
+    @property
+    def numbered(self) -> bool:
+        """A stray `Total` or `admin` doesn't stop the rest from being a counter."""
+        return self.count > self.others and self.others <= max(1, self.count // 100)
 
     def see(self, record_id: str) -> None:
-        if not self.numbered:
-            return
         stem = record_id.rstrip(digits)
         ending = record_id[len(stem) :]
-        if not self.count and ending:
-            self.stem, self.lowest = stem, 10**MOST_DIGITS
-        self.count += 1
-        self.numbered = stem == self.stem and 0 < len(ending) <= MOST_DIGITS
-        if self.numbered:
-            number = int(ending)
-            self.lowest, self.highest = min(self.lowest, number), max(self.highest, number)
-            if ending[0] == "0":
-                self.width = max(self.width, len(ending))
+        if not 0 < len(ending) <= MOST_DIGITS or (self.count and stem != self.stem):
+            self.others += 1
+            return
+        self.count, self.stem, number = self.count + 1, stem, int(ending)
+        self.lowest, self.highest = min(self.lowest, number), max(self.highest, number)
+        if ending[0] == "0":
+            self.width = max(self.width, len(ending))
 
     def maker(self, count: int, target: int) -> Callable[[int, str], str]:
         """Makes `count` distinct ids, as long as those of `target` records would be.

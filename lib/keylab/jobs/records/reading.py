@@ -127,7 +127,10 @@ def _csv(file: IO[str], key: str, delimiter: str | None) -> Rows:
     first = next((line for line in head if line.strip(DELIMITERS + ' "\r\n')), "")
     limit = csv.field_size_limit(MOST_BYTES)
     delimiter = delimiter or _delimiter(first, key) or max(DELIMITERS, key=first.count)
-    reader = csv.reader(chain(head, lines), delimiter=delimiter, strict=True)
+    spaced = first.count(delimiter) == first.count(delimiter + " ")  # as in "id, name"
+    reader = csv.reader(
+        chain(head, lines), delimiter=delimiter, skipinitialspace=spaced, strict=True
+    )
     try:
         rows = (row for row in reader if "".join(row).strip())
         names = list(map(canonical, next(rows, [])))
@@ -161,7 +164,10 @@ def _csv(file: IO[str], key: str, delimiter: str | None) -> Rows:
 
 def _delimiter(line: str, key: str) -> str | None:
     """The one under which this line has the key as a column. A name may hold any of the others."""
-    cells = {each: next(csv.reader([line], delimiter=each), []) for each in DELIMITERS}
+    cells = {
+        each: next(csv.reader([line], delimiter=each, skipinitialspace=True), [])
+        for each in DELIMITERS
+    }
     return next((each for each in cells if canonical(key) in map(canonical, cells[each])), None)
 
 
