@@ -125,10 +125,9 @@ def test_the_experiments():
 
 
 def test_pitfall_a_second_set_removes_the_ttl(r):
-    tracker = pitfalls.SecondSetDropsTtl(r, "")
-    tracker.login(1)
+    activity.FoundByKeys(r, "").login(1)
     assert r.ttl("1_last_login") > 3500
-    tracker.login(1)
+    r.set("1_last_login", "again")
     assert r.ttl("1_last_login") == -1
 
 

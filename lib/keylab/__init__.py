@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from keylab.comparing import compare
     from keylab.explorer.safety import explore_layout
     from keylab.explorer.search import explore
-    from keylab.jobs.records.advice import advise
+    from keylab.jobs.records.advising import advise
     from keylab.measure.memory import scratch_bytes
     from keylab.results import load
     from keylab.servers import server
@@ -32,7 +32,7 @@ __version__ = "0.1.0"
 
 # The lab loads on first use, so an application that imports a layout gets no pandas.
 _LAB = {
-    "advise": "jobs.records.advice",
+    "advise": "jobs.records.advising",
     "check": "checking",
     "cluster": "clusters",
     "compare": "comparing",

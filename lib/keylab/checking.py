@@ -10,10 +10,11 @@ from random import Random
 from types import ModuleType
 from typing import Any
 
+from keylab.arguments import positive
 from keylab.clusters import start
 from keylab.errors import ServerError
 from keylab.job import Call, Job, find_job
-from keylab.layout import Client, Layout, positive
+from keylab.layout import Client, Layout
 from keylab.processes import Binary
 from keylab.servers import has_command
 from keylab.wire import node_clients

@@ -15,8 +15,9 @@ import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 from redis.exceptions import RedisClusterException
 
+from keylab.arguments import positive
 from keylab.errors import ServerError
-from keylab.layout import Client, positive
+from keylab.layout import Client
 from keylab.processes import START_SECONDS, Binary, Process
 from keylab.servers import PATIENT, server, settings
 

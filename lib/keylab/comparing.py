@@ -8,12 +8,13 @@ from types import ModuleType
 from typing import Any
 
 from keylab import units
+from keylab.arguments import positive
 from keylab.checking import check_on, missing_commands
 from keylab.clusters import start
 from keylab.errors import TooBig
 from keylab.explorer.safety import survives
 from keylab.job import Job, find_job
-from keylab.layout import Client, Layout, positive
+from keylab.layout import Client, Layout
 from keylab.measure.capacity import estimate_bytes, require_room
 from keylab.measure.machine import machine, server_facts
 from keylab.measure.rivals import Plan, Rival, measure_size

@@ -101,8 +101,7 @@ class ForecastErrors:
         worst, largest = self.curves.table[["y", "x"]].max()
         self.curves.finding = (
             f"Forecasts from 1/100 of the data or less are within {units.share(worst)} of real "
-            "loads "
-            f"of up to {units.count(largest)} items"
+            f"loads of up to {units.count(largest)} items"
         )
 
 

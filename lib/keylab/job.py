@@ -83,7 +83,7 @@ class Workload(ABC):
 
     @abstractmethod
     def trials(self, operation: str) -> Iterator[Trial]:
-        """Endless trials. Up to min(size, 20) in a row may run before any of them is undone."""
+        """Endless trials. Up to min(size, 100) in a row may run before any of them is undone."""
 
     def shuffled(self) -> Iterator[int]:
         """Item numbers, scattered, without a repeat until each has come."""

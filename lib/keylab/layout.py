@@ -6,9 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
 from itertools import islice
-from numbers import Integral
 from typing import Any, ClassVar, TypeVar
 
 from redis import RedisCluster, ResponseError
@@ -22,8 +20,6 @@ Client = Any
 Command = tuple[Any, ...]
 T = TypeVar("T")
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MILLISECOND, CENTURY = timedelta(milliseconds=1), timedelta(days=36_525)
 MIGRATION_SECONDS = 60
 PAGE = 1000  # elements in one step of a long walk
 
@@ -115,53 +111,6 @@ def on_each(r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object
                     reply = request(r, key)
             replies.append(reply)
     return replies
-
-
-def as_text(value: str, name: str) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a str, not {value!r}")
-    return str.__str__(value)  # an Enum of str is formatted by its name, but sent by its value
-
-
-def as_id(value: str | int) -> str:
-    if isinstance(value, str):
-        return as_text(value, "an id")
-    if isinstance(value, Integral) and not isinstance(value, bool):
-        return str(int(value))
-    raise TypeError(f"an id must be a str or an int, not {value!r}")
-
-
-def as_utc(moment: datetime) -> datetime:
-    if not isinstance(moment, datetime):
-        raise TypeError(f"expected an aware datetime, not {moment!r}")
-    if moment.utcoffset() is None:
-        raise ValueError(f"{moment} is a naive datetime: give it a time zone, as in now(UTC)")
-    return moment.astimezone(UTC)
-
-
-def unix_ms(moment: datetime | None) -> int:
-    """Unix time in milliseconds; the present if `moment` is None."""
-    return (as_utc(datetime.now(UTC) if moment is None else moment) - EPOCH) // MILLISECOND
-
-
-def from_unix_ms(milliseconds: Any) -> datetime:
-    return EPOCH + int(milliseconds) * MILLISECOND
-
-
-def as_ms(period: timedelta, name: str, least: int = 1) -> int:
-    if not isinstance(period, timedelta):
-        raise TypeError(f"{name} must be a timedelta, not {period!r}")
-    if not least * MILLISECOND <= period <= CENTURY:
-        raise ValueError(f"{name} must be from {least} ms to 100 years, not {period}")
-    return round(period / MILLISECOND)
-
-
-def positive(value: int, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if value < 1:
-        raise ValueError(f"{name} must be at least 1, not {value}")
-    return int(value)
 
 
 def escape_glob(text: str) -> str:

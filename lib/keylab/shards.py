@@ -12,8 +12,9 @@ from zlib import crc32
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
+from keylab.arguments import positive
 from keylab.errors import FormatError
-from keylab.layout import PAGE, Client, Layout, batched, on_each, positive, typed
+from keylab.layout import PAGE, Client, Layout, batched, on_each, typed
 
 CLUSTER_SHARDS = 32
 MOST_SHARDS = 1024

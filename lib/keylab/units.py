@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from keylab.layout import positive
+from keylab.arguments import positive
 
 COUNTS = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9}
 BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}

@@ -10,7 +10,7 @@ import redis
 from keylab.wire import Request, pack, unpack
 
 if TYPE_CHECKING:
-    from keylab.explorer.schedule import Actor
+    from keylab.explorer.actor import Actor
 
 LISTENING = {b"SUBSCRIBE", b"PSUBSCRIBE", b"SSUBSCRIBE", b"MONITOR"}
 STATEFUL = {b"WATCH", b"MULTI", b"SELECT"}

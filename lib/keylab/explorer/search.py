@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
+from keylab.arguments import positive
 from keylab.errors import ExploreError
+from keylab.explorer.actor import Actor
 from keylab.explorer.findings import Counterexample, Exploration
-from keylab.explorer.schedule import Actor, Choice, Diverged, Schedule, Stage
+from keylab.explorer.schedule import Choice, Diverged, Schedule, Stage
 from keylab.explorer.story import RUNS
 from keylab.explorer.watchdog import Watchdog
-from keylab.layout import Client, positive
+from keylab.layout import Client
 from keylab.processes import Binary
 from keylab.servers import describe, server
 

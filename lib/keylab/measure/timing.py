@@ -15,6 +15,7 @@ from keylab.layout import Client
 from keylab.wire import Request, tap, unpack
 
 BATCH_US, MOST_PER_BATCH = 2_000, 20  # the server counts whole microseconds, so batch quick calls
+TINY_US, TINY_BATCH = 4, 100  # a batch's first few calls run cold, which shows at this scale
 SLOW_US = 250_000  # past this, a first call's set-up is lost in the noise and it counts
 VERY_SLOW_US = 10_000_000  # past this, one sample has to do
 FEWEST_REPEATS = 3
@@ -138,9 +139,15 @@ class Series:
         if first["latency_us"] > SLOW_US:
             self._keep(first)
         else:
-            first = stopwatch.sample([next(trials)])
+            warm = [
+                stopwatch.sample([next(trials)])
+                for _ in range(1 + 3 * (first["latency_us"] < BATCH_US))
+            ]
+            first = min(warm, key=lambda sample: sample["latency_us"])
         each = first["latency_us"]
         self.batch = max(1, min(int(BATCH_US / each), MOST_PER_BATCH, size))
+        if first["server_us"] <= TINY_US and self.batch == MOST_PER_BATCH:
+            self.batch = min(TINY_BATCH, size)
         affordable = max(int(budget * 1e6 / (each * self.batch)), FEWEST_REPEATS)
         self.repeats = 1 if each > VERY_SLOW_US else min(affordable, rounds)
 

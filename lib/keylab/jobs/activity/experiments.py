@@ -7,13 +7,14 @@ from datetime import timedelta
 from functools import partial
 
 from keylab import units
+from keylab.arguments import unix_ms
 from keylab.curves import Curves
 from keylab.job import Call, TenDigitIds, Trial
 from keylab.jobs.activity.indexed import Indexed
 from keylab.jobs.activity.job import NOON, Activity
 from keylab.jobs.activity.named_keys import LOGIN
 from keylab.jobs.activity.pitfalls import NeverSwept
-from keylab.layout import Client, batched, unix_ms
+from keylab.layout import Client, batched
 from keylab.measure.loading import stream
 from keylab.measure.memory import measure_memory
 from keylab.measure.timing import Stopwatch

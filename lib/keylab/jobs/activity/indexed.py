@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from keylab.arguments import unix_ms
 from keylab.jobs.activity.named_keys import Users
 from keylab.jobs.activity.tracker import Tracker
-from keylab.layout import PAGE, Client, Command, on_each, typed, unix_ms
+from keylab.layout import PAGE, Client, Command, on_each, typed
 from keylab.lua import Script
 from keylab.resends import Stamps
 from keylab.shards import Sharded

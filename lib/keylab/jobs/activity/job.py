@@ -9,6 +9,7 @@ from itertools import chain, cycle, repeat
 from random import Random
 from typing import Any
 
+from keylab.arguments import MILLISECOND, from_unix_ms, unix_ms
 from keylab.job import (
     AnyOrder,
     Build,
@@ -24,7 +25,7 @@ from keylab.jobs.activity.indexed import FieldExpiry, Indexed
 from keylab.jobs.activity.model import Model
 from keylab.jobs.activity.named_keys import FoundByKeys, FoundByScan
 from keylab.jobs.activity.tracker import HOUR, Tracker
-from keylab.layout import MILLISECOND, Client, from_unix_ms, unix_ms
+from keylab.layout import Client
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from keylab.arguments import positive
 from keylab.jobs.activity.tracker import Tracker
-from keylab.layout import PAGE, Command, batched, escape_glob, on_each, positive, typed
+from keylab.layout import PAGE, Command, batched, escape_glob, on_each, typed
 
 LOGIN, LIKES = "_last_login", "_profile_likes"
 Users = Iterable[tuple[str, int, int | None]]  # id, likes, login time

@@ -9,15 +9,6 @@ from keylab.jobs.activity.named_keys import LIKES, LOGIN, FoundByKeys
 from keylab.layout import Client
 
 
-class SecondSetDropsTtl(FoundByKeys):
-    pitfall = "a plain SET removes the TTL and does not renew it, so returning users never expire"
-
-    def put_login(self, user: str, at: int) -> None:
-        key = self.prefix + user + LOGIN
-        if not self.r.set(key, at, px=self.window, nx=True):
-            self.r.set(key, at)
-
-
 class ProfileByPrefix(FoundByKeys):
     pitfall = "KEYS 1* also returns the keys of users 12 and 123"
     wildcard = "*"

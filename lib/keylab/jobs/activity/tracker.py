@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
-from keylab.layout import Client, Layout, as_id, as_ms, from_unix_ms, unix_ms
+from keylab.arguments import as_id, as_ms, from_unix_ms, unix_ms
+from keylab.layout import Client, Layout
 
 HOUR = timedelta(hours=1)
 

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-from keylab.layout import Layout, as_id, as_text, typed
+from keylab.arguments import as_id, as_text
+from keylab.layout import Layout, typed
 
 FIELDS = ("national_code", "first_name", "last_name", "job")
 Person = dict[str, str]

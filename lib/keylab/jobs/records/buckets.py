@@ -10,9 +10,10 @@ from zlib import crc32
 
 import msgpack
 
+from keylab.arguments import positive
 from keylab.errors import FormatError
 from keylab.jobs.records.store import Record, Schema, Store, encoded, to_json
-from keylab.layout import Client, Command, positive
+from keylab.layout import Client, Command
 from keylab.lua import Script
 from keylab.shards import stored_format
 

@@ -38,7 +38,7 @@ def correct(
         return
     plain, for_rare = bytes_of(job.target, []), 0.0
     for stratum in rare:  # in place of ordinary records: in a bucket, one affects its neighbours
-        some = stratum.kept()[:4]
+        some = stratum.kept[:4]
         for_rare += (
             (bytes_of(job.target, some) - plain) / len(some) * stratum.count / job.sample.count
         )

@@ -8,7 +8,7 @@ from random import Random
 
 from keylab.crosschecks import ForecastErrors
 from keylab.curves import Curves
-from keylab.jobs.records.advice import advise
+from keylab.jobs.records.advising import advise
 from keylab.jobs.records.buckets import Buckets
 from keylab.jobs.records.fields import HashPerRecord, KeyPerField
 from keylab.jobs.records.store import Record, Schema, Store

@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
+from itertools import cycle, islice
 from numbers import Integral
 from random import Random
 from typing import Any
@@ -54,7 +56,9 @@ class Stratum:
             return
         self.records[record_id] = record
 
+    @cached_property
     def kept(self) -> list[Item]:
+        """For use once every record has been offered."""
         return [(name, self.records[name]) for _, name, _ in sorted(self.heap)]
 
 
@@ -96,7 +100,7 @@ class Sample:
         """Each kept record, with the share of all records that it stands for."""
         for stratum in self.strata:
             yield from (
-                (stratum.count / len(stratum.heap) / self.count, item) for item in stratum.kept()
+                (stratum.count / len(stratum.heap) / self.count, item) for item in stratum.kept
             )
 
     def rare(self, size: int) -> list[Stratum]:
@@ -123,8 +127,7 @@ class Sample:
         chosen: list[Item] = []
         for stratum in strata:
             passed += stratum.count
-            kept, wanted = stratum.kept(), round(passed / total * size) - len(chosen)
-            chosen += (kept * (wanted // len(kept) + 1))[:wanted]
+            chosen += islice(cycle(stratum.kept), round(passed / total * size) - len(chosen))
         Random(seed).shuffle(chosen)
         return chosen
 

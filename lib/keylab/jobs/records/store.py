@@ -11,7 +11,8 @@ from typing import Any, ClassVar, TypeVar
 
 from redis.client import NEVER_DECODE
 
-from keylab.layout import Client, Layout, as_id, as_ms, typed
+from keylab.arguments import as_id, as_ms
+from keylab.layout import Client, Layout, typed
 
 Record = dict[str, Any]
 T = TypeVar("T")

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 from dateutil.relativedelta import relativedelta
 from redis.exceptions import RedisClusterException, RedisError
 
-from keylab.layout import PAGE, Client, Layout, as_id, as_utc, positive, typed
+from keylab.arguments import as_id, as_utc, positive
+from keylab.layout import PAGE, Client, Layout, typed
 from keylab.shards import Sharded
 
 Period: TypeAlias = timedelta | relativedelta

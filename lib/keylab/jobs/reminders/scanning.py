@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from keylab.arguments import as_id
 from keylab.jobs.reminders.pool import Pool
-from keylab.layout import PAGE, Command, as_id, batched, escape_glob, typed
+from keylab.layout import PAGE, Command, batched, escape_glob, typed
 from keylab.lua import Script
 from keylab.resends import receipt
 

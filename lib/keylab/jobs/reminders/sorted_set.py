@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
+from keylab.arguments import as_id
 from keylab.jobs.reminders.pool import IndexedPool, Period, as_period, seconds
-from keylab.layout import Client, Command, as_id, typed
+from keylab.layout import Client, Command, typed
 from keylab.lua import Script
 from keylab.resends import receipt
 

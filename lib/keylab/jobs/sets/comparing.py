@@ -8,6 +8,7 @@ from typing import Literal
 
 from redis import RedisCluster, WatchError
 
+from keylab.arguments import positive
 from keylab.jobs.sets.reading import (
     ATTEMPTS,
     BINARY,
@@ -18,7 +19,7 @@ from keylab.jobs.sets.reading import (
     require,
     sizes_of,
 )
-from keylab.layout import Client, batched, positive, wrong_type
+from keylab.layout import Client, batched, wrong_type
 from keylab.lua import Script
 
 EQUAL = Script(__file__, "equal.lua")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any
 
+from keylab.arguments import positive
 from keylab.errors import MissingKey
 from keylab.job import Build, Call, Job, Scenario
 from keylab.jobs.sets.layouts import (
@@ -22,7 +23,7 @@ from keylab.jobs.sets.layouts import (
 )
 from keylab.jobs.sets.model import Model
 from keylab.jobs.sets.workloads import Library, Shapes
-from keylab.layout import Client, positive
+from keylab.layout import Client
 
 SHAPES = ("equal", "one_apart", "one_in_common", "subset", "much_smaller")
 NAMES = ("a", "a:b", "4*", "temp1", "Zoë")

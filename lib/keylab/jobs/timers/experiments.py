@@ -17,8 +17,9 @@ from keylab.curves import Curves
 from keylab.jobs.timers.expiry import ExpiryTimers
 from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
 from keylab.jobs.timers.pitfalls import EveryListenerRuns
+from keylab.jobs.timers.recurring import Handler, Timers
 from keylab.jobs.timers.recurring_job import DAY, Recurring
-from keylab.jobs.timers.scheduler import Handler, Scheduler, Timers
+from keylab.jobs.timers.scheduler import Scheduler
 from keylab.layout import Client
 from keylab.measure.loading import stream
 from keylab.servers import server
@@ -130,8 +131,7 @@ def lateness(
     curves.finding = (
         f"Among {units.count(last['x'])} other TTL keys, an expiry notification is "
         f"{'more than ' * last['at_least']}{units.duration(last['y'])} late ({last['delivered']} "
-        "of "
-        f"{timers} came); Scheduler is {units.duration(curves.value('Scheduler'))} late"
+        f"of {timers} came); Scheduler is {units.duration(curves.value('Scheduler'))} late"
     )
     return curves
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from threading import Event
 
+from keylab.arguments import MILLISECOND
 from keylab.jobs.timers.notifications import Listening
-from keylab.jobs.timers.scheduler import Handler, Timers, call_safely
-from keylab.layout import MILLISECOND, Command
+from keylab.jobs.timers.recurring import Handler, Timers, call_safely
+from keylab.layout import Command
 
 
 class ExpiryTimers(Timers, Listening):

@@ -8,12 +8,14 @@ from itertools import repeat
 from random import Random
 from typing import Any
 
+from keylab.arguments import MILLISECOND
 from keylab.job import Build, Call, Job, Scenario, TenDigitIds, Trial, Workload, confusable_ids
 from keylab.jobs.timers.expiry import ExpiryTimers
 from keylab.jobs.timers.hurrying import Heard, notice_expiry
 from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
-from keylab.jobs.timers.scheduler import Handler, Scheduler, Timers
-from keylab.layout import MILLISECOND, Client
+from keylab.jobs.timers.recurring import Handler, Timers
+from keylab.jobs.timers.scheduler import Scheduler
+from keylab.layout import Client
 
 DAY, AT_ONCE = timedelta(days=1), timedelta(0)
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import chain
@@ -13,18 +11,10 @@ from typing import Any, NamedTuple
 
 from redis import exceptions
 
+from keylab.arguments import MILLISECOND, as_id, as_ms, from_unix_ms, unix_ms
 from keylab.errors import WrongType
-from keylab.layout import (
-    MILLISECOND,
-    Client,
-    Command,
-    Layout,
-    as_id,
-    as_ms,
-    from_unix_ms,
-    typed,
-    unix_ms,
-)
+from keylab.jobs.timers.recurring import Handler, Timers, call_safely, log
+from keylab.layout import Client, Command, typed
 from keylab.lua import Script
 from keylab.resends import Stamps, receipt
 from keylab.shards import Sharded
@@ -34,46 +24,8 @@ CLAIM = Script(__file__, "claim_tick.lua")
 FINISH = Script(__file__, "finish_tick.lua")
 RENEW = Script(__file__, "renew_lease.lua")
 
-Handler = Callable[[str, datetime], object]
 HOPELESS = (exceptions.AuthenticationError, exceptions.NoPermissionError, WrongType)
 FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
-log = logging.getLogger("keylab.timers")
-
-
-class Timers(Layout, ABC):
-    """Named tasks, each of which ticks at its own interval."""
-
-    def every(self, name: str, interval: timedelta, first: timedelta | None = None) -> None:
-        """Add a task whose first tick comes after `first`, or after one interval.
-
-        Calling it again with the same interval changes nothing, so every worker may at start-up.
-        """
-        period = as_ms(interval, "interval")
-        self.put(as_id(name), period, period if first is None else as_ms(first, "first", least=0))
-
-    @abstractmethod
-    def put(self, name: str, interval: int, first: int) -> object: ...
-
-    @abstractmethod
-    def cancel(self, name: str) -> None: ...
-
-    @abstractmethod
-    def interval(self, name: str) -> timedelta | None: ...
-
-    @abstractmethod
-    def run(self, handler: Handler, stop: Event | None = None) -> None:
-        """Call `handler(name, due)` for each tick, until `stop` is set."""
-
-    @abstractmethod
-    def run_pending(self, handler: Handler) -> None:
-        """Run the ticks that are due, and return when none is."""
-
-
-def call_safely(handler: Handler, name: str, due: datetime) -> None:
-    try:
-        handler(name, due)
-    except Exception:
-        log.exception("The handler raised on the tick of %r due at %s", name, due)
 
 
 class Tick(NamedTuple):
@@ -86,9 +38,9 @@ class Scheduler(Timers, Sharded):
     """Ticks fall on a fixed grid of the server's clock, and each goes to one worker.
 
     The lease is renewed while the handler runs; if the worker dies, the tick runs again once the
-    lease is over, with the same `due`. Ticks missed while
-    no worker ran become one, the latest. A handler that raises is logged, and its tick is over.
-    An idle worker sleeps until the next tick, and looks for new tasks every `poll`.
+    lease is over, with the same `due`. Ticks missed while no worker ran become one, the latest.
+    A handler that raises is logged, and its tick is over. An idle worker sleeps until the next
+    tick, and looks for new tasks every `poll`.
     """
 
     prefix = "timers:"

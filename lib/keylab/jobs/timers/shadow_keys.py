@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from keylab.arguments import as_id
 from keylab.jobs.timers.notifications import Listening
 from keylab.jobs.timers.write_behind import Counters
-from keylab.layout import Command, as_id, escape_glob, on_each
+from keylab.layout import Command, escape_glob, on_each
 from keylab.lua import Script
 
 TAKE = Script(__file__, "take_if_idle.lua")

@@ -10,9 +10,10 @@ from itertools import chain
 from threading import Event
 from typing import Any
 
+from keylab.arguments import as_id, as_ms, unix_ms
 from keylab.jobs.timers.scheduler import Scheduler
 from keylab.jobs.timers.sql import LikesTable
-from keylab.layout import Client, Command, Layout, as_id, as_ms, unix_ms
+from keylab.layout import Client, Command, Layout
 from keylab.lua import Script
 from keylab.resends import Stamps
 from keylab.shards import Sharded
