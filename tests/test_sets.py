@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keylab
+from keylab.crosschecks import settle_by_reading
 from keylab.jobs import sets
 from keylab.jobs.sets import comparing, experiments, grouping, pitfalls
 from tests.support import snapshot
@@ -121,6 +122,7 @@ def test_only_the_del_trick_needs_extra_memory(r):
     for key in "ab":
         r.sadd(key, *(f"{key}{number}" for number in range(50_000)))
     sets.equal(r, "a", "b")
+    settle_by_reading(r)
     assert keylab.scratch_bytes(r, sets.equal, r, "a", "b") < 50_000
     assert keylab.scratch_bytes(r, pitfalls.del_trick, r, "a", "b") > 0.7 * 2 * r.memory_usage(
         "a", samples=0

@@ -59,7 +59,8 @@ def rows_of(run: dict[str, Any], operations: list[str], basis: str) -> list[Row]
 
 
 def frame(rows: list[Row]) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=COLUMNS)
+    # True, False or None, whichever of them this table happens to hold.
+    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(HAZARDS, object))
 
 
 def as_columns(metric: str, figure: Estimate) -> Row:

@@ -91,6 +91,7 @@ def scratch_bytes(r: Server, function: Callable[..., Any], /, *args: Any) -> int
     if not isinstance(r, Server):
         raise ServerError("keylab measures only on servers that it started: use keylab.server()")
     node: Client = r
+    node.connection_pool.disconnect()  # grown buffers would shrink during the call, and hide some
     # The peak cannot be reset, so raise the memory in use above it.
     ballast = "keylab:ballast"
     info = node.info("memory")
