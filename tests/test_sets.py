@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keylab
-from keylab.crosschecks import settle_by_reading
 from keylab.jobs import sets
 from keylab.jobs.sets import comparing, experiments, grouping, pitfalls
+from keylab.measure.memory import measure_memory
 from tests.support import snapshot
 
 MEMBERS = st.sampled_from([b"a", b"b", b"a,b", b"7", b"007", b"", b"\xff\x00", "é".encode()])
@@ -118,15 +118,17 @@ def test_they_write_nothing_and_work_at_maxmemory():
             pitfalls.del_trick(r, "a", "b")
 
 
-def test_only_the_del_trick_needs_extra_memory(r):
-    for key in "ab":
-        r.sadd(key, *(f"{key}{number}" for number in range(50_000)))
-    sets.equal(r, "a", "b")
-    settle_by_reading(r)
-    assert keylab.scratch_bytes(r, sets.equal, r, "a", "b") < 50_000
-    assert keylab.scratch_bytes(r, pitfalls.del_trick, r, "a", "b") > 0.7 * 2 * r.memory_usage(
-        "a", samples=0
-    )
+def test_only_the_del_trick_needs_extra_memory():
+    with keylab.server() as r:
+
+        def fill():
+            for key in "ab":
+                r.sadd(key, *(f"{key}{number}" for number in range(50_000)))
+
+        both_sets = measure_memory(r, fill, 100_000).total
+        sets.equal(r, "a", "b")
+        assert keylab.scratch_bytes(r, sets.equal, r, "a", "b") < 50_000
+        assert keylab.scratch_bytes(r, pitfalls.del_trick, r, "a", "b") > 0.9 * both_sets
 
 
 def test_the_stepped_test_refuses_to_guess_about_changing_sets(r, monkeypatch):
