@@ -47,7 +47,9 @@ class TwoHoursPass(Call):
         target.clock = lambda: later
         if isinstance(target, ShadowKeys):
             for key in own_keys(target):
-                target.r.pexpire(key, 1, xx=True)
+                # PEXPIRE of 1 ms can find the time already past, and then announces a DEL.
+                if target.r.pttl(key) > 0:
+                    target.r.set(key, target.r.get(key), px=1)
             notice_expiry(target)
 
 
