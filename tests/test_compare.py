@@ -82,14 +82,14 @@ def test_bytes_match_a_fresh_servers_used_memory(layout):
         reminders, [layout], [size], operations=["due_at"], safety=False, rounds=1
     )
     with keylab.server() as r:
-        before = r.info("memory")["used_memory"]
+        before = r.info("memory")["used_memory"] - r.client_info()["tot-mem"]
         commands = r.pipeline(transaction=False)
         for command in layout(r).bulk(reminders.Reminders().workload(size, 0).items(), size):
             commands.execute_command(*command)
         commands.execute()
         settle_by_reading(r)
         r.connection_pool.disconnect()  # its buffers have grown
-        real = r.info("memory")["used_memory"] - before
+        real = r.info("memory")["used_memory"] - r.client_info()["tot-mem"] - before
     assert measured.value(layout.__name__, metric="bytes") == pytest.approx(real, rel=0.02)
 
 

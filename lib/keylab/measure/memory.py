@@ -71,6 +71,12 @@ def _settle(r: Client, memory: Memory) -> None:
     memory.encodings = dict(sorted(encodings.items()))
 
 
+def used_by_others(node: Client) -> int:
+    """`used_memory` less the asking connection's own buffers. On Valkey they differ by 20 KB,
+    according to how its handshake happened to arrive."""
+    return int(node.info("memory")["used_memory"]) - int(node.client_info()["tot-mem"])
+
+
 def _used(r: Client) -> list[int]:
     """Read through a new connection that is the only one, so client buffers cancel out."""
     for client in node_clients(r):
@@ -79,7 +85,7 @@ def _used(r: Client) -> list[int]:
     def reading(node: Client) -> int:
         with node:
             node.client_kill_filter(_type="normal", skipme=True)
-            return int(node.info("memory")["used_memory"])
+            return used_by_others(node)
 
     # The server's timer may trim the new connection's buffer before one reading, but not most.
     rounds = [list(map(reading, r.connect_to_nodes())) for _ in range(5)]
