@@ -120,8 +120,10 @@ def test_the_experiments():
     churn = experiments.churn([2, 8], 200)
     assert churn.value("NeverSwept") > 3 * churn.value("NeverSwept", 2)
     assert churn.value("Indexed") < 1.5 * churn.value("Indexed", 2)
-    stalls = experiments.del_against_unlink([100_000], repeats=3)
-    assert stalls.value("DEL") > 5 * stalls.value("UNLINK")
+    stalls = experiments.del_against_unlink([100_000], repeats=8)
+    # On busy cores the thread that UNLINK wakes can preempt the server, so take the best of each.
+    quickest = stalls.table.groupby("series").low.last()
+    assert quickest["DEL"] > 5 * quickest["UNLINK"]
 
 
 def test_pitfall_a_second_set_removes_the_ttl(r):
