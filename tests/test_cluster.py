@@ -13,13 +13,7 @@ from keylab.jobs.timers.experiments import heard_on_each_node
 from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
 from keylab.measure.loading import load
 from keylab.shards import hash_tags
-from tests.support import (
-    RECOMMENDED,
-    TinyBuckets,
-    assert_agrees_with_model,
-    each_of,
-    utc,
-)
+from tests.support import RECOMMENDED, TinyBuckets, assert_agrees_with_model, each_of, utc
 from tests.test_sets import assert_like_python
 
 JANUARY, MARCH = utc(2026, 1, 1), utc(2026, 3, 1)

@@ -1,7 +1,5 @@
 """Check the ids, times and counts that callers pass, and put them in the form that Redis gets."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from typing import Any

@@ -1,7 +1,5 @@
 """Prove a layout against its job's model, on seeded random sequences of calls."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A private Redis Cluster on loopback ports, handed over as an ordinary cluster client."""
 
-from __future__ import annotations
-
 import secrets
 import socket
 import time

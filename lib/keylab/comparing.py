@@ -1,7 +1,5 @@
 """`compare`: check the layouts, explore them, then measure those that are right."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType

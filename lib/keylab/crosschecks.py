@@ -1,7 +1,5 @@
 """Second opinions on the lab's figures, taken by other means."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial

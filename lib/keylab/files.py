@@ -1,7 +1,5 @@
 """Write files whole or not at all, and read back the versioned JSON that keylab saves."""
 
-from __future__ import annotations
-
 import json
 import os
 import uuid

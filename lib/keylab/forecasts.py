@@ -1,7 +1,5 @@
 """Figures for a size that was not measured, from the sizes that were."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

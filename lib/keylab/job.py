@@ -1,7 +1,5 @@
 """What the lab needs to know about a job: its model, its workload and its scenarios."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

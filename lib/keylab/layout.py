@@ -1,7 +1,5 @@
 """What every layout is built on. Imports nothing of the lab, so applications can use it."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Lua scripts, kept in files beside the layouts that run them."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Find a server program and run it as a private process that cannot outlive its owner."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """A progress bar for terminals and notebooks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tqdm import auto, notebook

@@ -1,7 +1,5 @@
 """Make a request safe to send twice, as redis-py does by default when a reply is late."""
 
-from __future__ import annotations
-
 import os
 import secrets
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A private Redis server, handed over as an ordinary client."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, TypeVar
 

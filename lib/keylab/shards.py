@@ -1,7 +1,5 @@
 """Spread a layout over a cluster, and keep a record in Redis of how that was done."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache

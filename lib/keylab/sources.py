@@ -1,7 +1,5 @@
 """Show a layout's real Python and Lua, so that no notebook holds a pasted copy."""
 
-from __future__ import annotations
-
 import inspect
 import re
 import textwrap

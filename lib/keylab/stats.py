@@ -1,7 +1,5 @@
 """Medians with intervals, and the rule that says when two figures tie."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from math import comb
 from statistics import median

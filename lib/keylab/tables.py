@@ -1,7 +1,5 @@
 """From raw runs to the table that every chart and verdict reads."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Show the commands that a call sends, and the replies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Figures as people say them, and back."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

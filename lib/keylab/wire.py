@@ -1,7 +1,5 @@
 """Watch what a client sends and receives, and put it into words."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

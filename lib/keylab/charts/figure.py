@@ -1,7 +1,5 @@
 """The frame that every chart shares: a finding for a title, and a footer that names the server."""
 
-from __future__ import annotations
-
 import io
 import re
 import textwrap

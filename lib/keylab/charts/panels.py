@@ -1,7 +1,5 @@
 """The two kinds of panel: lines labelled at their ends, and one figure per row."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import pairwise

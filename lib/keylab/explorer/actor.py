@@ -1,7 +1,5 @@
 """One client under exploration, which can be paused, resumed and killed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """Whether a layout survives a race, a crash and a resend in its job's scenarios."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from types import ModuleType

@@ -1,7 +1,5 @@
 """Run the clients once, in the order that a list of choices dictates."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress

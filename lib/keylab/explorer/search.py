@@ -1,7 +1,5 @@
 """`explore`: a depth-first search over schedules, each replayed from the start."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The steps of a schedule, told as a numbered story."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Refuse a size that would not fit, before any of it is loaded."""
 
-from __future__ import annotations
-
 from keylab import units
 from keylab.errors import TooBig
 from keylab.job import Job

@@ -1,7 +1,5 @@
 """Put a workload into a layout, as fast as the server takes it and in constant memory."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack

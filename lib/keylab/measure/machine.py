@@ -1,7 +1,5 @@
 """What a result records about where it was measured, and how much memory is free there."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

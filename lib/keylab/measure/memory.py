@@ -1,7 +1,5 @@
 """Memory as the settled change in `used_memory`, with what distorts it taken away."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable

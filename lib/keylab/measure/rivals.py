@@ -1,7 +1,5 @@
 """Measure rivals side by side at one size: a fresh server each, sampled in shuffled rounds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Time calls on the client's clock and the server's, and count what crosses the wire."""
 
-from __future__ import annotations
-
 import gc
 import time
 from collections import Counter

@@ -1,7 +1,5 @@
 """What a TTL costs, what an unswept index costs, and DEL against UNLINK."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial

@@ -1,7 +1,5 @@
 """Layouts with a HASH per user, and one key that lists the recent logins."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any

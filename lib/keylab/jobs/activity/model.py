@@ -1,7 +1,5 @@
 """The right answers, in plain Python."""
 
-from __future__ import annotations
-
 from collections import Counter
 from datetime import datetime
 from typing import Any

@@ -1,7 +1,5 @@
 """Exhibits: how key names and TTLs go wrong. Each has one flaw. Do not use them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from keylab.jobs.activity.indexed import Indexed

@@ -1,7 +1,5 @@
 """What every activity layout shares: its public methods, and the rule for an expired login."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from datetime import datetime, timedelta

@@ -1,7 +1,5 @@
 """The directory job, as the lab sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 from random import Random

@@ -1,7 +1,5 @@
 """What every directory layout shares: its public methods and their checks."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """Exhibits: the scripts as they are usually written. Do not use them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from contextlib import suppress
 from itertools import chain

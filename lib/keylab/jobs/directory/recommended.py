@@ -1,7 +1,5 @@
 """The recommended directory: scripts that declare their keys, and reads in bounded steps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any

@@ -1,7 +1,5 @@
 """Other ways to keep a record and its index, and to read the people of one job."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any

@@ -1,7 +1,5 @@
 """Invented people: names made of random syllables, and codes that belong to no one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 from random import Random

@@ -1,7 +1,5 @@
 """`advise`: from a user's records to a layout decision at their scale."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any

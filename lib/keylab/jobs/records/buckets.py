@@ -1,7 +1,5 @@
 """Packed records in hashes small enough to stay compact."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial

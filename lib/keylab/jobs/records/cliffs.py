@@ -1,7 +1,5 @@
 """Which values push a hash out of its compact encoding, and what a higher limit would change."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 

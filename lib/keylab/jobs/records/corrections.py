@@ -1,7 +1,5 @@
 """What the measured sample leaves out of a forecast: rare huge records, and ids at other sizes."""
 
-from __future__ import annotations
-
 from copy import copy
 from functools import partial
 from typing import Any

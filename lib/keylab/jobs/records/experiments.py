@@ -1,7 +1,5 @@
 """Hold `advise` against real loads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from random import Random

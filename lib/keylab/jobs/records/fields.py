@@ -1,7 +1,5 @@
 """Layouts that store a record's fields one by one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain

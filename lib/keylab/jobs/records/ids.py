@@ -1,7 +1,5 @@
 """The ids that a larger data set would have, judged by those of a smaller one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from string import ascii_letters, digits
 

@@ -1,7 +1,5 @@
 """Read a user's records one at a time, with every value as it was typed."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import json

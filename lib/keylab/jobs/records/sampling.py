@@ -1,7 +1,5 @@
 """A sample of any number of records, in bounded memory, that keeps their spread of sizes."""
 
-from __future__ import annotations
-
 import datetime
 import heapq
 import math

@@ -1,7 +1,5 @@
 """What every record layout shares: its public methods, and how a field's value becomes bytes."""
 
-from __future__ import annotations
-
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping

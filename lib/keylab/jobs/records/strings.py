@@ -1,7 +1,5 @@
 """Layouts that pack a whole record into the string at `<prefix><id>`."""
 
-from __future__ import annotations
-
 import json
 import zlib
 from abc import abstractmethod

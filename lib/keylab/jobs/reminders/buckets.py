@@ -1,7 +1,5 @@
 """The recommended pool when memory matters: ZSETs small enough to stay compact."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

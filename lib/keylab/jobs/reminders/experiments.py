@@ -1,7 +1,5 @@
 """A year of the bot's events, and the cliff that Buckets stays clear of."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial

@@ -1,7 +1,5 @@
 """The reminders job, as the lab sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from random import Random

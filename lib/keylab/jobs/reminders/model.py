@@ -1,7 +1,5 @@
 """The right answers, in plain Python."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import UTC, datetime
 

@@ -1,7 +1,5 @@
 """Exhibits: the `<id>:<time>` SET as it is usually written. Each has one flaw. Do not use them."""
 
-from __future__ import annotations
-
 from itertools import islice
 
 from keylab.jobs.reminders.scanning import JoinedSet

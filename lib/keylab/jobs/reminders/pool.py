@@ -1,7 +1,5 @@
 """What every reminder pool shares: its public methods, their checks, and the cool-down."""
 
-from __future__ import annotations
-
 import logging
 import math
 from abc import ABC, abstractmethod

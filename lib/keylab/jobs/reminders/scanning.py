@@ -1,7 +1,5 @@
 """Layouts with no index on time: finding who is due means reading everyone."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import chain

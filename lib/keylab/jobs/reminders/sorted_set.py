@@ -1,7 +1,5 @@
 """The recommended pool: a ZSET scored by due time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain

@@ -1,7 +1,5 @@
 """A pool in its steady state: each claim finds exactly 100 users due, and needs no undoing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import chain, count

@@ -1,7 +1,5 @@
 """Compare two sets. These functions write nothing, so they work at maxmemory and on replicas."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal

@@ -1,7 +1,5 @@
 """Why the order of SDIFF's arguments matters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from keylab import units

@@ -1,7 +1,5 @@
 """Find the sets with the same members among many, in one pass."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain

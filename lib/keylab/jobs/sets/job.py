@@ -1,7 +1,5 @@
 """The two questions about sets, as the lab sees them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any

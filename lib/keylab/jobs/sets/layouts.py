@@ -1,7 +1,5 @@
 """Rival ways to tell whether sets are equal, and to find the duplicates among many."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial

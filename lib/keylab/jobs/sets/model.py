@@ -1,7 +1,5 @@
 """The right answers in plain Python, and the small example that the notebooks share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from keylab.errors import MissingKey

@@ -1,7 +1,5 @@
 """Exhibits: popular ways to compare sets that give wrong answers. Do not use them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any

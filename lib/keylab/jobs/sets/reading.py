@@ -1,7 +1,5 @@
 """Read the sizes and members of a user's sets. Members stay bytes, whatever the client decodes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

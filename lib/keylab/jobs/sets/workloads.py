@@ -1,7 +1,5 @@
 """Pairs of large sets in several shapes, and many small sets of which a few are copies."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import count, repeat
 

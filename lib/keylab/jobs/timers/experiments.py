@@ -1,7 +1,5 @@
 """How late timers fire, how they drift, and how many ticks are lost or doubled."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Recurring tasks on expiry notifications, done as well as they can be."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from threading import Event

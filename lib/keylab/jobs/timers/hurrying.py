@@ -1,7 +1,5 @@
 """Let checks and scenarios skip the waiting that timers are about."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 

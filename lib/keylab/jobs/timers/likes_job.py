@@ -1,7 +1,5 @@
 """The write-behind job, as the lab sees it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """Listen for keyspace `expired` notifications."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

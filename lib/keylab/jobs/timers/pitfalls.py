@@ -1,7 +1,5 @@
 """Exhibits: expiry listeners as they are usually written. Do not use them."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 
 from keylab.jobs.timers.expiry import ExpiryTimers

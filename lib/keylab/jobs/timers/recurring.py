@@ -1,7 +1,5 @@
 """What every layout for recurring tasks shares."""
 
-from __future__ import annotations
-
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The recurring-tasks job, as the lab sees it. Lateness is measured in experiments.py."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import repeat

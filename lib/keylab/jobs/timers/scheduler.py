@@ -1,7 +1,5 @@
 """The recommended way to run recurring tasks: a ZSET of due times, with leases."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta

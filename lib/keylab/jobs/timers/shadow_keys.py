@@ -1,7 +1,5 @@
 """Write-behind on expiry notifications, which carry no value: a shadow key expires instead."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from keylab.arguments import as_id

@@ -1,7 +1,5 @@
 """The SQL side of write-behind, on SQLite."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 from collections.abc import Mapping

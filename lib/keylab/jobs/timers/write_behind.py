@@ -1,7 +1,5 @@
 """The recommended write-behind: likes reach SQL exactly once, whenever a flusher dies."""
 
-from __future__ import annotations
-
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
