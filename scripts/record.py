@@ -57,7 +57,9 @@ RECIPES: dict[str, Callable[[], Any]] = {
     "directory.json": lambda: keylab.compare(
         directory.Staff(jobs=1), sizes=[1_000, 10_000, 200_000], operations=["by_job"]
     ),
-    "forecast-pools.json": lambda: crosschecks.forecast_errors(reminders, POOLS, TO_TEN_MILLION),
+    "forecast-pools.json": lambda: crosschecks.forecast_errors(
+        reminders.Reminders(), POOLS, TO_TEN_MILLION
+    ),
     "forecast-records.json": lambda: records_experiments.forecast_errors(TO_TEN_MILLION),
 }
 

@@ -58,7 +58,7 @@ def test_an_update_keeps_the_ttl_and_keys_start_with_prefix_and_id(r, layout):
 def test_buckets_follow_the_stored_count_and_refuse_another_schema(r):
     records.Buckets(r, SCHEMA, capacity=500).write("a", {"text": "x"})
     assert records.Buckets(r, SCHEMA, capacity=10**6).read("a") == {"text": "x"}
-    with pytest.raises(keylab.FormatError, match="not this layout and schema"):
+    with pytest.raises(keylab.FormatError, match="the same layout and schema"):
         records.Buckets(r, records.Schema(("other",))).read("a")
 
 

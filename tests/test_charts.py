@@ -68,8 +68,8 @@ def test_forecasts_and_recordings_are_marked(tmp_path):
     RIVALS.save(tmp_path / "saved.json")
     chart = RIVALS.forecast("10M").plot("latency_us", recorded=keylab.load(tmp_path / "saved.json"))
     assert [axes.get_title("left") for axes in chart.axes] == [
-        "latency of read (this run)",
-        "latency of read (recorded)",
+        "latency of read (this run), log scale",
+        "latency of read (recorded), log scale",
     ]
     assert "(recorded)" in chart.finding and "are forecasts" in chart.get_supxlabel()
     assert sum(line.get_linestyle() == ":" for line in chart.axes[0].lines) == 3

@@ -192,7 +192,7 @@ def test_untagged_fields_are_refused_and_a_lost_format_is_recorded_again(cluster
     cluster.set("record:format", "records.KeyPerField/1 tagged=0")
     with pytest.raises(keylab.FormatError):
         records.KeyPerField(cluster, records.Schema(("a",))).read("1")
-    monkeypatch.setattr("keylab.shards.TRUST_SECONDS", 0)
+    monkeypatch.setattr("keylab.formats.TRUST_SECONDS", 0)
     writer = reminders.SortedSet(cluster, shards=5)
     for _ in range(2):
         cluster.flushall()

@@ -141,14 +141,13 @@ def test_a_split_meets_a_claim_and_a_crash():
 def test_users_claimed_before_an_error_are_not_swallowed(r):
     pool = reminders.SortedSet(r)
     load(r, pool, reminders.Reminders().workload(1_500, 0))
-    take_from = pool.take_from
+    in_shards = pool.in_shards
 
-    def then_break(*args):
-        claimed = take_from(*args)
+    def then_break(steps):
+        yield from in_shards(steps)
         r.set("reminders:due", "broken")
-        return claimed
 
-    pool.take_from = then_break
+    pool.in_shards = then_break
     assert len(pool.claim_due(MARCH, 1_500)) == 1_000
     with pytest.raises(keylab.WrongType):
         pool.claim_due(MARCH)

@@ -46,32 +46,11 @@ _LAB = {
 }
 
 __all__ = [
-    "AnyOrder",
-    "Call",
-    "ExploreError",
-    "FormatError",
-    "Job",
-    "KeylabError",
-    "Layout",
-    "MissingKey",
-    "Scenario",
-    "ServerError",
-    "TooBig",
-    "Trial",
-    "Workload",
-    "WrongType",
-    "advise",
-    "check",
-    "cluster",
-    "compare",
-    "explore",
-    "explore_layout",
-    "load",
-    "scratch_bytes",
-    "server",
-    "source",
+    "AnyOrder", "Call", "ExploreError", "FormatError", "Job", "KeylabError", "Layout", "MissingKey",
+    "Scenario", "ServerError", "TooBig", "Trial", "Workload", "WrongType", "advise", "check",
+    "cluster", "compare", "explore", "explore_layout", "load", "scratch_bytes", "server", "source",
     "trace",
-]
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from keylab.arguments import positive
 from keylab.clusters import start
 from keylab.errors import ServerError
 from keylab.job import Call, Job, find_job
-from keylab.layout import Client, Layout
+from keylab.layout import AS_BYTES, Client, Layout
 from keylab.processes import Binary
 from keylab.servers import has_command
 from keylab.wire import node_clients
@@ -124,9 +124,7 @@ def disagreement(
             return Disagreement(calls[:count], problem, isinstance(answer, Exception))
     prefix = subject.prefix.encode()
     keys = [
-        key
-        for node in node_clients(r)
-        for key in node.execute_command("KEYS", "*", NEVER_DECODE=True)
+        key for node in node_clients(r) for key in node.execute_command("KEYS", "*", **AS_BYTES)
     ]
     if strays := sorted(key for key in keys if not key.startswith(prefix)):
         stray = strays[0].decode(errors="backslashreplace")

@@ -157,9 +157,6 @@ def _notebooks(arguments: argparse.Namespace) -> int:
             copied += 1
         except FileExistsError:
             kept += 1
-    print(
-        f"Copied {copied} files to {arguments.folder}"
-        + f", and left {kept} that were already there" * bool(kept)
-        + "."
-    )
+    left = f", and left {kept} that were already there" * bool(kept)
+    print(f"Copied {copied} files to {arguments.folder}{left}.")
     return 0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from random import Random
 from threading import Event, Thread
-from types import ModuleType
+from typing import Any
 
 import pandas as pd
 
@@ -13,12 +13,12 @@ from keylab import units
 from keylab.comparing import compare
 from keylab.curves import Curves
 from keylab.forecasts import sample_size
-from keylab.job import Job, find_job
-from keylab.layout import Client, Command, Layout, batched
-from keylab.measure.loading import load, stream
-from keylab.measure.memory import measure_memory
+from keylab.job import Job
+from keylab.layout import Client, Command, Layout, batched, flat
+from keylab.measure.loading import load
+from keylab.measure.memory import bytes_of, measure_memory
+from keylab.results import Result
 from keylab.servers import Server, server
-from keylab.tables import Row
 
 MIB = 2**20
 
@@ -62,45 +62,41 @@ def longest_ping(r: Server, function: Callable[[], object]) -> float:
     return max(delays) * 1e6
 
 
-def forecast_errors(
-    job: Job | ModuleType, layouts: Sequence[type[Layout]], sizes: Sequence[int]
-) -> Curves:
+def forecast_errors(job: Job, layouts: Sequence[type[Layout]], sizes: Sequence[int]) -> Curves:
     """Forecast each size from a sample of at most 1/100 of it, then load it for real."""
-    job = find_job(job, layouts)
-    errors = ForecastErrors()
+
+    def fill(layout: type[Layout], size: int, r: Client) -> None:
+        load(r, job.build(layout, r), job.workload(size, 1))
+
+    def forecast(size: int) -> Result:
+        sample = [sample_size(size, size // 100)]
+        return compare(job, layouts, sample, operations=job.operations[-1:], safety=False, rounds=1)
+
+    return against_real_loads(forecast, fill, layouts, sizes)
+
+
+def against_real_loads(
+    forecast: Callable[[int], Result],
+    fill: Callable[[Any, int, Client], object],
+    layouts: Sequence[type[Layout]],
+    sizes: Sequence[int],
+) -> Curves:
+    """Hold `forecast(size)` against what `fill(layout, size, r)` takes on a fresh server."""
+    curves = Curves(["", "count", "log"], ["error of the memory forecast", "share", "linear"])
     for size in sizes:
-        sampled = compare(
-            job,
-            layouts,
-            [sample_size(size, size // 100)],
-            operations=job.operations[-1:],
-            safety=False,
-            rounds=1,
-        )
-        for layout, row in zip(layouts, sampled.rows(size), strict=True):
-            errors.add(row, lambda r: load(r, job.build(layout, r), job.workload(size, 1)))  # noqa: B023
-    return errors.curves
-
-
-class ForecastErrors:
-    def __init__(self) -> None:
-        self.curves = Curves(
-            ["items loaded", "count", "log"], ["error of the memory forecast", "share", "linear"]
-        )
-
-    def add(self, forecast: Row, fill: Callable[[Client], object]) -> None:
-        """Hold a forecast row against what `fill` really takes on a fresh server."""
-        name, size, expected = forecast["layout"], forecast["size"], forecast["bytes"]
-        with server() as r:
-            self.curves.measured_on(r)
-            real = measure_memory(r, partial(fill, r), size).total
-        self.curves.colours[name] = forecast["colour"]
-        self.curves.add(name, size, abs(expected / real - 1), forecast=expected, real=real)
-        worst, largest = self.curves.table[["y", "x"]].max()
-        self.curves.finding = (
-            f"Forecasts from 1/100 of the data or less are within {units.share(worst)} of real "
-            f"loads of up to {units.count(largest)} items"
-        )
+        result = forecast(size)
+        for layout, row in zip(layouts, result.rows(size, result.operations[0]), strict=True):
+            with curves.server() as r:
+                real = measure_memory(r, partial(fill, layout, size, r), size).total
+            name, expected = layout.__name__, row["bytes"]
+            curves.colours[name] = row["colour"]
+            curves.add(name, size, abs(expected / real - 1), forecast=expected, real=real)
+    curves.x[0] = f"{result.setup['size_unit']} loaded"
+    curves.finding = (
+        f"For {result.setup['job']}, forecasts from 1/100 of the data or less are within "
+        f"{units.share(curves.table.y.max())} of real loads of up to {units.count(max(sizes))}"
+    )
+    return curves
 
 
 def published_figures() -> pd.DataFrame:
@@ -113,7 +109,7 @@ def published_figures() -> pd.DataFrame:
 
     def photo_hashes(per_hash: int) -> Iterable[Command]:
         for bucket, pairs in enumerate(batched(photos(), per_hash)):
-            yield "HSET", f"mediabucket:{bucket}", *(part for pair in pairs for part in pair)
+            yield "HSET", f"mediabucket:{bucket}", *flat(pairs)
 
     objects = list(map(str, range(100_001)))
     cases: dict[str, tuple[float | None, Iterable[Command]]] = {
@@ -130,9 +126,6 @@ def published_figures() -> pd.DataFrame:
     rows = []
     for name, (published, commands) in cases.items():
         with server({"hash-max-listpack-entries": 1000} if "raised" in name else {}) as r:
-            rows.append(
-                (name, published, measure_memory(r, partial(stream, r, commands), 1).total / MIB)
-            )
-    return pd.DataFrame(rows, columns=["experiment", "published_mb", "measured_mib"]).set_index(
-        "experiment"
-    )
+            rows.append((name, published, bytes_of(r, commands) / MIB))
+    table = pd.DataFrame(rows, columns=["experiment", "published_mb", "measured_mib"])
+    return table.set_index("experiment")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from keylab import files
-from keylab.layout import Client
 from keylab.measure.machine import machine, server_facts
+from keylab.servers import Server, server
 from keylab.stats import Estimate
 from keylab.summaries import provenance
 
@@ -34,20 +35,14 @@ class Curves:
     ) -> None:
         """`at_least` marks a wait that was cut short: the true figure is `y` or more."""
         value, low, high = y if isinstance(y, Estimate) else (y, y, y)
-        self.points.append(
-            {
-                "series": series,
-                "x": x,
-                "y": value,
-                "low": low,
-                "high": high,
-                "at_least": at_least,
-                **more,
-            }
-        )
+        figure = {"y": value, "low": low, "high": high, "at_least": at_least}
+        self.points.append({"series": series, "x": x, **figure, **more})
 
-    def measured_on(self, r: Client) -> None:
+    def server(self, config: Mapping[str, Any] | None = None) -> Server:
+        """Start a server to measure on, and note it as the source of the figures."""
+        r = server(config)
         self.setup = {"servers": {"": server_facts(r)}, **machine()}
+        return r
 
     def value(self, series: str, x: float | None = None) -> float:
         """A series' figure at `x`, or its last."""

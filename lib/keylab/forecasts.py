@@ -10,7 +10,8 @@ from keylab import units
 from keylab.stats import Estimate
 from keylab.tables import SAMPLED, Row, as_columns, figure_in, rows_of
 
-SLOT_BYTES = 8
+Curve = list[tuple[int, int]]  # see measure/growth.py
+PLAIN_CURVE = [(8_193, 131_072), (16_384, 131_072)]  # Redis 7.0's, for a result that has none
 NOTICEABLE = 0.01  # a doubling that adds less of the total is not worth a warning
 LEAST_GROWTH = 0.5
 
@@ -47,10 +48,13 @@ def forecast_rows(runs: list[dict[str, Any]], setup: dict[str, Any], size: int) 
         "samples": {},
     }
     rows = rows_of(run, operations, "forecast")
-    entries = [each * scale for each in nearest["memory"]["tables"]]
-    if entries and SLOT_BYTES * sum(map(_slots, entries)) > NOTICEABLE * rows[0]["bytes"]:
-        for row in rows:
-            row["doubles_at"] = math.floor(size * _slots(max(entries)) / max(entries))
+    if tables := _tables(nearest["memory"]):
+        entries, curve = max(tables)
+        jump, edge = _doubling(curve)
+        if jump * sum(each for each, _ in tables) * scale > NOTICEABLE * rows[0]["bytes"]:
+            full = edge * 2.0 ** math.ceil(math.log2(round(entries * scale, 6) / edge))
+            for row in rows:
+                row["doubles_at"] = math.floor(round(full * nearest["size"] / entries, 6))
     if above and runs[above - 1]["status"] == "ok":  # growth takes two sizes to see
         smaller, larger = (rows_of(each, operations, "") for each in runs[above - 1 : above + 1])
         for row, near, far in zip(rows, smaller, larger, strict=True):
@@ -70,18 +74,38 @@ def _times(near: Row, far: Row, size: int) -> Row:
     return columns
 
 
-def _slots(entries: float) -> int:
-    return max(4, 1 << (round(entries) - 1).bit_length())
+def _tables(memory: dict[str, Any]) -> list[tuple[int, Curve]]:
+    if "table_kinds" not in memory:
+        return [(entries, PLAIN_CURVE) for entries in memory["tables"]]
+    curves = [memory["growth_curves"][kind] for kind in memory["table_kinds"]]
+    return list(zip(memory["tables"], curves, strict=True))
+
+
+def _per_entry(curve: Curve, entries: float) -> float:
+    """Bytes per entry of a table just as full, within the doubling that the curve covers."""
+    sizes, totals = zip(*curve, strict=True)
+    entries = round(entries)
+    alike = entries / 2.0 ** (math.ceil(math.log2(entries / (sizes[0] - 1))) - 1)
+    return float(np.interp(math.ceil(alike), sizes, totals)) / alike
+
+
+def _doubling(curve: Curve) -> tuple[float, int]:
+    """The bytes per entry that a doubling adds, and a number of entries that just fits before."""
+    edges = [entries - 1 for entries, _ in curve]
+    return max((_per_entry(curve, edge + 1) - _per_entry(curve, edge), edge) for edge in edges)
 
 
 def _memory(memory: dict[str, Any], size: int, scale: float) -> dict[str, Any]:
-    """Entries grow in proportion, and the arrays of hash tables in powers of two."""
+    """Entries grow in proportion, and hash tables in steps."""
     measured = sum(memory["node_bytes"])
-    steps = sum(_slots(entries * scale) - _slots(entries) * scale for entries in memory["tables"])
+    steps = sum(
+        entries * scale * (_per_entry(curve, entries * scale) - _per_entry(curve, entries))
+        for entries, curve in _tables(memory)
+    )
     # A job may say what longer ids add at other sizes. Short ids' share falls as 1/size.
     sizes, extras = zip(*memory.get("extra_per_item", [(size, 0)]), strict=True)
     extra = float(np.interp(-1 / size, [-1 / each for each in sizes], extras)) * size
-    factor = scale + (SLOT_BYTES * steps + extra) / measured if measured else scale
+    factor = scale + (steps + extra) / measured if measured else scale
     return {
         **memory,
         "items": memory["items"] * scale,
@@ -127,11 +151,9 @@ def nodes_needed(rows: list[Row], usable: float) -> pd.DataFrame:
             note = f"its {shards:.0f} shards are too few: create it with a larger shards="
         else:
             piece = max(row["bytes"] / shards, row["largest_key_bytes"], 1)
-            nodes = (
-                1
-                if row["bytes"] <= usable
-                else math.ceil(round(row["bytes"] / piece / (usable // piece), 6))
-            )
+            pieces_per_node = usable // piece
+            nodes = math.ceil(round(row["bytes"] / piece / pieces_per_node, 6))
+            nodes = 1 if row["bytes"] <= usable else nodes
         answers.append({"rival": row["rival"], "bytes": row["bytes"], "nodes": nodes, "note": note})
     return pd.DataFrame(answers, columns=["rival", "bytes", "nodes", "note"]).astype(
         {"nodes": "Int64"}

@@ -4,11 +4,12 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, ClassVar, TypeVar
 
 from redis import RedisCluster, ResponseError
-from redis.exceptions import ClusterError
+from redis.client import NEVER_DECODE
+from redis.exceptions import ClusterError, RedisClusterException, RedisError
 
 from keylab.errors import WrongType
 
@@ -18,6 +19,8 @@ Client = Any
 Command = tuple[Any, ...]
 T = TypeVar("T")
 
+AS_BYTES = {NEVER_DECODE: True}  # for execute_command, whatever the client decodes
+FAILURES = (RedisError, RedisClusterException)
 MIGRATION_SECONDS = 60
 PAGE = 1000  # elements in one step of a long walk
 
@@ -47,6 +50,11 @@ class Layout:
     def text(self, reply: bytes | str) -> str:
         """A reply as text, whether or not the client decodes responses."""
         return self.encoder.decode(reply, force=True)  # type: ignore[no-any-return]
+
+    def send(self, command: str, key: str, *args: Any, **options: Any) -> Any:
+        """One command on one key. A key of the wrong type raises WrongType, which names it."""
+        with typed(key):
+            return self.r.execute_command(command, key, *args, keys=[key], **options)
 
     def node_of(self, key: str) -> Client:
         """The client for MULTI on this key: on a cluster, that of the node which has it."""
@@ -109,6 +117,11 @@ def on_each(r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object
                     reply = request(r, key)
             replies.append(reply)
     return replies
+
+
+def flat(rows: Iterable[Iterable[T]]) -> list[T]:
+    """Pairs as a command takes them: one after another."""
+    return list(chain.from_iterable(rows))
 
 
 def escape_glob(text: str) -> str:

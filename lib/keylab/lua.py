@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -40,6 +40,10 @@ class Script:
     @classmethod
     def name_of(cls, sha_or_source: bytes) -> str | None:
         return cls._names.get(sha_or_source)
+
+    def request(self, keys: Sequence[Any], *args: Any) -> Callable[[Client], Any]:
+        """This call, ready to be made on a client or a pipeline."""
+        return lambda r: self(r, keys, *args)
 
     def __call__(self, r: Client, keys: Sequence[Any], *args: Any) -> Any:
         rest = (len(keys), *keys, *args)

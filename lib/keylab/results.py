@@ -41,9 +41,11 @@ class Result:
         rows = [row for run in self.runs for row in tables.rows_of(run, self.operations, basis)]
         for size in self.forecast_sizes:
             for rival in dict.fromkeys((run["layout"], run["server"]) for run in self.runs):
-                own = [run for run in self.runs if (run["layout"], run["server"]) == rival]
-                rows += forecasts.forecast_rows(own, self.setup, size)
+                rows += forecasts.forecast_rows(self.runs_of(*rival), self.setup, size)
         return tables.frame(rows)
+
+    def runs_of(self, layout: str, server: str) -> list[dict[str, Any]]:
+        return [run for run in self.runs if (run["layout"], run["server"]) == (layout, server)]
 
     def rows(self, size: int | str | None = None, operation: str | None = None) -> list[Row]:
         """The table's rows at one size, the largest by default, forecast if it wasn't measured."""
@@ -128,22 +130,31 @@ class Result:
         layout: str | None = None,
         size: int | str | None = None,
         recorded: Result | None = None,
+        contrast: Sequence[str] | None = None,
     ) -> Chart:
         """A metric against size, or at one `size`. With no metric: memory beside latency.
 
         Several operations give a panel each; `layout` gives that layout's operations as lines;
-        `recorded` is another result to draw beside this one.
+        `recorded` is another result to draw beside this one. The title sets the best against the
+        worst, of all or of those named in `contrast`.
         """
         from keylab.charts.comparisons import comparison
 
-        return comparison(self, metric, operation, layout, size, recorded)
+        if metric:
+            one_of(metric, METRICS, "metric")
+        operations = [operation] if isinstance(operation, str) else operation
+        operations = operations or self.operations[: None if layout else 1]
+        at = None if size is None else units.parse_count(size)
+        results = [each.forecast(at) if at else each for each in filter(None, [self, recorded])]
+        return comparison(results, metric, operations, layout, at, contrast)
 
     def over_network(
         self, operation: str, rtts_ms: Sequence[float] = (0.1, 0.5, 1, 2, 5)
     ) -> Curves:
         """Latency at the largest size, with each counted round trip taking longer."""
-        x = ["network round trip", "duration", "log"]
-        y = [f"latency of {operation}, network added", "duration", "log"]
+        size = f"{units.count(self.sizes[-1])} {self.setup['size_unit']}"
+        x = ["network time, added for each counted round trip", "duration", "log"]
+        y = [f"latency at {size}", "duration", "log"]
         curves = Curves(x, y, setup=self.setup, recorded=self.recorded)
         rows = [row for row in self.rows(None, operation) if pd.notna(row["latency_us"])]
         for row in rows:
@@ -155,7 +166,6 @@ class Result:
             f"{units.duration(curves.value(name))} with {name}"
             for name in ranked[:1] + ranked[1:][-1:]
         ]
-        size = f"{units.count(self.sizes[-1])} {self.setup['size_unit']}"
         curves.finding = (
             f"At {size} and {max(rtts_ms):g} ms away, {operation} takes {units.listing(said)}"
         )
@@ -184,13 +194,7 @@ class Result:
     def where(self, size: int | str | None = None) -> str:
         """A size in words, such as "at 1M users (forecast)"."""
         size = self._size(size)
-        mark = (
-            " (forecast)"
-            if size not in self.measured_sizes
-            else " (recorded)"
-            if self.recorded
-            else ""
-        )
+        mark = " (recorded)" * self.recorded if size in self.measured_sizes else " (forecast)"
         return f"at {units.count(size)} {self.setup['size_unit']}{mark}"
 
     @property

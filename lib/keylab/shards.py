@@ -1,35 +1,33 @@
-"""Spread a layout over a cluster, and keep a record in Redis of how that was done."""
+"""Spread a layout over a cluster."""
 
-import re
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from itertools import count
-from time import monotonic
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 from zlib import crc32
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from keylab.arguments import positive
-from keylab.errors import FormatError
-from keylab.layout import PAGE, Client, Layout, batched, on_each, typed
+from keylab.formats import Formatted
+from keylab.layout import FAILURES, PAGE, Client, batched, on_each
+from keylab.lua import Script
+from keylab.resends import Stamps
 
 CLUSTER_SHARDS = 32
 MOST_SHARDS = 1024
-TRUST_SECONDS = 60  # then the format is read again, in case Redis was emptied under us
 
 Item = TypeVar("Item", bound=tuple[Any, ...])
+Step = Callable[[Client], Any]
 
 
-class Sharded(Layout):
+class Sharded(Formatted):
     """A layout whose keys come in self-contained groups, each in one hash slot.
 
-    Ids are dealt to the groups by CRC-32. The key `<prefix>format` names the layout, the version
-    of its format and the number of shards; a client follows it or is refused. On a single server
-    there is one group, and its keys carry no hash tag.
+    Ids are dealt to the groups by CRC-32. On a single server there is one group by default, and
+    its keys carry no hash tag.
     """
-
-    stored_as: ClassVar[str]  # the format's name and version
 
     def __init__(self, r: Client, prefix: str | None = None, *, shards: int | None = None) -> None:
         super().__init__(r, prefix)
@@ -39,24 +37,28 @@ class Sharded(Layout):
             raise ValueError(
                 f"the brace in the prefix {self.prefix!r} would override the shards' hash tags"
             )
-        self._asked = shards
-        self._homes: list[str] = []
-        self._trusted_until = 0.0
+        self.heading = f"{self.stored_as} shards="
+        self.number = shards or (CLUSTER_SHARDS if self.clustered else 0)
+        self._asked, self._stamps = shards, Stamps()
 
-    def homes(self, *, write: bool = False) -> list[str]:
+    def objection_to(self, number: int) -> str:
+        if number > MOST_SHARDS:
+            return f"there can be at most {MOST_SHARDS} shards"
+        if self._asked not in (None, number):
+            return f"leave out shards={self._asked}"
+        return super().objection_to(number)
+
+    def homes(self, *, write: bool = False) -> Sequence[str]:
         """The key prefix of each shard. The first write records the format."""
-        if monotonic() < self._trusted_until:
-            return self._homes
-        shards = self._asked or (CLUSTER_SHARDS if self.clustered else 0)
-        if (stored := stored_format(self, f"{self.stored_as} shards={shards}", write)) is None:
-            return self._prefixes(shards)
-        self._homes = self._prefixes(self._follow(self.prefix + "format", stored))
-        self._trusted_until = monotonic() + TRUST_SECONDS
-        return self._homes
+        return _homes(self.prefix, self.stored_number(write))
 
     def home(self, name: str, *, write: bool = False) -> str:
         homes = self.homes(write=write)
         return homes[crc32(self.encoder.encode(name)) % len(homes)] if len(homes) > 1 else homes[0]
+
+    def stamped(self, script: Script, home: str, keys: Sequence[str], *args: Any) -> Any:
+        """Run a script that includes stamped.lua, so that a resend of it changes nothing."""
+        return self._stamps.run(script, self.r, home, keys, *args)
 
     def by_home(self, items: Iterable[Item]) -> Iterator[tuple[str, list[Item]]]:
         """Batches for bulk loading, each within one shard. An item starts with its id."""
@@ -65,45 +67,53 @@ class Sharded(Layout):
             if len(homes) == 1:
                 yield homes[0], batch
                 continue
-            groups: dict[str, list[Item]] = {}
+            groups: dict[str, list[Item]] = defaultdict(list)
             for item in batch:
-                groups.setdefault(self.home(item[0]), []).append(item)
+                groups[self.home(item[0])].append(item)
             yield from groups.items()
 
-    def by_lowest_score(self, name: str) -> list[tuple[float, str]]:
-        """The lowest score of a ZSET that each shard has, with the shard, lowest first."""
+    def fronts(self, name: str, each: int, up_to: int | str = "+inf") -> list[tuple[str, Any]]:
+        """The first members of a ZSET that every shard has, with their shards, by score."""
         homes = self.homes()
+        first = {"byscore": True, "offset": 0, "num": each, "withscores": True}
         keys = [home + name for home in homes]
-        heads = on_each(self.r, keys, lambda r, key: r.zrange(key, 0, 0, withscores=True))
-        return sorted((head[0][1], home) for head, home in zip(heads, homes, strict=True) if head)
+        replies = on_each(self.r, keys, lambda r, key: r.zrange(key, "-inf", up_to, **first))
+        scored = [
+            (score, home, member)
+            for home, reply in zip(homes, replies, strict=True)
+            for member, score in reply
+        ]
+        return [(home, member) for _, home, member in sorted(scored)]
 
-    def _follow(self, key: str, stored: str) -> int:
-        match = re.fullmatch(re.escape(self.stored_as) + r" shards=(\d{1,4})", stored)
-        if not match:
-            raise FormatError(
-                f"{key} says {stored!r}, but this is {self.stored_as!r}: use another prefix"
-            )
-        shards = int(match[1])
-        if self._asked not in (None, shards):
-            raise FormatError(f"{key} says {stored!r}: leave out shards={self._asked}")
-        if self.clustered and not shards:
-            raise FormatError(
-                f"The data under {self.prefix!r} was laid out for one server. "
-                "Add it again under a new prefix, through a cluster client."
-            )
-        return shards
+    def in_shards(self, steps: Mapping[str, Step]) -> Iterator[Any]:
+        """The replies to one request in each of these shards, with one round trip to a node.
 
-    def _prefixes(self, shards: int) -> list[str]:
-        return [f"{self.prefix}{{{tag}}}:" for tag in hash_tags(shards)] or [self.prefix]
+        A request that fails is sent again alone, so it must be safe to send twice.
+        """
+        by_node: dict[Client, list[Step]] = defaultdict(list)
+        for home, step in steps.items():
+            by_node[self.node_of(home)].append(step)
+        for node, own in by_node.items():
+            if len(own) == 1:
+                yield own[0](self.r)
+                continue
+            pipeline = node.pipeline(transaction=False)
+            for step in own:
+                step(pipeline)
+            try:
+                replies = pipeline.execute(raise_on_error=False)
+            except FAILURES as error:
+                replies = [error] * len(own)
+            # What has succeeded comes first, so that a second failure cannot swallow it.
+            yield from (reply for reply in replies if not isinstance(reply, Exception))
+            for step, reply in zip(own, replies, strict=True):
+                if isinstance(reply, Exception):
+                    yield step(self.r)
 
 
-def stored_format(layout: Layout, wanted: str, write: bool) -> str | None:
-    """What `<prefix>format` says. With `write` it is set if absent, and the first writer wins."""
-    with typed(key := layout.prefix + "format"):
-        stored = layout.r.get(key)
-        if stored is None and write:
-            stored = layout.r.set(key, wanted, nx=True, get=True) or wanted
-    return None if stored is None else layout.text(stored)
+@lru_cache(256)
+def _homes(prefix: str, shards: int) -> list[str]:
+    return [f"{prefix}{{{tag}}}:" for tag in hash_tags(shards)] or [prefix]
 
 
 @cache

@@ -16,16 +16,13 @@ SURVIVES = {True: "passes", False: "FAILS"}
 
 
 def provenance(setup: dict[str, Any], recorded: bool) -> str:
-    servers = dict.fromkeys(
-        facts["version"]
-        + (f" as a cluster of {facts['nodes']} on one machine" if facts["nodes"] else "")
-        + (
-            ""
-            if facts["allocator"].startswith("jemalloc")
-            else f" with {facts['allocator']} malloc, not the usual jemalloc"
-        )
-        for facts in setup["servers"].values()
-    )
+    def described(facts: dict[str, Any]) -> str:
+        cluster = f" as a cluster of {facts['nodes']} on one machine" * bool(facts["nodes"])
+        odd = not facts["allocator"].startswith("jemalloc")
+        malloc = f" with {facts['allocator']} malloc, not the usual jemalloc" * odd
+        return f"{facts['version']}{cluster}{malloc}"
+
+    servers = dict.fromkeys(map(described, setup["servers"].values()))
     verb = "Recorded" if recorded else "Measured"
     return f"{verb} on {units.listing(list(servers))}; {setup['cpu']}; {setup['date']}."
 

@@ -88,6 +88,10 @@ def best_of(rows: list[Row], metric: str, name: str = "rival") -> list[str]:
     return lowest(figures, {row[name]: margin(row) for row in rows})
 
 
+def failed(row: Row) -> list[str]:
+    return [f"a {hazard}" for hazard in HAZARDS if row[hazard] is False]
+
+
 def label(row: Row, name: str = "rival") -> str:
     return str(row[name]) + " (pitfall)" * bool(row["pitfall"] and name == "rival")
 

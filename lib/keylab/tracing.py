@@ -35,13 +35,10 @@ class Trace:
         if len(self.commands) > MOST_LINES:
             lines.append(f"… {len(self.commands) - MOST_LINES:,} more commands")
         trips = f"{self.round_trips:,} round trip{'' if self.round_trips == 1 else 's'}"
+        ending = "" if self.result is None else f", returns {self.result!r}"
         if self.error:
-            return "\n".join(
-                [*lines, f"# {trips}, raises {type(self.error).__name__}: {self.error}"]
-            )
-        return "\n".join(
-            [*lines, f"# {trips}" + ("" if self.result is None else f", returns {self.result!r}")]
-        )
+            ending = f", raises {type(self.error).__name__}: {self.error}"
+        return "\n".join([*lines, f"# {trips}{ending}"])
 
 
 def trace(r: Client, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:

@@ -43,11 +43,8 @@ FORMATS = {"count": count, "memory": memory, "duration": duration, "share": shar
 
 
 def times(ratio: float) -> str:
-    return (
-        f"{number(ratio if ratio < 1.2 else float(f'{ratio:.2g}'))}×"
-        if math.isfinite(ratio)
-        else "∞×"
-    )
+    rounded = ratio if ratio < 1.2 else float(f"{ratio:.2g}")
+    return f"{number(rounded)}×" if math.isfinite(ratio) else "∞×"
 
 
 def listing(names: Sequence[str]) -> str:

@@ -11,7 +11,17 @@ from typing import Any
 
 from keylab import units
 from keylab.stats import Estimate
-from keylab.tables import HAZARDS, Row, about, about_in, as_columns, best_of, latency_over, one_of
+from keylab.tables import (
+    HAZARDS,
+    Row,
+    about,
+    about_in,
+    as_columns,
+    best_of,
+    failed,
+    latency_over,
+    one_of,
+)
 
 DOUBLING_SOON = 1.25
 
@@ -107,7 +117,7 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
     figures = about(first["bytes"], "bytes") + (
         "" if untimed else f", {about_in(first, 'latency_us')} per call"
     )
-    headline = f"Pick {first['rival']} {where}: {figures}."
+    headline = f"Pick {first['rival']} for the least {wanted.goal} {where}: {figures}."
     if len(winners) > 1:
         headline = (
             f"{units.listing(names_won)} tie on {wanted.goal} {where}. The first takes {figures}."
@@ -138,10 +148,6 @@ def _under_mix(rows: list[Row], wanted: Constraints) -> Row:
     return {**worst, **as_columns("latency_us", Estimate(*map(mean, range(3)))), "repeats": repeats}
 
 
-def _failed(rival: Row) -> list[str]:
-    return [f"a {hazard}" for hazard in HAZARDS if rival[hazard] is False]
-
-
 def _ruled_out(rival: Row, wanted: Constraints, any_safe: bool) -> str:
     if rival["status"] != "ok":
         verb = {"wrong": "is wrong", "fails": "fails", "left out": "is left out"}[rival["status"]]
@@ -149,8 +155,8 @@ def _ruled_out(rival: Row, wanted: Constraints, any_safe: bool) -> str:
     if rival["pitfall"]:
         return f"is a pitfall: {rival['pitfall']}"
     reasons = []
-    if any_safe and _failed(rival):
-        reasons.append(f"does not survive {units.listing(_failed(rival))}")
+    if any_safe and failed(rival):
+        reasons.append(f"does not survive {units.listing(failed(rival))}")
     if wanted.max_memory is not None and rival["bytes"] > wanted.max_memory:
         reasons.append(
             f"needs {about(rival['bytes'], 'bytes')}, over the ceiling of "
@@ -160,8 +166,7 @@ def _ruled_out(rival: Row, wanted: Constraints, any_safe: bool) -> str:
     stall = rival["stall_us_high" if rival["basis"] == "forecast" else "stall_us"]
     if wanted.max_stall_ms is not None and stall > wanted.max_stall_ms * 1000:
         reasons.append(
-            f"stalls the server for {about_in(rival, 'stall_us')} in "
-            f"{rival['operation']}, "
+            f"stalls the server for {about_in(rival, 'stall_us')} in {rival['operation']}, "
             f"over the ceiling of {units.duration(wanted.max_stall_ms * 1000)}"
         )
     return "; it also ".join(reasons)
@@ -169,9 +174,9 @@ def _ruled_out(rival: Row, wanted: Constraints, any_safe: bool) -> str:
 
 def _warnings(rival: Row) -> list[str]:
     name, notes = rival["rival"], []
-    if _failed(rival):
+    if failed(rival):
         notes.append(
-            f"Beware: {name} does not survive {units.listing(_failed(rival))}, "
+            f"Beware: {name} does not survive {units.listing(failed(rival))}, "
             "and no rival survives all three."
         )
     elif unknown := [f"a {hazard}" for hazard in HAZARDS if rival[hazard] is not True]:

@@ -4,182 +4,169 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from keylab import units
-from keylab.charts.figure import GREY, PLAIN, Chart, colour
-from keylab.charts.panels import Bar, Line, Point, draw_bars, draw_lines, label_ends, spans_decades
-from keylab.tables import METRICS, SAMPLED, Row, best_of, figure_in, label, one_of
+from keylab.charts.figure import MEDIANS, Chart, colour, which_run
+from keylab.charts.panels import (
+    PLOT_INCHES,
+    Bar,
+    Line,
+    Plot,
+    Point,
+    draw_bars,
+    draw_plots,
+    spans_decades,
+)
+from keylab.tables import METRICS, SAMPLED, Row, best_of, failed, figure_in, label, one_of
 
 if TYPE_CHECKING:
     from keylab.results import Result
     from keylab.verdicts import Verdict
 
 STYLES = ("-", "--", "-.")  # one per server
-MEDIANS = "Times are medians with 95% intervals (the range, under six samples)."
+# Darker than the layouts' colours, so that no operation is taken for a layout.
+OPERATION_COLOURS = ("#222255", "#997700", "#225522", "#994455", "#777777", "#6699CC")
+BAR_INCHES = 0.3
 
 
-@dataclass
 class View:
-    """What one panel shows."""
+    """What one panel shows. Its series are the rivals, or the operations of one `layout`."""
 
-    result: Result
-    metric: str
-    operations: list[str]
-    layout: str | None  # if given, its operations are the series
-    size: int | None
-
-    def __post_init__(self) -> None:
-        self.series = "operation" if self.layout else "rival"
-        table = self.result.table
-        wanted = [one_of(each, self.result.operations, "operation") for each in self.operations]
-        table = table[table["operation"].isin(wanted)]
-        if self.layout:
-            table = table[
-                table["rival"] == one_of(self.layout, list(table["rival"].unique()), "layout")
-            ]
-        if self.size:
-            table = table[table["size"] == self.size]
+    def __init__(
+        self,
+        result: Result,
+        metric: str,
+        operations: list[str],
+        layout: str | None,
+        size: int | None,
+    ) -> None:
+        self.result, self.metric, self.series = result, metric, "operation" if layout else "rival"
+        wanted = [one_of(each, result.operations, "operation") for each in operations]
+        table = result.table[result.table["operation"].isin(wanted)]
+        if layout:
+            table = table[table["rival"] == one_of(layout, list(table["rival"].unique()), "layout")]
+        if size:
+            table = table[table["size"] == size]
         self.rows: list[Row] = table.sort_values("size", kind="stable").to_dict("records")
-        self.drawn = [row for row in self.rows if not math.isnan(row[self.metric])]
+        self.drawn = [row for row in self.rows if not math.isnan(row[metric])]
         self.names = list(dict.fromkeys(row[self.series] for row in self.rows))
-        self.unit = METRICS[self.metric].unit
-        self.label = METRICS[self.metric].label.format(item=self.result.setup["item"])
-        if self.metric in SAMPLED:
-            self.label += f" of {self.layout or self.operations[0]}"
+        self.unit = METRICS[metric].unit
+        self.label = METRICS[metric].label.format(item=result.setup["item"])
+        if metric in SAMPLED:
+            self.label += f" of {layout or operations[0]}"
 
     def colour(self, row: Row) -> str:
-        return colour(self.names.index(row["operation"]) if self.layout else row["colour"])
+        if self.series == "rival":
+            return colour(row["colour"])
+        return OPERATION_COLOURS[self.names.index(row["operation"]) % len(OPERATION_COLOURS)]
 
     def lines(self) -> list[Line]:
         servers, lines = list(self.result.setup["servers"]), []
         for name in self.names:
             if own := [row for row in self.drawn if row[self.series] == name]:
                 points = [
-                    Point(
-                        row["size"],
-                        figure_in(row, self.metric),
-                        "forecast" * (row["basis"] == "forecast"),
-                    )
-                    for row in own
+                    Point(row["size"], figure_in(row, self.metric), _mark(row)) for row in own
                 ]
                 style = STYLES[servers.index(own[0]["server"]) % len(STYLES)]
                 lines.append(Line(label(own[0], self.series), self.colour(own[0]), points, style))
         return lines
 
-    def bars(self) -> list[Bar]:
-        return [_bar(row, self.series, self.colour(row), self.metric) for row in self.rows]
-
-    def finding(self) -> tuple[float, int, str]:
-        """The contrast between best and worst, at the largest size that has the most series."""
-        sizes = [row["size"] for row in self.drawn]
-        size = max(sizes, key=lambda each: (sizes.count(each), each), default=self.result.sizes[-1])
+    def finding(self, contrast: Sequence[str] | None) -> tuple[float, int, str]:
+        """How far best and worst lie apart, at the largest size that has the most series."""
+        named = [one_of(name, self.names, self.series) for name in contrast or self.names]
+        drawn = [row for row in self.drawn if row[self.series] in named]
+        if not drawn:
+            return 0, self.result.sizes[-1], f"no layout has a figure for {self.label}"
+        sizes = [row["size"] for row in drawn]
+        size = max(sizes, key=lambda each: (sizes.count(each), each))
         rows = sorted(
-            (row for row in self.drawn if row["size"] == size), key=lambda row: row[self.metric]
+            (row for row in drawn if row["size"] == size), key=lambda row: row[self.metric]
         )
-        if not rows:
-            return 0, size, f"no layout has a figure for {self.label}"
         sound = [row for row in rows if not row["pitfall"]] or rows  # a pitfall is never the best
-        rows = [row for row in rows if row[self.metric] >= sound[0][self.metric]]
-        low, high = sound[0], rows[-1]
-        least, most = (units.FORMATS[self.unit](row[self.metric]) for row in (low, high))
+        low, high = sound[0][self.metric], rows[-1][self.metric]
         best = best_of(sound, self.metric, self.series)
-        who = units.listing(best) if len(best) <= 2 else f"{len(best)} that tie"
-        if len(best) == len(rows):
-            return (
-                1,
-                size,
-                f"{self.label} is {least} for {who}" + (", a tie" if len(best) == 2 else ""),
-            )
-        ratio = high[self.metric] / low[self.metric] if low[self.metric] else math.inf
-        return (
-            ratio,
-            size,
-            (
-                f"{self.label} is {least} for {who}, against {most} for {label(high, self.series)} "
-                f"({units.times(ratio)})"
-            ),
-        )
+        tied = len(best) == sum(row[self.metric] >= low for row in rows)
+        who = units.listing(best) if len(best) <= 2 else f"{'all ' * tied}{len(best)} that tie"
+        words = units.FORMATS[self.unit]
+        said = f"{self.label} is {words(low)} for {who}"
+        if tied:
+            return 1, size, said + ", a tie" * (len(best) == 2)
+        ratio, worst = high / low if low else math.inf, label(rows[-1], self.series)
+        return ratio, size, f"{said}, against {words(high)} for {worst} ({units.times(ratio)})"
 
 
 def comparison(
-    result: Result,
+    results: Sequence[Result],
     metric: str | None,
-    operation: str | Sequence[str] | None,
+    operations: Sequence[str],
     layout: str | None,
-    size: int | str | None,
-    recorded: Result | None,
+    size: int | None,
+    contrast: Sequence[str] | None,
 ) -> Chart:
-    operations = (
-        [operation]
-        if isinstance(operation, str)
-        else list(operation or result.operations[: None if layout else 1])
-    )
-    metrics = (
-        [one_of(metric, METRICS, "metric")]
-        if metric
-        else ["bytes_per_item", "latency_us"][bool(layout) :]
-    )
-    at = None if size is None else units.parse_count(size)
-    results = [each.forecast(at) if at else each for each in [result, *filter(None, [recorded])]]
-    as_bars = bool(at) or all(len(each.sizes) == 1 for each in results)
+    """The results side by side. The title speaks of the last."""
+    metrics = [metric] if metric else ["bytes_per_item", "latency_us"][bool(layout) :]
     views = [
-        View(each, shown, operations if layout else [name], layout, at)
+        View(each, shown, list(operations) if layout else [name], layout, size)
         for shown in metrics
         for name in (operations if shown in SAMPLED and not layout else operations[:1])
         for each in results
     ]
-    latest = [view for view in views if view.result is results[-1]]
-    findings = [view.finding() for view in latest]
+    findings = [view.finding(contrast) for view in views if view.result is results[-1]]
     if metric:
         findings = [max(findings)]
     headline = "; ".join(text for _, where, text in findings if where == findings[0][1])
-    where = results[-1].where(findings[0][1])
+    title = f"A{results[-1].where(findings[0][1])[1:]}, {headline}"
+    labels = list(dict.fromkeys(view.label for view in views))
+    subject = f"{units.listing(labels)}, for {', '.join(views[0].names)}"
+    titles = [view.label + which_run(view.result.recorded) * (len(results) > 1) for view in views]
+
+    as_bars = bool(size) or all(len(each.sizes) == 1 for each in results)
+    inches = BAR_INCHES * max(len(view.rows) for view in views) + 0.2 if as_bars else PLOT_INCHES
+    rows_of_panels = 2 if len(views) == 4 else math.ceil(len(views) / 3)
+    chart = Chart(
+        subject, title, _footer(results, views, as_bars), (inches + 0.7) * rows_of_panels + 0.7
+    )
+    if as_bars:
+        panels = chart.panels(len(views), share_y=len({tuple(view.names) for view in views}) == 1)
+        for axes, view, text in zip(panels, views, titles, strict=True):
+            bars = [_bar(row, view.series, view.colour(row), view.metric) for row in view.rows]
+            draw_bars(axes, bars, view.unit, text)
+        return chart
+    plots = []
+    for view, text in zip(views, titles, strict=True):
+        alike = [
+            row[view.metric] for each in views if each.metric == view.metric for row in each.drawn
+        ]
+        x = view.result.setup["size_unit"], "count", "log"
+        y = text, view.unit, "log" if spans_decades(alike) else "linear"
+        plots.append(Plot(view.lines(), x, y))
+    draw_plots(chart, plots, share_y=len(metrics) == 1)
+    return chart
+
+
+def _footer(results: Sequence[Result], views: list[View], as_bars: bool) -> list[str]:
     footer = [each.provenance for each in results]
-    if any(view.metric in SAMPLED for view in views):
+    if any(view.unit == "duration" for view in views):
         footer[-1] += f" {MEDIANS}"
     if not as_bars and any(each.forecast_sizes for each in results):
         footer.append("Dotted lines and hollow points are forecasts.")
-    absent = {
-        row["rival"]: f"{row['status']}: {row['reason']}"
-        for view in views
-        for row in view.rows
-        if row["status"] != "ok"
-    }
-    footer += [f"{name} {why}"[:300] for name, why in absent.items()]
+    rows = [row for view in views for row in view.rows]
+    unsafe = {row["rival"]: units.listing(failed(row)) for row in rows if failed(row)}
+    if unsafe:
+        said = (f"{name} ({hazards})" for name, hazards in unsafe.items())
+        footer.append(f"Does not survive: {'; '.join(said)}.")
+    absent: dict[str, str] = {}
+    for row in rows:
+        if row["status"] != "ok":
+            some = any(each["rival"] == row["rival"] and each["status"] == "ok" for each in rows)
+            where = f" at {units.count(row['size'])}" * some
+            absent.setdefault(row["rival"], f"{row['status']}{where}: {row['reason']}")
+    return footer + [f"{name} {why}"[:300] for name, why in absent.items()]
 
-    subject = (
-        f"{units.listing(list(dict.fromkeys(view.label for view in views)))}, "
-        f"for {', '.join(views[0].names)}"
-    )
-    rows_of_panels = 2 if len(views) == 4 else math.ceil(len(views) / 3)
-    inches = 0.3 * max(len(view.rows) for view in views) + 0.2 if as_bars else 3.3
-    chart = Chart(
-        subject, f"A{where[1:]}, {headline}", footer, (inches + 0.7) * rows_of_panels + 0.7
-    )
-    same_rows = len({tuple(view.names) for view in views}) == 1
-    panels = chart.panels(len(views), share_y=same_rows if as_bars else len(metrics) == 1)
-    for axes, view in zip(panels, views, strict=True):
-        basis = (" (recorded)" if view.result.recorded else " (this run)") if recorded else ""
-        axes.set_title(view.label + basis, loc="left", fontsize=10, **PLAIN)
-        if as_bars:
-            draw_bars(axes, view.bars(), view.unit)
-        else:
-            alike = [
-                row[view.metric]
-                for other in views
-                if other.metric == view.metric
-                for row in other.drawn
-            ]
-            draw_lines(
-                axes, view.lines(), "count", view.unit, log_x=True, log_y=spans_decades(alike)
-            )
-            axes.set_xlabel(view.result.setup["size_unit"], color=GREY, **PLAIN)
-    if not as_bars:
-        for axes, view in zip(panels, views, strict=True):
-            label_ends(axes, view.lines(), inches)
-    return chart
+
+def _mark(row: Row) -> str:
+    return "forecast" if row["basis"] == "forecast" else ""
 
 
 def _bar(row: Row, name: str, fill: str, metric: str) -> Bar:
@@ -190,22 +177,21 @@ def _bar(row: Row, name: str, fill: str, metric: str) -> Bar:
 
 def verdict_chart(result: Result, verdict: Verdict) -> Chart:
     """Memory, mean time and stall under a verdict's constraints, with its losers in grey."""
-    shown = {"bytes": "memory", "latency_us": "mean time per call", "stall_us": "longest stall"}
+    shown = {
+        "bytes": "memory",
+        "latency_us": "mean time per call",
+        "stall_us": "worst operation's stall",
+    }
     subject = f"{', '.join(shown.values())}, for {', '.join(row['rival'] for row in verdict.rows)}"
     footer = [f"{result.provenance} {MEDIANS} The pick is in colour."]
-    chart = Chart(subject, verdict.headline, footer, 0.3 * len(verdict.rows) + 1.6)
-    for axes, (metric, title) in zip(
-        chart.panels(len(shown), share_y=True), shown.items(), strict=True
-    ):
+    chart = Chart(subject, verdict.headline, footer, BAR_INCHES * len(verdict.rows) + 1.6)
+    fills = [
+        colour(row["colour"]) if row["rival"] in verdict.winners else "#bbbbbb"
+        for row in verdict.rows
+    ]
+    for axes, metric in zip(chart.panels(len(shown), share_y=True), shown, strict=True):
         bars = [
-            _bar(
-                row,
-                "rival",
-                colour(row["colour"]) if row["rival"] in verdict.winners else "#bbbbbb",
-                metric,
-            )
-            for row in verdict.rows
+            _bar(row, "rival", fill, metric) for row, fill in zip(verdict.rows, fills, strict=True)
         ]
-        draw_bars(axes, bars, METRICS[metric].unit)
-        axes.set_title(title, loc="left", fontsize=10)
+        draw_bars(axes, bars, METRICS[metric].unit, shown[metric])
     return chart

@@ -5,35 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from keylab.charts.figure import GREY, PLAIN, Chart, colour
-from keylab.charts.panels import Line, Point, draw_lines, label_ends
+from keylab.charts.figure import MEDIANS, Chart, colour, which_run
+from keylab.charts.panels import PLOT_INCHES, Line, Plot, Point, draw_plots
 from keylab.stats import Estimate
 
 if TYPE_CHECKING:
     from keylab.curves import Curves
 
-INCHES_HIGH = 3.3
 STYLES = ("-", "--", ":", "-.")  # for series that share a colour
 
 
 def experiment(runs: Sequence[Curves]) -> Chart:
-    last = runs[-1]
-    finding = last.finding + (" (recorded)" if last.recorded else "")
-    chart = Chart(
-        repr(runs[0]).removeprefix("Curves: "),
-        finding,
-        [run.provenance for run in runs],
-        INCHES_HIGH + 1.4,
-    )
-    panels = chart.panels(len(runs), share_y=True)
-    for axes, run in zip(panels, runs, strict=True):
-        (x_label, x_unit, x_scale), (y_label, y_unit, y_scale) = run.x, run.y
-        draw_lines(axes, _lines(run), x_unit, y_unit, x_scale == "log", y_scale == "log")
-        basis = (" (recorded)" if run.recorded else " (this run)") if len(runs) > 1 else ""
-        axes.set_title(y_label + basis, loc="left", fontsize=10, **PLAIN)
-        axes.set_xlabel(x_label, color=GREY, **PLAIN)
-    for axes, run in zip(panels, runs, strict=True):
-        label_ends(axes, _lines(run), INCHES_HIGH)
+    finding = runs[-1].finding + " (recorded)" * runs[-1].recorded
+    footer = [run.provenance for run in runs]
+    if any(point["low"] < point["high"] for run in runs for point in run.points):
+        footer[-1] += f" {MEDIANS}"
+    chart = Chart(repr(runs[0]).removeprefix("Curves: "), finding, footer, PLOT_INCHES + 1.4)
+    plots = []
+    for run in runs:
+        title = run.y[0] + which_run(run.recorded) * (len(runs) > 1)
+        plots.append(Plot(_lines(run), run.x, [title, *run.y[1:]]))
+    draw_plots(chart, plots, share_y=True)
     return chart
 
 

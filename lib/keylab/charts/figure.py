@@ -13,16 +13,10 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's colour-blind-safe set without its yellow, and three of Paul Tol's muted set.
 COLOURS = (
-    "#E69F00",
-    "#882255",
-    "#CC79A7",
-    "#56B4E9",
-    "#0072B2",
-    "#009E73",
-    "#332288",
-    "#D55E00",
+    "#E69F00", "#882255", "#CC79A7", "#56B4E9", "#0072B2", "#009E73", "#332288", "#D55E00",
     "#999933",
-)
+)  # fmt: skip
+MEDIANS = "Times are medians with 95% intervals (the range, under six samples)."
 GREY = "#555555"
 WIDTH = 10  # inches
 PLAIN: dict[str, Any] = {"parse_math": False}  # a `$` in a user's text is a dollar sign
@@ -68,6 +62,10 @@ class Chart(Figure):
 
     def __repr__(self) -> str:
         return f"<Chart: {self.subject}>"
+
+
+def which_run(recorded: bool) -> str:
+    return " (recorded)" if recorded else " (this run)"
 
 
 def colour(index: int) -> str:

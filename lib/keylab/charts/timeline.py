@@ -16,6 +16,7 @@ LANE_COLOURS = (4, 5, 0, 2, 3)
 FATAL = "#D55E00"
 CHARACTERS_ACROSS = 120
 LINE_INCHES = 0.16
+TYPE = {"ha": "center", "va": "top", "ma": "left", "family": "monospace", "size": 8.5, **PLAIN}
 
 
 def timeline(found: Counterexample) -> Chart:
@@ -45,18 +46,7 @@ def timeline(found: Counterexample) -> Chart:
             "lw": 2.2 if fatal else 1,
             "ls": "-" if step.fate == RUNS else "--",
         }
-        axes.text(
-            lane,
-            top,
-            "\n".join(box),
-            ha="center",
-            va="top",
-            multialignment="left",
-            family="monospace",
-            fontsize=8.5,
-            bbox=frame,
-            **PLAIN,
-        )
+        axes.text(lane, top, "\n".join(box), bbox=frame, **TYPE)
         top += len(box) + 1.6
     axes.set(xlim=(-0.5, len(found.clients) - 0.5), ylim=(lines_high, 0), yticks=[])
     axes.set_xticks(range(len(found.clients)), found.clients, fontweight="bold", **PLAIN)

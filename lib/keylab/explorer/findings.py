@@ -60,19 +60,11 @@ class Exploration:
         return self.counterexample.plot()
 
     def __repr__(self) -> str:
-        caveat = f"The search was not exhaustive: {self.limited}." if self.limited else ""
+        tried = f"{self.schedules:,}"
+        caveat = f"The search was not exhaustive: {self.limited}. " * bool(self.limited)
         if self.counterexample:
-            count = (
-                f"{self.failures:,} of {self.schedules:,} schedules fail (a count, "
-                "not a probability)."
-            )
-            return (
-                f"{' '.join(filter(None, [count, caveat]))} The shortest "
-                f"found:\n{self.counterexample}"
-            )
+            count = f"{self.failures:,} of {tried} schedules fail (a count, not a probability)."
+            return f"{count} {caveat}The shortest found:\n{self.counterexample}"
         if self.limited:
-            return (
-                f"{caveat} None of the {self.schedules:,} schedules tried fails, "
-                "which proves nothing."
-            )
-        return f"No schedule fails: all {self.schedules:,} were tried."
+            return f"{caveat}None of the {tried} schedules tried fails, which proves nothing."
+        return f"No schedule fails: all {tried} were tried."

@@ -2,14 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
 from keylab.errors import ServerError
-from keylab.layout import Client
+from keylab.layout import Client, Command
 from keylab.lua import Script
+from keylab.measure.loading import stream
 from keylab.servers import Server
 from keylab.wire import node_clients
 
@@ -23,6 +24,7 @@ class Memory:
     node_bytes: list[int] = field(default_factory=list)
     encodings: dict[str, int] = field(default_factory=dict)  # keys of each
     tables: list[int] = field(default_factory=list)  # entries of each growing hash table
+    table_kinds: list[str] = field(default_factory=list)  # keys, expires, set, hash or zset
     largest_key_bytes: int = 0  # among the growing collections
 
     @property
@@ -33,46 +35,47 @@ class Memory:
 def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
     """What `fill` adds to a server that the lab owns. The server is flushed first."""
     r.sadd("warm-up", *(f"m{n}" for n in range(1000)))  # a first survey allocates buffers
-    _settle(r, Memory(items))
-    r.flushall()
+    _settle(r, items)
+    for node in node_clients(r):
+        node.execute_command("FLUSHALL", "SYNC")  # Valkey's default frees in the background
     before = _used(r)
     fill()
-    memory = Memory(items)
-    _settle(r, memory)
+    memory = _settle(r, items)
     memory.node_bytes = [after - empty for after, empty in zip(_used(r), before, strict=True)]
     return memory
 
 
-def _settle(r: Client, memory: Memory) -> None:
+def bytes_of(r: Client, commands: Iterable[Command]) -> int:
+    return measure_memory(r, lambda: stream(r, commands), 1).total
+
+
+def _settle(r: Client, items: int) -> Memory:
+    memory, long_from = Memory(items), max(items // GROWING_SHARE, 129)
     encodings: Counter[str] = Counter()
     for node in r.connect_to_nodes():
         with node:
-            lengths: dict[bytes, int] = {}
+            long: dict[bytes, tuple[str, int]] = {}
+            rehashing = node.info("memory").get("mem_overhead_db_hashtable_rehashing", 0)
             cursor = None
             while cursor != b"0":
-                long_from = max(memory.items // GROWING_SHARE, 129)
-                cursor, tally, long = SURVEY(node, [], cursor or 0, long_from)
-                encodings.update(dict(zip(map(bytes.decode, tally[::2]), tally[1::2], strict=True)))
-                lengths.update(zip(long[::2], long[1::2], strict=True))
+                cursor, tally, found = SURVEY(node, [], cursor or 0, long_from, rehashing)
+                encodings.update({name.decode(): keys for name, keys in tally})
+                long |= {key: (kind.decode(), length) for key, kind, length in found}
             while node.info("memory")["lazyfree_pending_objects"]:
                 time.sleep(0.005)
             spaces = node.info("keyspace").values()
-            memory.tables += [
-                *lengths.values(),
-                *(db[n] for db in spaces for n in ("keys", "expires") if db[n]),
-            ]
-            if lengths:
-                largest = node.memory_usage(max(lengths, key=lengths.__getitem__), samples=1000)
+            keyspace = [(kind, db[kind]) for db in spaces for kind in ("keys", "expires")]
+            for kind, entries in [*long.values(), *keyspace]:
+                if entries >= long_from:
+                    memory.tables.append(entries)
+                    memory.table_kinds.append(kind)
+            if long:
+                largest = node.memory_usage(max(long, key=lambda key: long[key][1]), samples=1000)
                 memory.largest_key_bytes = max(memory.largest_key_bytes, largest)
             node.execute_command("SCRIPT", "FLUSH", "SYNC")
             node.slowlog_reset()
     memory.encodings = dict(sorted(encodings.items()))
-
-
-def used_by_others(node: Client) -> int:
-    """`used_memory` less the asking connection's own buffers. On Valkey they differ by 20 KB,
-    according to how its handshake happened to arrive."""
-    return int(node.info("memory")["used_memory"]) - int(node.client_info()["tot-mem"])
+    return memory
 
 
 def _used(r: Client) -> list[int]:
@@ -83,7 +86,8 @@ def _used(r: Client) -> list[int]:
     def reading(node: Client) -> int:
         with node:
             node.client_kill_filter(_type="normal", skipme=True)
-            return used_by_others(node)
+            # Its own buffers differ by 20 KB on Valkey, by how its handshake happened to arrive.
+            return int(node.info("memory")["used_memory"]) - int(node.client_info()["tot-mem"])
 
     # The server's timer may trim the new connection's buffer before one reading, but not most.
     rounds = [list(map(reading, r.connect_to_nodes())) for _ in range(5)]

@@ -12,9 +12,11 @@ from keylab.clusters import start
 from keylab.forecasts import past_its_limit
 from keylab.job import Job
 from keylab.layout import Client, Layout
+from keylab.measure.growth import growth_curve
 from keylab.measure.loading import load
 from keylab.measure.memory import measure_memory
 from keylab.measure.timing import Series, Stopwatch, WrongAnswer
+from keylab.processes import find_binary
 from keylab.shards import Sharded
 
 
@@ -90,7 +92,9 @@ def _prepare(plan: Plan, rival: Rival, r: Client, run: dict[str, Any]) -> dict[s
     memory = measure_memory(
         r, lambda: load(r, plan.job.build(rival.layout, r), workload), workload.item_count
     )
-    run["memory"] = asdict(memory)
+    program = find_binary(rival.launch["binary"])
+    curves = {kind: growth_curve(program, kind) for kind in dict.fromkeys(memory.table_kinds)}
+    run["memory"] = {**asdict(memory), "growth_curves": curves}
     layout = plan.job.build(rival.layout, r)
     if isinstance(layout, Sharded):
         run["shards"] = len(layout.homes())

@@ -1,13 +1,13 @@
 -- Look at one page of keys, finishing every half-done rehash on the way.
--- ARGV: the cursor, and the length from which a collection is worth naming.
--- Reply: the next cursor; {encoding, count, ...}; {key, length, ...} of the long collections.
+-- ARGV: the cursor; the length from which a collection is worth naming; 0 unless the keyspace is rehashing.
+-- Reply: the next cursor; {encoding, count} for each; {key, type, length} of the long collections.
 local LENGTH = { set = 'SCARD', hash = 'HLEN', zset = 'ZCARD' }
 local LOOK_UP = { set = 'SMISMEMBER', hash = 'HMGET', zset = 'ZMSCORE' }
 local absent = {}
 for i = 1, 1000 do absent[i] = '' end
 
 local page = redis.call('SCAN', ARGV[1], 'COUNT', 5000)
-local counts, long = {}, {}
+local counts, long, expiring = {}, {}, nil
 for _, key in ipairs(page[2]) do
   local encoding = redis.call('OBJECT', 'ENCODING', key)
   if encoding then counts[encoding] = (counts[encoding] or 0) + 1 end
@@ -19,15 +19,15 @@ for _, key in ipairs(page[2]) do
     for left = steps, 1, -1000 do
       redis.call(LOOK_UP[kind], key, unpack(absent, 1, math.min(left, 1000)))
     end
-    if length >= tonumber(ARGV[2]) then
-      long[#long + 1] = key
-      long[#long + 1] = length
-    end
+    if length >= tonumber(ARGV[2]) then long[#long + 1] = { key, kind, length } end
   end
+  if ARGV[3] ~= '0' and not expiring and redis.call('PEXPIRETIME', key) > 0 then expiring = key end
+end
+-- Newer servers keep a TTL with its key, so only writes move the table of TTLs on.
+for _ = 1, expiring and #page[2] or 0 do
+  local deadline = redis.call('PEXPIRETIME', expiring)
+  if redis.call('PERSIST', expiring) == 1 then redis.call('PEXPIREAT', expiring, deadline) end
 end
 local tally = {}
-for encoding, count in pairs(counts) do
-  tally[#tally + 1] = encoding
-  tally[#tally + 1] = count
-end
+for encoding, count in pairs(counts) do tally[#tally + 1] = { encoding, count } end
 return { page[1], tally, long }

@@ -10,12 +10,6 @@ from keylab.jobs.activity.tracker import Tracker
 JOBS = (Activity(),)
 
 __all__ = [
-    "Activity",
-    "FieldExpiry",
-    "FoundByKeys",
-    "FoundByScan",
-    "Indexed",
-    "Model",
-    "Tracker",
+    "Activity", "FieldExpiry", "FoundByKeys", "FoundByScan", "Indexed", "Model", "Tracker",
     "pitfalls",
-]
+]  # fmt: skip

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
+from itertools import product
 
 from keylab import units
 from keylab.arguments import unix_ms
@@ -14,9 +15,8 @@ from keylab.jobs.activity.named_keys import LOGIN
 from keylab.jobs.activity.pitfalls import NeverSwept
 from keylab.layout import Client, batched
 from keylab.measure.loading import stream
-from keylab.measure.memory import measure_memory
+from keylab.measure.memory import bytes_of, measure_memory
 from keylab.measure.timing import Stopwatch
-from keylab.servers import server
 from keylab.stats import estimate
 
 IDS = TenDigitIds(0)
@@ -25,14 +25,11 @@ IDS = TenDigitIds(0)
 def ttl_memory(sizes: Sequence[int] = (1_000, 10_000, 100_000)) -> Curves:
     curves = Curves(["keys", "count", "log"], ["memory per login key", "memory", "linear"])
     at = unix_ms(NOON)
-    with server() as r:
-        curves.measured_on(r)
+    with curves.server() as r:
         for size in sizes:
             for series, expiry in {"with a TTL": ("EX", 3600), "without": ()}.items():
                 commands = (("SET", user + LOGIN, at, *expiry) for user in IDS.first(size))
-                curves.add(
-                    series, size, measure_memory(r, partial(stream, r, commands), size).total / size
-                )
+                curves.add(series, size, bytes_of(r, commands) / size)
     without = curves.value("without")
     extra = curves.value("with a TTL") - without
     curves.finding = (
@@ -52,19 +49,14 @@ def churn(hours: Sequence[int] = (1, 6, 12, 24), logins_per_hour: int = 300) -> 
         for index, user in enumerate(IDS.first(logins)):
             tracker.login(user, NOON + timedelta(hours=index / logins_per_hour))
 
-    with server() as r:
-        curves.measured_on(r)
-        for layout in (NeverSwept, Indexed):
-            for span in hours:
-                logins = span * logins_per_hour
-                curves.add(
-                    layout.__name__,
-                    span,
-                    measure_memory(r, partial(log_in, r, layout, logins), logins).total,
-                )
+    with curves.server() as r:
+        for layout, span in product((NeverSwept, Indexed), hours):
+            logins = span * logins_per_hour
+            memory = measure_memory(r, partial(log_in, r, layout, logins), logins)
+            curves.add(layout.__name__, span, memory.total)
     swept, unswept = (units.memory(curves.value(name)) for name in ("Indexed", "NeverSwept"))
     curves.finding = (
-        f"After {max(hours)} hours of {logins_per_hour:,} new users, "
+        f"After {max(hours)} hours of {logins_per_hour:,} new users an hour, "
         f"the index holds {swept} if swept and {unswept} if not"
     )
     return curves
@@ -72,8 +64,9 @@ def churn(hours: Sequence[int] = (1, 6, 12, 24), logins_per_hour: int = 300) -> 
 
 def del_against_unlink(sizes: Sequence[int] = (1_000, 10_000, 100_000), repeats: int = 5) -> Curves:
     curves = Curves(["members of the deleted set", "count", "log"], ["stall", "duration", "log"])
-    with server({"lazyfree-lazy-user-del": False}) as r:  # Valkey's default makes DEL an UNLINK
-        curves.measured_on(r)
+    with curves.server(
+        {"lazyfree-lazy-user-del": False}
+    ) as r:  # Valkey's default makes DEL an UNLINK
         stopwatch = Stopwatch(r, r)
         for size in sizes:
             stalls: dict[str, list[float]] = {"DEL": [], "UNLINK": []}

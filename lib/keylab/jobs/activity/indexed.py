@@ -9,7 +9,6 @@ from keylab.jobs.activity.named_keys import Users
 from keylab.jobs.activity.tracker import Tracker
 from keylab.layout import PAGE, Client, Command, on_each, typed
 from keylab.lua import Script
-from keylab.resends import Stamps
 from keylab.shards import Sharded
 
 LOGIN = Script(__file__, "login.lua")
@@ -25,14 +24,18 @@ ACTIVE_PAGE = 2 * PAGE
 
 class HashPerUser(Tracker, Sharded):
     logins_type: str
+    login_script: Script
 
-    def __init__(self, r: Client, prefix: str | None = None, **options: Any) -> None:
-        super().__init__(r, prefix, **options)
-        self._stamps = Stamps()
+    def put_login(self, user: str, at: int) -> None:
+        self.login_script(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
+
+    def get_login(self, user: str) -> Any:
+        command = "ZSCORE" if self.logins_type == "zset" else "HGET"
+        return self.send(command, self.home(user) + "logins", user)
 
     def add_like(self, user: str) -> None:
         home = self.home(user, write=True)
-        self._stamps.run(LIKE, self.r, home, [f"{home}user:{user}"])
+        self.stamped(LIKE, home, [f"{home}user:{user}"])
 
     def get_both(self, user: str) -> Any:
         return PROFILE(self.r, self._keys(user), user, self.logins_type)
@@ -52,14 +55,7 @@ class Indexed(HashPerUser):
     """
 
     stored_as = "activity.Indexed/1"
-    logins_type = "zset"
-
-    def put_login(self, user: str, at: int) -> None:
-        LOGIN(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
-
-    def get_login(self, user: str) -> Any:
-        with typed(key := self.home(user) + "logins"):
-            return self.r.zscore(key, user)
+    logins_type, login_script = "zset", LOGIN
 
     def logins_after(self, cutoff: int) -> Iterator[str]:
         keys = [home + "logins" for home in self.homes()]
@@ -68,6 +64,7 @@ class Indexed(HashPerUser):
             return r.zrange(key, f"({cutoff}", "+inf", byscore=True, offset=0, num=ACTIVE_PAGE)
 
         for key, users in zip(keys, on_each(self.r, keys, first_page), strict=True):
+            # The plain read is the quicker. If it fills a page, the script goes over it again.
             after = cutoff if len(users) == ACTIVE_PAGE else None
             yield from map(self.text, users)
             while after is not None:
@@ -95,15 +92,8 @@ class FieldExpiry(HashPerUser):
 
     prefix = "expiring:"
     stored_as = "activity.FieldExpiry/1"
-    logins_type = "hash"
+    logins_type, login_script = "hash", LOGIN_WITH_TTL
     needs = ("HEXPIRE",)
-
-    def put_login(self, user: str, at: int) -> None:
-        LOGIN_WITH_TTL(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
-
-    def get_login(self, user: str) -> Any:
-        with typed(key := self.home(user) + "logins"):
-            return self.r.hget(key, user)
 
     def logins_after(self, cutoff: int) -> Iterator[str]:
         for home in self.homes():

@@ -7,7 +7,7 @@ from typing import Any
 
 from keylab.arguments import positive
 from keylab.jobs.activity.tracker import Tracker
-from keylab.layout import PAGE, Command, batched, escape_glob, on_each, typed
+from keylab.layout import PAGE, Command, batched, escape_glob, on_each
 
 LOGIN, LIKES = "_last_login", "_profile_likes"
 Users = Iterable[tuple[str, int, int | None]]  # id, likes, login time
@@ -20,16 +20,13 @@ class FoundByKeys(Tracker):
     readers = ("pages", "get_both")
 
     def put_login(self, user: str, at: int) -> None:
-        with typed(key := self.prefix + user + LOGIN):
-            self.r.set(key, at, px=self.window, get=True)
+        self.send("SET", self.prefix + user + LOGIN, at, "PX", self.window, "GET")
 
     def add_like(self, user: str) -> None:
-        with typed(key := self.prefix + user + LIKES):
-            self.r.incr(key)
+        self.send("INCR", self.prefix + user + LIKES)
 
     def get_login(self, user: str) -> Any:
-        with typed(key := self.prefix + user + LOGIN):
-            return self.r.get(key)
+        return self.send("GET", self.prefix + user + LOGIN)
 
     def get_both(self, user: str) -> Any:
         return on_each(self.r, self.keys_of(user), lambda r, key: r.get(key))

@@ -4,7 +4,7 @@ from typing import Any
 
 from keylab.jobs.activity.indexed import Indexed
 from keylab.jobs.activity.named_keys import LIKES, LOGIN, FoundByKeys
-from keylab.layout import Client
+from keylab.layout import AS_BYTES, Client
 
 
 class ProfileByPrefix(FoundByKeys):
@@ -46,12 +46,12 @@ def repeats_in_a_shrinking_scan(r: Client, key: str = "shrinking") -> int:
         seen: list[bytes] = []
         cursor = 0
         while not set(seen) & {member.encode() for member in staying}:
-            cursor, page = r.execute_command("SSCAN", key, cursor, "COUNT", 1, NEVER_DECODE=True)
+            cursor, page = r.execute_command("SSCAN", key, cursor, "COUNT", 1, **AS_BYTES)
             seen += page
         r.srem(key, *leaving)
         r.smismember(key, leaving)  # look-ups finish the move to the smaller table
         while cursor:
-            cursor, page = r.execute_command("SSCAN", key, cursor, NEVER_DECODE=True)
+            cursor, page = r.execute_command("SSCAN", key, cursor, **AS_BYTES)
             seen += page
         r.srem(key, *staying)
         repeats += len(seen) - len(set(seen))

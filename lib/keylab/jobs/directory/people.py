@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from keylab.arguments import as_id, as_text
-from keylab.layout import Layout, typed
+from keylab.layout import Layout, on_each
 
 FIELDS = ("national_code", "first_name", "last_name", "job")
 Person = dict[str, str]
+Rows = Iterable[Sequence[Any]]
 
 
 class People(Layout, ABC):
@@ -25,8 +26,7 @@ class People(Layout, ABC):
         )
 
     def get(self, national_code: str | int) -> Person | None:
-        with typed(key := self.person_key(as_id(national_code))):
-            values = self.r.hmget(key, FIELDS)
+        values = self.send("HMGET", self.person_key(as_id(national_code)), *FIELDS)
         return None if values[0] is None else dict(zip(FIELDS, map(self.text, values), strict=True))
 
     def by_job(self, job: str, fields: Sequence[str] = FIELDS) -> list[Person]:
@@ -57,10 +57,15 @@ class People(Layout, ABC):
     def drop(self, code: str) -> object: ...
 
     @abstractmethod
-    def rows(self, job: str, fields: list[str]) -> Iterable[Sequence[Any]]:
+    def rows(self, job: str, fields: list[str]) -> Rows:
         """The values of these fields for each person with the job."""
 
-    def with_job(self, job: str, rows: Iterable[Sequence[Any]]) -> list[Sequence[Any]]:
+    def pipelined_rows(self, job: str, fields: list[str], keys: Iterable[Any]) -> Rows:
+        return self.with_job(
+            job, on_each(self.r, keys, lambda r, key: r.hmget(key, "job", *fields))
+        )
+
+    def with_job(self, job: str, rows: Rows) -> Rows:
         """Of rows that start with the person's job, the rest of those that still have this one."""
         wanted = self.encoder.decode(self.encoder.encode(job))
         return [row[1:] for row in rows if row[0] == wanted]

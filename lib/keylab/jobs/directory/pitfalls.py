@@ -2,14 +2,13 @@
 
 from collections import Counter
 from contextlib import suppress
-from itertools import chain
 
 from redis import ResponseError
 
 from keylab.jobs.directory.people import Person
 from keylab.jobs.directory.rivals import OneScript, SeparateCalls
 from keylab.jobs.directory.sample import invented_people
-from keylab.layout import Client
+from keylab.layout import Client, flat
 from keylab.lua import Script
 
 ADD = Script(__file__, "usual_add.lua")
@@ -30,7 +29,7 @@ class UsualScripts(OneScript):
             self.r,
             [self.person_key(code), self.job_key(person["job"])],
             code,
-            *chain(*person.items()),
+            *flat(person.items()),
         )
 
     def drop(self, code: str) -> bool:

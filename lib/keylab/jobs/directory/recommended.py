@@ -1,13 +1,11 @@
 """The recommended directory: scripts that declare their keys, and reads in bounded steps."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from keylab.jobs.directory.people import People, Person
-from keylab.layout import Client, Command, batched, on_each
+from keylab.jobs.directory.people import People, Person, Rows
+from keylab.layout import Command, batched, flat, on_each
 from keylab.lua import Script
-from keylab.resends import Stamps
 from keylab.shards import Sharded
 
 WRITE = Script(__file__, "write.lua")
@@ -27,10 +25,6 @@ class Directory(People, Sharded):
     prefix = "directory:"
     stored_as = "directory.Directory/1"
 
-    def __init__(self, r: Client, prefix: str | None = None, *, shards: int | None = None) -> None:
-        super().__init__(r, prefix, shards=shards)
-        self._stamps = Stamps()
-
     def person_key(self, code: str) -> str:
         return f"{self.home(code)}person:{code}"
 
@@ -47,19 +41,15 @@ class Directory(People, Sharded):
         new_job = old_job = person.get("job", "")
         while True:
             keys = [f"{home}person:{code}", f"{home}job:{old_job}", f"{home}job:{new_job}"]
-            reply = self._stamps.run(
-                WRITE, self.r, home, keys, code, old_job, *chain(*person.items())
-            )
+            reply = self.stamped(WRITE, home, keys, code, old_job, *flat(person.items()))
             if isinstance(reply, int):
                 return reply
             old_job = self.text(reply)
 
-    def rows(self, job: str, fields: list[str]) -> Iterator[Sequence[Any]]:
+    def rows(self, job: str, fields: list[str]) -> Rows:
         for keys in batched(self._person_keys(job), STEP):
             if self.clustered:
-                yield from self.with_job(
-                    job, on_each(self.r, keys, lambda r, key: r.hmget(key, "job", *fields))
-                )
+                yield from self.pipelined_rows(job, fields, keys)
             else:
                 yield from READ(self.r, keys, job, *fields)
 
@@ -67,6 +57,7 @@ class Directory(People, Sharded):
         homes = self.homes()
         indexes = [f"{home}job:{job}" for home in homes]
         # Most shards' indexes fit in one page, and those all come in one round trip to each node.
+        # A longer one starts again in the script, which knows whose cursor it holds.
         firsts = (
             on_each(self.r, indexes, lambda r, key: r.sscan(key, 0, count=STEP))
             if len(homes) > 1

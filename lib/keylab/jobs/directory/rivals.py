@@ -1,18 +1,15 @@
 """Other ways to keep a record and its index, and to read the people of one job."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from keylab.jobs.directory.people import People, Person
+from keylab.jobs.directory.people import People, Person, Rows
 from keylab.jobs.directory.recommended import indexed_records
-from keylab.layout import Command, batched, escape_glob, on_each
+from keylab.layout import Command, batched, escape_glob, flat
 from keylab.lua import Script
 
 WRITE = Script(__file__, "write_undeclared.lua")
 READ_ALL = Script(__file__, "read_all.lua")
-
-Rows = Iterable[Sequence[Any]]
 
 
 class SeparateCalls(People):
@@ -38,7 +35,7 @@ class SeparateCalls(People):
         if old_job is not None and self.text(old_job) != person.get("job"):
             yield "SREM", self.job_key(self.text(old_job)), code
         if person:
-            yield "HSET", self.person_key(code), *chain(*person.items())
+            yield "HSET", self.person_key(code), *flat(person.items())
             yield "SADD", self.job_key(person["job"]), code
         elif old_job is not None:
             yield "DEL", self.person_key(code)
@@ -69,9 +66,7 @@ class Pipelined(SeparateCalls):
         pipeline.execute()
 
     def rows(self, job: str, fields: list[str]) -> Rows:
-        return self.with_job(
-            job, on_each(self.r, self.person_keys(job), lambda r, key: r.hmget(key, "job", *fields))
-        )
+        return self.pipelined_rows(job, fields, self.person_keys(job))
 
 
 class WatchMulti(Pipelined):
@@ -94,7 +89,7 @@ class OneScript(SeparateCalls):
 
     def change(self, code: str, person: Person) -> bool:
         return bool(
-            WRITE(self.r, [self.person_key(code)], self.job_key(""), code, *chain(*person.items()))
+            WRITE(self.r, [self.person_key(code)], self.job_key(""), code, *flat(person.items()))
         )
 
     def rows(self, job: str, fields: list[str]) -> Rows:
@@ -107,7 +102,7 @@ class SortGet(OneScript):
     """SORT joins the index to the hashes without a script. The prefix may hold no `*` or `->`."""
 
     def rows(self, job: str, fields: list[str]) -> Rows:
-        gets = chain(*[("GET", f"{self.person_key('*')}->{field}") for field in fields])
+        gets = flat(("GET", f"{self.person_key('*')}->{field}") for field in fields)
         return batched(
             self.r.execute_command("SORT_RO", self.job_key(job), "BY", "nosort", *gets), len(fields)
         )
@@ -123,10 +118,8 @@ class NoIndex(People):
         return self.r.delete(self.person_key(code))
 
     def rows(self, job: str, fields: list[str]) -> Rows:
-        keys = dict.fromkeys(chain.from_iterable(self.scan(escape_glob(self.person_key("")) + "*")))
-        return self.with_job(
-            job, on_each(self.r, keys, lambda r, key: r.hmget(key, "job", *fields))
-        )
+        keys = dict.fromkeys(flat(self.scan(escape_glob(self.person_key("")) + "*")))
+        return self.pipelined_rows(job, fields, keys)
 
     def bulk(self, people: Iterable[tuple[str, ...]], size: int) -> Iterator[Command]:
         return indexed_records(self.prefix, people, index=False)

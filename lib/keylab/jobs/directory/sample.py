@@ -6,34 +6,8 @@ from random import Random
 
 from keylab.job import TenDigitIds
 
-JOBS = (
-    "engineer",
-    "nurse",
-    "teacher",
-    "baker",
-    "pilot",
-    "farmer",
-    "painter",
-    "judge",
-    "driver",
-    "chemist",
-)
-SYLLABLES = (
-    "ba",
-    "del",
-    "fi",
-    "gor",
-    "ka",
-    "lu",
-    "mé",
-    "no",
-    "pra",
-    "ri",
-    "sol",
-    "tav",
-    "ve",
-    "zan",
-)
+JOBS = "engineer nurse teacher baker pilot farmer painter judge driver chemist".split()  # noqa: SIM905
+SYLLABLES = "ba del fi gor ka lu mé no pra ri sol tav ve zan".split()  # noqa: SIM905
 NAMES = 997
 
 

@@ -49,7 +49,7 @@ class Advice:
 
     @property
     def commands(self) -> str:
-        """What the winner sends for one of the user's records."""
+        """How to make the winner, and what it sends for one of the user's records."""
         return "".join(self.result.setup["commands"][name] for name in self.verdict().winners[:1])
 
     def verdict(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Verdict:

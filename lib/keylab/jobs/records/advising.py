@@ -11,6 +11,7 @@ from keylab.comparing import compare
 from keylab.errors import TooBig
 from keylab.forecasts import sample_size
 from keylab.jobs.records.advice import Advice
+from keylab.jobs.records.buckets import Buckets
 from keylab.jobs.records.cliffs import effect_of_raising, find_cliff
 from keylab.jobs.records.corrections import correct
 from keylab.jobs.records.job import Records
@@ -80,12 +81,8 @@ def advise(
         for name, own in servers.items():
             with start({**(config or {}), **own.get("config", {})}, binary) as r:
                 for layout in layouts:
-                    runs = [
-                        each
-                        for each in result.runs
-                        if (each["layout"], each["server"]) == (layout.__name__, name)
-                    ]
-                    correct(r, job, layout, rare, [each for each in runs if each["memory"]])
+                    own_runs = result.runs_of(layout.__name__, name)
+                    correct(r, job, layout, rare, [run for run in own_runs if run["memory"]])
         return Result(result.setup, result.runs).forecast(target)
 
     # A second size shows whether times grow.
@@ -150,6 +147,15 @@ def _of_records(encodings: dict[str, int]) -> list[str]:
     return [name for name, keys in encodings.items() if keys > 1] or list(encodings)
 
 
+def _constructor(job: Records, layout: Any) -> str:
+    """Python that makes the store as it was measured. Buckets is compact only at its capacity."""
+    options = f", capacity={job.target:_}" if issubclass(layout, Buckets) else ""
+    if job.ttl:
+        options += f", ttl={job.ttl!r}"
+    home = "records." * layout.__module__.startswith("keylab.")
+    return f"{home}{layout.__name__}(r, records.{job.sample.schema!r}, {job.prefix!r}{options})"
+
+
 def _commands(r: Client, job: Records, layout: Any) -> str:
     r.flushall()
     store, (name, record) = job.build(layout, r), job.sample.first
@@ -163,7 +169,7 @@ def _commands(r: Client, job: Records, layout: Any) -> str:
         "update_field": (field, record[field]),
         "delete": (),
     }
-    lines = []
+    lines = [f"store = {_constructor(job, layout)}"]
     for operation, args in calls.items():
         lines += [
             f"# {operation}",

@@ -36,19 +36,14 @@ def correct(
         return
     plain, for_rare = bytes_of(job.target, []), 0.0
     for stratum in rare:  # in place of ordinary records: in a bucket, one affects its neighbours
-        some = stratum.kept[:4]
-        for_rare += (
-            (bytes_of(job.target, some) - plain) / len(some) * stratum.count / job.sample.count
-        )
-    for_ids = [
-        [
-            size,
-            0
-            if id_lengths(size) == id_lengths(job.target)
-            else (bytes_of(size, []) - plain) / BACKGROUND,
-        ]
-        for size in sorted({*DECADES, job.target or BACKGROUND})
-    ]
+        some, share = stratum.kept[:4], stratum.count / job.sample.count
+        for_rare += (bytes_of(job.target, some) - plain) / len(some) * share
+    for_ids: list[tuple[int, float]] = []
+    by_length = {id_lengths(job.target): plain}
+    for size in sorted({*DECADES, job.target or BACKGROUND}):
+        if (length := id_lengths(size)) not in by_length:
+            by_length[length] = bytes_of(size, [])
+        for_ids.append((size, (by_length[length] - plain) / BACKGROUND))
     for run in runs:
         run["memory"]["node_bytes"][0] += round(for_rare * run["size"])
         run["memory"]["extra_per_item"] = for_ids

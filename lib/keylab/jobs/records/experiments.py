@@ -1,10 +1,9 @@
 """Hold `advise` against real loads."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from random import Random
 
-from keylab.crosschecks import ForecastErrors
+from keylab.crosschecks import against_real_loads
 from keylab.curves import Curves
 from keylab.jobs.records.advising import advise
 from keylab.jobs.records.buckets import Buckets
@@ -13,6 +12,7 @@ from keylab.jobs.records.store import Record, Schema, Store
 from keylab.jobs.records.strings import JsonString
 from keylab.layout import Client
 from keylab.measure.loading import stream
+from keylab.results import Result
 
 FAMILIES = (JsonString, KeyPerField, HashPerRecord, Buckets)
 SCHEMA = Schema(("name", "visits", "note"), frozenset({"visits"}))
@@ -24,14 +24,8 @@ def invented_records(count: int) -> Iterator[tuple[str, Record]]:
     for number in range(1, count + 1):
         text = f"{rng.getrandbits(512):0128x}"
         note = text[: int(65 + 60 * rng.random() if rng.random() < 0.1 else 30 * rng.random())]
-        yield (
-            str(number),
-            {
-                "name": text[-5 - number % 9 :],
-                "visits": int(30_000 * rng.random() ** 3),
-                "note": note,
-            },
-        )
+        name, visits = text[-5 - number % 9 :], int(30_000 * rng.random() ** 3)
+        yield str(number), {"name": name, "visits": visits, "note": note}
 
 
 def forecast_errors(sizes: Sequence[int], layouts: Sequence[type[Store]] = FAMILIES) -> Curves:
@@ -40,10 +34,8 @@ def forecast_errors(sizes: Sequence[int], layouts: Sequence[type[Store]] = FAMIL
     def fill(layout: type[Store], size: int, r: Client) -> None:
         stream(r, layout(r, SCHEMA, "user:").bulk(invented_records(size), size))  # type: ignore[attr-defined]
 
-    errors = ForecastErrors()
+    def forecast(size: int) -> Result:
+        return advise(first, size=size, prefix="user:", layouts=layouts).result
+
     first = [{"id": name, **record} for name, record in invented_records(5_000)]
-    for size in sizes:
-        advice = advise(first, size=size, prefix="user:", layouts=layouts)
-        for layout, row in zip(layouts, advice.result.rows(size, "read"), strict=True):
-            errors.add(row, partial(fill, layout, size))
-    return errors.curves
+    return against_real_loads(forecast, fill, layouts, sizes)

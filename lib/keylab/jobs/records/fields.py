@@ -1,15 +1,12 @@
 """Layouts that store a record's fields one by one."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from itertools import chain
 from typing import Any
 
-from keylab.errors import FormatError
-from keylab.jobs.records.store import Record, Store, encoded
-from keylab.layout import Command, patiently
+from keylab.formats import Formatted
+from keylab.jobs.records.store import Record, Schema, Store, encoded
+from keylab.layout import Client, Command, flat, patiently
 from keylab.lua import Script
-from keylab.shards import stored_format
 
 REPLACE_HASH = Script(__file__, "replace_hash.lua")
 UPDATE_HASH = Script(__file__, "update_hash.lua")
@@ -44,49 +41,34 @@ class HashPerRecord(Store):
         UPDATE_HASH(self.r, [self.prefix + record_id], *self._flat({field: value}))
 
     def _flat(self, record: Record) -> list[bytes]:
-        return [
-            *chain(
-                *[
-                    (field.encode(), self.schema.encode(field, value))
-                    for field, value in record.items()
-                ]
-            )
-        ]
+        return flat((name.encode(), self.schema.encode(name, record[name])) for name in record)
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
-        for name, flat in encoded(records, self._flat):
-            yield "HSET", self.prefix + name, *flat
+        for name, pairs in encoded(records, self._flat):
+            yield "HSET", self.prefix + name, *pairs
             if self.ttl:
                 yield "PEXPIRE", self.prefix + name, self.ttl
 
 
-class KeyPerField(Store):
+class KeyPerField(Store, Formatted):
     """A string at `<prefix><id>:<field>`; on a cluster the id is the hash tag, in braces."""
 
     stored_as = "records.KeyPerField/1"
-    _tagged: bool | None = None  # as stored
+    heading = f"{stored_as} tagged="
 
-    @cached_property
-    def _endings(self) -> dict[str, str]:
+    def __init__(
+        self, r: Client, schema: Schema, prefix: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(r, schema, prefix, **options)
+        self.number = int(self.clustered)
         # With colons escaped, id `a` and field `b:c` can't be taken for id `a:b` and field `c`.
-        return {field: ":" + _escaped(field, ":") for field in self.schema.fields}
+        self._endings = {field: ":" + _escaped(field, ":") for field in schema.fields}
 
-    def _start(self, record_id: str, write: bool) -> str:
-        if self._tagged is None:
-            formats = {
-                f"{self.stored_as} tagged={tagged:d}": tagged for tagged in (True, self.clustered)
-            }
-            if stored := stored_format(self, f"{self.stored_as} tagged={self.clustered:d}", write):
-                if stored not in formats:
-                    raise FormatError(
-                        f"{self.prefix}format says {stored!r}, which this client cannot read"
-                    )
-                self._tagged = formats[stored]
-        tagged = self.clustered or self._tagged
+    def _start(self, record_id: str, tagged: int) -> str:
         return self.prefix + (f"{{{_escaped(record_id, '}') or '%'}}}" if tagged else record_id)
 
     def keys(self, record_id: str, fields: Iterable[str], write: bool = False) -> list[str]:
-        start = self._start(record_id, write)
+        start = self._start(record_id, self.stored_number(write))
         return [start + self._endings[field] for field in fields]
 
     def put(self, record_id: str, record: Record) -> None:
@@ -118,9 +100,9 @@ class KeyPerField(Store):
                 for field, value in record.items()
             ]
 
-        expiry = self.expiry
+        expiry, tagged = self.expiry, self.stored_number(write=True)
         for name, values in encoded(records, encode):
-            start = self._start(name, True)
+            start = self._start(name, tagged)
             for ending, value in values:
                 yield "SET", start + ending, value, *expiry
 

@@ -132,8 +132,7 @@ class Sample:
     def _split(self, where: str, row: Any) -> tuple[str, Record, int]:
         if not isinstance(row, Mapping):
             raise FormatError(
-                f"{where} is a {type(row).__name__}, and a record must be an object with named "
-                "fields"
+                f"{where} is a {type(row).__name__}, and must be an object with named fields"
             )
         record = dict(row)
         if self._key not in record:

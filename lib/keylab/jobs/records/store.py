@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar, TypeVar
 
-from redis.client import NEVER_DECODE
-
 from keylab.arguments import as_id, as_ms
-from keylab.layout import Client, Layout, typed
+from keylab.layout import AS_BYTES, Client, Layout
 
 Record = dict[str, Any]
 T = TypeVar("T")
@@ -40,6 +38,10 @@ class Schema:
 
     fields: tuple[str, ...]
     json_fields: frozenset[str] = frozenset()
+
+    def __repr__(self) -> str:
+        typed = ", ".join(map(repr, sorted(self.json_fields)))
+        return f"Schema({self.fields!r}{f', frozenset([{typed}])' if typed else ''})"
 
     def encode(self, field: str, value: Any) -> bytes:
         return str.encode(to_json(value) if field in self.json_fields else value)
@@ -115,9 +117,7 @@ class Store(Layout, ABC):
         """Before the first write: how many records are coming, for a layout that must know."""
 
     def fetch(self, command: str, key: str, *args: Any) -> Any:
-        """A reply as bytes, whether or not the client decodes responses."""
-        with typed(key):
-            return self.r.execute_command(command, key, *args, **{NEVER_DECODE: True})
+        return self.send(command, key, *args, **AS_BYTES)
 
     @property
     def expiry(self) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from keylab.jobs.records.store import Record, Schema, Store, encoded, to_json
 from keylab.layout import Client, Command
 from keylab.lua import Script
 
-SWAP = Script(__file__, "swap_string.lua")
+SWAP = Script(__file__, "swap.lua")
 
 
 class PackedString(Store):
@@ -29,14 +29,18 @@ class PackedString(Store):
     def put(self, record_id: str, record: Record) -> None:
         self.r.set(self.prefix + record_id, self.pack(record), px=self.ttl)
 
+    def place(self, record_id: str) -> tuple[Any, ...]:
+        """The command that reads the packed record."""
+        return "GET", self.prefix + record_id
+
     def get(self, record_id: str) -> Record | None:
-        packed = self.fetch("GET", self.prefix + record_id)
+        packed = self.fetch(*self.place(record_id))
         return None if packed is None else self.unpack(packed)
 
     def put_field(self, record_id: str, field: str, value: Any) -> None:
-        key = self.prefix + record_id
-        while (old := self.fetch("GET", key)) is not None:
-            if SWAP(self.r, [key], old, self.pack({**self.unpack(old), field: value})):
+        _, key, *within = read = self.place(record_id)
+        while (old := self.fetch(*read)) is not None:
+            if SWAP(self.r, [key], old, self.pack({**self.unpack(old), field: value}), *within):
                 return
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:

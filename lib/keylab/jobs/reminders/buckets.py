@@ -1,20 +1,19 @@
 """The recommended pool when memory matters: ZSETs small enough to stay compact."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha1
-from itertools import chain
 from struct import Struct
 from typing import Any
 
 from redis.exceptions import OutOfMemoryError
 
-from keylab.jobs.reminders.pool import IndexedPool
-from keylab.layout import Client, Command, batched
-from keylab.linear_hashing import bucket_of, split_source
+from keylab.jobs.reminders.pool import IndexedPool, Users
+from keylab.layout import Client, Command, batched, flat
 from keylab.lua import Script
 from keylab.resends import receipt
+from keylab.shards import Step
 
 PLACE = Script(__file__, "bucket_place.lua")
 READ = Script(__file__, "bucket_read.lua")
@@ -22,6 +21,13 @@ RESIZE = Script(__file__, "bucket_resize.lua")
 CLAIM = Script(__file__, "bucket_claim.lua")
 
 first_word = Struct(">I").unpack_from
+
+
+def bucket_of(hashed: int, buckets: int) -> int:
+    """Litwin's linear hashing. bucket_of.lua is the same rule; both are in the stored format."""
+    half = 1 << (buckets.bit_length() - 1)
+    number = hashed % (2 * half)
+    return number if number < buckets else number - half
 
 
 class Buckets(IndexedPool):
@@ -56,12 +62,10 @@ class Buckets(IndexedPool):
     def get(self, user: str) -> Any:
         return self._on_bucket(READ, self.home(user), user)[1]
 
-    def take_from(self, home: str, now: int, due: int, limit: int) -> tuple[list[Any], bool]:
-        numbers = list(map(self.text, self.due_in_index(home, now, limit)))
-        if not numbers:
-            return [], False
-        keys = [receipt(home), home + "index", *[home + number for number in numbers]]
-        return CLAIM(self.r, keys, now, due, limit), True
+    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+        start = self.encoder.encode(home)
+        buckets = [start + self.encoder.encode(number) for number in entries]
+        return CLAIM.request([receipt(home), home + "index", *buckets], now, due, limit)
 
     def _on_bucket(self, script: Script, home: str, user: str, *args: int) -> Any:
         hashed = first_word(sha1(self.encoder.encode(user)).digest())[0]
@@ -74,10 +78,9 @@ class Buckets(IndexedPool):
 
     def _resize(self, home: str, old: int, new: int) -> None:
         last = min(old, new)
+        source = last - (1 << (last.bit_length() - 1))  # the bucket that `last` is split from
         with suppress(OutOfMemoryError):  # the user's change is made, and this can wait
-            self._buckets[home] = RESIZE(
-                self.r, self._keys(RESIZE, home, split_source(last), last), old, new
-            )
+            self._buckets[home] = RESIZE(self.r, self._keys(RESIZE, home, source, last), old, new)
 
     def _keys(self, script: Script, home: str, *numbers: int) -> list[str]:
         keys = [home + "size", home + "index", *(f"{home}{number}" for number in numbers)]
@@ -85,7 +88,7 @@ class Buckets(IndexedPool):
         # With a key that never exists among them, it holds the script back until the move is over.
         return [*keys, home + "absent"] if self.clustered and script is not READ else keys
 
-    def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
         buckets = -(-size // (len(self.homes()) * self.users_per_bucket))
         number_of = [bucket_of(low_bits, buckets) for low_bits in range(1 << buckets.bit_length())]
         earliest: dict[str, dict[int, int]] = {home: {} for home in self.homes()}
@@ -101,4 +104,4 @@ class Buckets(IndexedPool):
         for home, count in counts.items():
             yield "HSET", home + "size", "users", count, "buckets", buckets
             for pairs in batched(earliest[home].items()):
-                yield "ZADD", home + "index", *chain(*[(due, number) for number, due in pairs])
+                yield "ZADD", home + "index", *flat((due, number) for number, due in pairs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import chain
 from random import Random
 from typing import Any
@@ -12,10 +11,8 @@ import pandas as pd
 from keylab import units
 from keylab.curves import Curves
 from keylab.job import TenDigitIds
-from keylab.layout import batched
-from keylab.measure.loading import stream
-from keylab.measure.memory import measure_memory
-from keylab.servers import server
+from keylab.layout import batched, flat
+from keylab.measure.memory import bytes_of
 
 NEW_YEAR, DAY = datetime(2025, 1, 1, tzinfo=UTC), timedelta(days=1)
 
@@ -62,25 +59,17 @@ def encoding_cliff(users: int = 20_000) -> Curves:
         colours={"ZSET": 4, "HASH": 3},
     )
     due, findings = 1_770_000_000, []
-    with server() as r:
-        curves.measured_on(r)
+    with curves.server() as r:
         for kind, command in (("ZSET", "ZADD"), ("HASH", "HSET")):
             (limit,) = map(int, r.config_get(f"{kind.lower()}-max-listpack-entries").values())
             for length in sorted({4, 8, 16, 32, 64, limit, limit + 1, 256, 1000, 2000}):
                 count = users // length * length
+                ids = TenDigitIds(0).first(count)
+                pairs = ((due, user) if kind == "ZSET" else (user, due) for user in ids)
                 commands = (
-                    (
-                        command,
-                        number,
-                        *chain(*[(due, user) if kind == "ZSET" else (user, due) for user in batch]),
-                    )
-                    for number, batch in enumerate(batched(TenDigitIds(0).first(count), length))
+                    (command, n, *flat(some)) for n, some in enumerate(batched(pairs, length))
                 )
-                curves.add(
-                    kind,
-                    length,
-                    measure_memory(r, partial(stream, r, commands), count).total / count,
-                )
+                curves.add(kind, length, bytes_of(r, commands) / count)
             below, above = (
                 units.memory(curves.value(kind, length)) for length in (limit, limit + 1)
             )

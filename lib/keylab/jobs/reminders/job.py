@@ -11,7 +11,7 @@ from keylab.jobs.reminders.model import Model
 from keylab.jobs.reminders.pool import MONTH, Pool
 from keylab.jobs.reminders.scanning import HashPerUser, JoinedSet, OneHash, PlainKeys
 from keylab.jobs.reminders.sorted_set import SortedSet
-from keylab.jobs.reminders.workload import Users
+from keylab.jobs.reminders.workload import Cohorts
 from keylab.layout import Client
 
 JANUARY, FEBRUARY, MARCH = (datetime(2026, month, 1, tzinfo=UTC) for month in (1, 2, 3))
@@ -27,8 +27,8 @@ class Reminders(Job):
     def model(self) -> Model:
         return Model()
 
-    def workload(self, size: int, seed: int) -> Users:
-        return Users(size, seed)
+    def workload(self, size: int, seed: int) -> Cohorts:
+        return Cohorts(size, seed)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         users, now = confusable_ids(rng), JANUARY

@@ -3,19 +3,21 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
 
 from dateutil.relativedelta import relativedelta
-from redis.exceptions import RedisClusterException, RedisError
 
 from keylab.arguments import as_id, as_utc, positive
-from keylab.layout import PAGE, Client, Layout, typed
-from keylab.shards import Sharded
+from keylab.layout import FAILURES, PAGE, Client, Layout
+from keylab.shards import Sharded, Step
 
 Period: TypeAlias = timedelta | relativedelta
+Users = Iterable[tuple[str, int]]  # id and due time
 MONTH = relativedelta(months=1)
+SPARE = 4  # each shard is asked for this many times its even share, since luck is not even
 log = logging.getLogger("keylab.reminders")
 
 
@@ -72,32 +74,35 @@ class IndexedPool(Pool, Sharded):
     def take(self, now: int, due: int, limit: int) -> list[str]:
         claimed: list[str] = []
         try:
-            for home in self._most_overdue_first(now):
-                while len(claimed) < limit:
-                    users, more = self.take_from(home, now, due, min(limit - len(claimed), PAGE))
+            while len(claimed) < limit and (
+                plan := self.plan(now, min(limit - len(claimed), PAGE))
+            ):
+                steps = {home: self.claim(home, *part, now, due) for home, part in plan.items()}
+                for users in self.in_shards(steps):
                     claimed += map(self.text, users)
-                    if not more:
-                        break
-        except (RedisError, RedisClusterException):
+        except FAILURES:
             # Raising would swallow the users already claimed. The next call meets the error.
             if not claimed:
                 raise
             log.warning("A claim ended early, after %d users", len(claimed), exc_info=True)
         return claimed
 
+    def plan(self, now: int, limit: int) -> dict[str, tuple[list[Any], int]]:
+        """For each shard with users due: its index's due entries, and its share of `limit`."""
+        homes, entries = self.homes(), defaultdict(list)
+        if len(homes) == 1:  # scores would only slow it down
+            index = homes[0] + self.index
+            first = self.send("ZRANGE", index, "-inf", now, "BYSCORE", "LIMIT", 0, limit)
+            return {homes[0]: (first, limit)} if first else {}
+        fronts = self.fronts(self.index, min(limit, SPARE * limit // len(homes) + SPARE), now)
+        for home, entry in fronts[:limit]:
+            entries[home].append(entry)
+        total = min(len(fronts), limit)
+        return {home: (own, len(own) * limit // total) for home, own in entries.items()}
+
     @abstractmethod
-    def take_from(self, home: str, now: int, due: int, limit: int) -> tuple[list[Any], bool]:
-        """One bounded step: the users claimed, and whether more may be due in this shard."""
-
-    def _most_overdue_first(self, now: int) -> Iterator[str]:
-        homes = self.homes()
-        if len(homes) == 1:
-            return iter(homes)
-        return (home for first, home in self.by_lowest_score(self.index) if first <= now)
-
-    def due_in_index(self, home: str, now: int, limit: int) -> list[Any]:
-        with typed(home + self.index):
-            return self.r.zrange(home + self.index, "-inf", now, byscore=True, offset=0, num=limit)  # type: ignore[no-any-return]
+    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+        """The request that claims up to `limit` users in one shard. It carries a receipt."""
 
 
 def seconds(moment: datetime, later: Period | None = None) -> int:

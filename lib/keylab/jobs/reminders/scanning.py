@@ -1,13 +1,12 @@
 """Layouts with no index on time: finding who is due means reading everyone."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
 from typing import Any
 
 from keylab.arguments import as_id
-from keylab.jobs.reminders.pool import Pool
-from keylab.layout import PAGE, Command, batched, escape_glob, typed
+from keylab.jobs.reminders.pool import Pool, Users
+from keylab.layout import PAGE, Command, batched, escape_glob, flat, typed
 from keylab.lua import Script
 from keylab.resends import receipt
 
@@ -15,8 +14,6 @@ MOVE_KEYS = Script(__file__, "move_keys.lua")
 MOVE_MEMBERS = Script(__file__, "move_members.lua")
 MOVE_FIELDS = Script(__file__, "move_fields.lua")
 READ_FIELD = Script(__file__, "read_field.lua")
-
-Users = Iterable[tuple[str, int]]
 
 
 class ScanningPool(Pool):
@@ -54,16 +51,13 @@ class PlainKeys(ScanningPool):
     prefix = "potential_"
 
     def put(self, user: str, due: int) -> None:
-        with typed(self.key(user)):  # a plain SET would overwrite a key of any type
-            self.r.set(self.key(user), due, get=True)
+        self.send("SET", self.key(user), due, "GET")  # a plain SET would overwrite any type
 
     def drop(self, user: str) -> None:
-        with typed(self.key(user)):
-            self.r.getdel(self.key(user))
+        self.send("GETDEL", self.key(user))
 
     def get(self, user: str) -> Any:
-        with typed(self.key(user)):
-            return self.r.get(self.key(user))
+        return self.send("GET", self.key(user))
 
     def find(self, now: int) -> Iterator[Any]:
         for keys in self.user_pages():
@@ -81,7 +75,7 @@ class PlainKeys(ScanningPool):
         if self.clustered:
             return (("SET", start + user, due) for user, due in users)
         return (
-            ("MSET", *chain(*[(start + user, due) for user, due in batch]))
+            ("MSET", *flat([(start + user, due) for user, due in batch]))
             for batch in batched(users)
         )
 
@@ -144,20 +138,16 @@ class HashPerUser(ScanningPool):
     prefix = "bot:"
 
     def cache_api_key(self, user: str | int, api_key: str) -> None:
-        with typed(self.key(as_id(user))):
-            self.r.hset(self.key(as_id(user)), "api_key", api_key)
+        self.send("HSET", self.key(as_id(user)), "api_key", api_key)
 
     def put(self, user: str, due: int) -> None:
-        with typed(self.key(user)):
-            self.r.hset(self.key(user), "due", due)
+        self.send("HSET", self.key(user), "due", due)
 
     def drop(self, user: str) -> None:
-        with typed(self.key(user)):
-            self.r.hdel(self.key(user), "due")
+        self.send("HDEL", self.key(user), "due")
 
     def get(self, user: str) -> Any:
-        with typed(self.key(user)):
-            return self.r.hget(self.key(user), "due")
+        return self.send("HGET", self.key(user), "due")
 
     def find(self, now: int) -> Iterator[Any]:
         for keys in self.user_pages():
@@ -165,7 +155,7 @@ class HashPerUser(ScanningPool):
             yield from [key for key, due in dues if due and int(due) <= now]
 
     def move(self, entries: list[Any], now: int, due: int) -> Any:
-        pairs = chain(*[("due", self.user_of(key)) for key in entries])
+        pairs = flat([("due", self.user_of(key)) for key in entries])
         return MOVE_FIELDS(self.r, [receipt(self.prefix), *entries], now, due, *pairs)
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
@@ -179,16 +169,13 @@ class OneHash(OneKeyPool):
     prefix = "hashed:"
 
     def put(self, user: str, due: int) -> None:
-        with typed(self.users):
-            self.r.hset(self.users, user, due)
+        self.send("HSET", self.users, user, due)
 
     def drop(self, user: str) -> None:
-        with typed(self.users):
-            self.r.hdel(self.users, user)
+        self.send("HDEL", self.users, user)
 
     def get(self, user: str) -> Any:
-        with typed(self.users):
-            return self.r.hget(self.users, user)
+        return self.send("HGET", self.users, user)
 
     def find(self, now: int) -> Iterator[Any]:
         with typed(self.users):
@@ -197,7 +184,7 @@ class OneHash(OneKeyPool):
 
     def move(self, entries: list[Any], now: int, due: int) -> Any:
         keys = [self.receipt(), *[self.users] * len(entries)]
-        return MOVE_FIELDS(self.r, keys, now, due, *chain(*[(user, user) for user in entries]))
+        return MOVE_FIELDS(self.r, keys, now, due, *flat([(user, user) for user in entries]))
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
-        return (("HSET", self.users, *chain(*batch)) for batch in batched(users))
+        return (("HSET", self.users, *flat(batch)) for batch in batched(users))

@@ -1,19 +1,21 @@
 """The recommended pool: a ZSET scored by due time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Any
 
 from keylab.arguments import as_id
-from keylab.jobs.reminders.pool import IndexedPool, Period, as_period, seconds
-from keylab.layout import Client, Command, typed
+from keylab.jobs.reminders.pool import IndexedPool, Period, Users, as_period, seconds
+from keylab.layout import PAGE, Client, Command, flat
 from keylab.lua import Script
 from keylab.resends import receipt
+from keylab.shards import Step
 
 CLAIM = Script(__file__, "claim.lua")
 SEE = Script(__file__, "see.lua")
 CLAIM_OR_GIVE_UP = Script(__file__, "claim_or_give_up.lua")
+
+NEVER = seconds(datetime(2286, 1, 1, tzinfo=UTC))  # ten digits, like any other time
 
 
 class SortedSet(IndexedPool):
@@ -24,24 +26,26 @@ class SortedSet(IndexedPool):
     index = "due"
 
     def put(self, user: str, due: int) -> None:
-        with typed(key := self.home(user, write=True) + "due"):
-            self.r.zadd(key, {user: due})
+        self.send("ZADD", self.home(user, write=True) + "due", due, user)
 
     def drop(self, user: str) -> None:
-        with typed(key := self.home(user) + "due"):
-            self.r.zrem(key, user)
+        self.send("ZREM", self.home(user) + "due", user)
 
     def get(self, user: str) -> Any:
-        with typed(key := self.home(user) + "due"):
-            return self.r.zscore(key, user)
+        return self.send("ZSCORE", self.home(user) + "due", user)
 
-    def take_from(self, home: str, now: int, due: int, limit: int) -> tuple[list[Any], bool]:
-        users = CLAIM(self.r, [receipt(home), home + "due"], now, due, limit)
-        return users, len(users) == limit
+    def take(self, now: int, due: int, limit: int) -> list[str]:
+        homes = self.homes()
+        if len(homes) > 1 or limit > PAGE:
+            return super().take(now, due, limit)
+        return list(map(self.text, self.claim(homes[0], [], limit, now, due)(self.r)))
 
-    def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
+    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+        return CLAIM.request([receipt(home), home + "due"], now, due, limit)
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
         for home, batch in self.by_home(users):
-            yield "ZADD", home + "due", *chain(*[(due, user) for user, due in batch])
+            yield "ZADD", home + "due", *flat([(due, user) for user, due in batch])
 
 
 class SortedSetWithLastSeen(IndexedPool):
@@ -72,26 +76,21 @@ class SortedSetWithLastSeen(IndexedPool):
         until = seconds(now, self.give_up_after) if self.give_up_after else NEVER
         self.put(as_id(user), seconds(now, self.cooldown), until)
 
-    def put(self, user: str, due: int, until: int = 0) -> None:
-        SEE(self.r, self._keys(self.home(user, write=True)), user, due, until or NEVER)
+    def put(self, user: str, due: int, until: int = NEVER) -> None:
+        SEE(self.r, self._keys(self.home(user, write=True)), user, due, until)
 
     def drop(self, user: str) -> None:
         SEE(self.r, self._keys(self.home(user)), user)
 
     get = SortedSet.get
 
-    def take_from(self, home: str, now: int, due: int, limit: int) -> tuple[list[Any], bool]:
-        if not self.due_in_index(home, now, 1):
-            return [], False
-        return CLAIM_OR_GIVE_UP(self.r, [receipt(home), *self._keys(home)], now, due, limit), True
+    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+        return CLAIM_OR_GIVE_UP.request([receipt(home), *self._keys(home)], now, due, limit)
 
     def _keys(self, home: str) -> list[str]:
         return [home + "due", home + "until"]
 
-    def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
         for home, batch in self.by_home(users):
-            yield "ZADD", home + "due", *chain(*[(due, user) for user, due in batch])
-            yield "HSET", home + "until", *chain(*[(user, NEVER) for user, _ in batch])
-
-
-NEVER = seconds(datetime(2286, 1, 1, tzinfo=UTC))  # ten digits, like any other time
+            yield "ZADD", home + "due", *flat([(due, user) for user, due in batch])
+            yield "HSET", home + "until", *flat([(user, NEVER) for user, _ in batch])

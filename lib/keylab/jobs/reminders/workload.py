@@ -13,7 +13,7 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 SPAN = 28 * 24 * 3600  # every month has these days, so adding one keeps the users in order
 
 
-class Users(Workload):
+class Cohorts(Workload):
     """Ten-digit ids, last seen at evenly spread times. Cohorts of 100 come due in turn."""
 
     def __init__(self, size: int, seed: int) -> None:

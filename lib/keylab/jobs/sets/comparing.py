@@ -9,7 +9,6 @@ from redis import RedisCluster, WatchError
 from keylab.arguments import positive
 from keylab.jobs.sets.reading import (
     ATTEMPTS,
-    BINARY,
     Key,
     SetsChanged,
     as_key,
@@ -17,7 +16,7 @@ from keylab.jobs.sets.reading import (
     require,
     sizes_of,
 )
-from keylab.layout import Client, batched, wrong_type
+from keylab.layout import AS_BYTES, Client, batched, wrong_type
 from keylab.lua import Script
 
 EQUAL = Script(__file__, "equal.lua")
@@ -89,7 +88,7 @@ def _equal_by_client(r: Client, a: Key, b: Key, missing_ok: bool) -> bool:
     size_a, size_b = sizes_of(r, [a, b], missing_ok)
     if size_a != size_b:
         return False
-    sample = r.execute_command("SRANDMEMBER", a, SAMPLE, **BINARY)
+    sample = r.execute_command("SRANDMEMBER", a, SAMPLE, **AS_BYTES)
     if sample and not all(r.smismember(b, sample)):
         return False
     return len(sample) == size_a or _common_by_client(r, a, b) == size_a

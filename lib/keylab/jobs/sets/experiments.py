@@ -1,6 +1,7 @@
 """Why the order of SDIFF's arguments matters."""
 
 from collections.abc import Sequence
+from itertools import permutations
 
 from keylab import units
 from keylab.curves import Curves
@@ -8,7 +9,6 @@ from keylab.job import Call, TenDigitIds, Trial
 from keylab.layout import batched
 from keylab.measure.loading import stream
 from keylab.measure.timing import Stopwatch
-from keylab.servers import server
 from keylab.stats import estimate
 
 SMALL = 1_000
@@ -21,26 +21,16 @@ def sdiff_direction(sizes: Sequence[int] = (1_000, 10_000, 100_000), repeats: in
         ["server time of SDIFFSTORE", "duration", "log"],
     )
     for size in sizes:
-        with server() as r:
-            curves.measured_on(r)
-            lengths = {"small": SMALL, "large": size}
+        with curves.server() as r:
+            lengths = {"large": size, "small": SMALL}
             for key, length in lengths.items():
-                stream(
-                    r,
-                    (("SADD", key, *batch) for batch in batched(TenDigitIds(0, key).first(length))),
-                )
-            stopwatch = Stopwatch(r, r)
-            for first, second in (("large", "small"), ("small", "large")):
-                trial = Trial(
-                    Call("sdiffstore", "out", [first, second]),
-                    lengths[first],
-                    [Call("delete", "out")],
-                )
-                curves.add(
-                    f"{first} − {second}",
-                    size,
-                    estimate([stopwatch.sample([trial])["server_us"] for _ in range(repeats)]),
-                )
+                members = TenDigitIds(0, key).first(length)
+                stream(r, (("SADD", key, *batch) for batch in batched(members)))
+            stopwatch, undo = Stopwatch(r, r), [Call("delete", "out")]
+            for first, second in permutations(lengths):
+                trial = Trial(Call("sdiffstore", "out", [first, second]), lengths[first], undo)
+                samples = [stopwatch.sample([trial])["server_us"] for _ in range(repeats)]
+                curves.add(f"{first} − {second}", size, estimate(samples))
     quick, slow = (
         units.duration(curves.value(name)) for name in ("small − large", "large − small")
     )

@@ -10,8 +10,8 @@ from typing import Any
 
 from keylab.errors import TooBig
 from keylab.jobs.sets import comparing, grouping
-from keylab.jobs.sets.reading import BINARY, require
-from keylab.layout import Command, Layout, batched, typed
+from keylab.jobs.sets.reading import require
+from keylab.layout import AS_BYTES, Command, Layout, batched, typed
 from keylab.lua import Script
 
 CHANGE = Script(__file__, "digest_change.lua")
@@ -38,8 +38,7 @@ class NamedSets(Layout):
 
     def _change(self, command: str, name: str, members: Iterable[Member]) -> None:
         for batch in batched(members):
-            with typed(self.key(name)):
-                self.r.execute_command(command, self.key(name), *batch)
+            self.send(command, self.key(name), *batch)
 
     def bulk(self, chunks: Chunks, size: int) -> Iterator[Command]:
         return (("SADD", self.key(name), *members) for name, members in chunks)
@@ -50,7 +49,7 @@ class NamedSets(Layout):
     def transact(self, keys: Sequence[str], commands: Iterable[Command]) -> list[Any]:
         """The commands' replies, from one MULTI that also makes sure that the sets exist."""
         pipeline = self.node_of(keys[0]).pipeline()
-        pipeline.parse_response = partial(pipeline.parse_response, **BINARY)  # members are bytes
+        pipeline.parse_response = partial(pipeline.parse_response, **AS_BYTES)  # members are bytes
         for command in [*(("SCARD", key) for key in keys), *commands]:
             pipeline.execute_command(*command)
         replies: list[Any] = pipeline.execute(raise_on_error=False)

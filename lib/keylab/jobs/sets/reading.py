@@ -3,13 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from redis.client import NEVER_DECODE
-
 from keylab.errors import KeylabError, MissingKey
-from keylab.layout import PAGE, Client, on_each
+from keylab.layout import AS_BYTES, PAGE, Client, on_each
 
 Key = str | bytes
-BINARY = {NEVER_DECODE: True}
 WHOLE = 5 * PAGE  # a set up to this size is read with one command
 ATTEMPTS = 3
 
@@ -34,7 +31,9 @@ def require(key: Key, size: int, missing_ok: bool) -> int:
 
 
 def members_of(r: Client, keys: Iterable[Key]) -> list[Any]:
-    return on_each(r, keys, lambda r, key: r.execute_command("SMEMBERS", key, **BINARY))
+    return on_each(
+        r, keys, lambda r, key: r.execute_command("SMEMBERS", key, keys=[key], **AS_BYTES)
+    )
 
 
 def sizes_of(r: Client, keys: Sequence[Key], missing_ok: bool) -> list[int]:
@@ -49,7 +48,7 @@ def members_in_steps(r: Client, key: Key) -> set[bytes]:
         members: set[bytes] = set()
         cursor = None
         while cursor != 0:
-            cursor, page = r.execute_command("SSCAN", key, cursor or 0, "COUNT", PAGE, **BINARY)
+            cursor, page = r.execute_command("SSCAN", key, cursor or 0, "COUNT", PAGE, **AS_BYTES)
             members.update(page)
         # A cursor means nothing on another node, so a scan can miss members if the slot moves.
         if len(members) == r.scard(key):

@@ -75,18 +75,10 @@ class _Watch:
         now, ran = time.monotonic(), dict(self.ran)
         # One that has not come counts as being as late as it is by now.
         lateness = [max(ran.get(name, now) - due, 1e-4) * 1e6 for name, due in self.due.items()]
-        missing, figure = (
-            [now - due for name, due in self.due.items() if name not in ran],
-            estimate(lateness),
-        )
-        counts = {"delivered": len(ran), "timers": len(self.due)}
-        curves.add(
-            series,
-            others,
-            figure,
-            bool(missing) and min(missing) * 1e6 <= figure.value * 1.000001,
-            **counts,
-        )
+        missing = [(now - due) * 1e6 for name, due in self.due.items() if name not in ran]
+        figure, counts = estimate(lateness), {"delivered": len(ran), "timers": len(self.due)}
+        cut_short = bool(missing) and min(missing) <= figure.value
+        curves.add(series, others, figure, cut_short, **counts)
         if series == "ExpiryTimers":
             curves.add(SLOWEST, others, max(lateness), bool(missing), **counts)
 
@@ -102,14 +94,13 @@ def lateness(
         colours=colours,
     )
     with ExitStack() as stack:
-        servers = {others: stack.enter_context(server(NOTIFICATIONS_ON)) for others in other_keys}
+        servers = {
+            others: stack.enter_context(curves.server(NOTIFICATIONS_ON)) for others in other_keys
+        }
         for others, r in servers.items():
-            curves.measured_on(r)
             stream(r, (("SET", f"session:{number}", "", "EX", 86_400) for number in range(others)))
-        for (
-            others,
-            r,
-        ) in servers.items():  # one at a time: these are late by less than a thread switch
+        # One at a time: these are late by less than a thread switch.
+        for others, r in servers.items():
             with ExitStack() as alone:
                 watch = _Watch(Scheduler(r), timers, alone)
                 watch.wait(wait)
@@ -140,8 +131,7 @@ def drift(ticks: int = 12, interval: timedelta = timedelta(milliseconds=250)) ->
         ["tick", "count", "linear"], ["time behind schedule", "duration", "linear"], colours=COLOURS
     )
     runs: dict[str, list[float]] = {name: [] for name in COLOURS}
-    with server(NOTIFICATIONS_ON) as r, ExitStack() as stack:
-        curves.measured_on(r)
+    with curves.server(NOTIFICATIONS_ON) as r, ExitStack() as stack:
         for layout in Recurring.layouts:
             timers = layout(r)
             stack.enter_context(

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import chain
 from threading import Event, Thread
 from typing import Any, NamedTuple
 
@@ -12,9 +11,9 @@ from redis import exceptions
 from keylab.arguments import MILLISECOND, as_id, as_ms, from_unix_ms, unix_ms
 from keylab.errors import WrongType
 from keylab.jobs.timers.recurring import Handler, Timers, call_safely, log
-from keylab.layout import Client, Command, typed
+from keylab.layout import FAILURES, Client, Command, flat
 from keylab.lua import Script
-from keylab.resends import Stamps, receipt
+from keylab.resends import receipt
 from keylab.shards import Sharded
 
 EVERY = Script(__file__, "every.lua")
@@ -23,7 +22,6 @@ FINISH = Script(__file__, "finish_tick.lua")
 RENEW = Script(__file__, "renew_lease.lua")
 
 HOPELESS = (exceptions.AuthenticationError, exceptions.NoPermissionError, WrongType)
-FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
 
 
 class Tick(NamedTuple):
@@ -55,7 +53,6 @@ class Scheduler(Timers, Sharded):
     ) -> None:
         super().__init__(r, prefix, shards=shards)
         self.lease, self.poll = as_ms(lease, "lease"), as_ms(poll, "poll")
-        self._stamps = Stamps()
 
     def put(self, name: str, interval: int, first: int) -> None:
         EVERY(self.r, _keys(self.home(name, write=True)), name, interval, first)
@@ -65,8 +62,7 @@ class Scheduler(Timers, Sharded):
         EVERY(self.r, _keys(self.home(as_id(name))), name)
 
     def interval(self, name: str) -> timedelta | None:
-        with typed(key := self.home(as_id(name)) + "tasks"):
-            task = self.r.hget(key, name)
+        task = self.send("HGET", self.home(as_id(name)) + "tasks", name)
         return None if task is None else int(task.split()[0]) * MILLISECOND
 
     def run(self, handler: Handler, stop: Event | None = None) -> None:
@@ -98,7 +94,7 @@ class Scheduler(Timers, Sharded):
     def finish(self, tick: Tick) -> bool:
         """Schedule the next tick. False, with nothing changed, if the lease has passed on."""
         home = self.home(tick.name)
-        return bool(self._stamps.run(FINISH, self.r, home, [tick.lease, *_keys(home)], tick.name))
+        return bool(self.stamped(FINISH, home, [tick.lease, *_keys(home)], tick.name))
 
     def _work(self, tick: Tick, handler: Handler) -> None:
         done = Event()
@@ -119,7 +115,7 @@ class Scheduler(Timers, Sharded):
     def _claim(self) -> tuple[Tick | None, int]:
         """A tick, or else the milliseconds to sleep."""
         homes = self.homes()
-        if len(homes) > 1 and not (homes := [home for _, home in self.by_lowest_score("due")]):
+        if len(homes) > 1 and not (homes := [home for home, _ in self.fronts("due", 1)]):
             return None, self.poll
         lease = receipt(homes[0])
         reply = CLAIM(self.r, [lease, *_keys(homes[0])], self.lease, self.poll)
@@ -130,12 +126,9 @@ class Scheduler(Timers, Sharded):
     def bulk(self, tasks: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         now = unix_ms(None)
         for home, batch in self.by_home(tasks):
-            yield "ZADD", home + "due", *chain(*[(now + period, name) for name, period in batch])
-            yield (
-                "HSET",
-                home + "tasks",
-                *chain(*[(name, f"{period} {now + period}") for name, period in batch]),
-            )
+            stored = [(name, f"{period} {now + period}") for name, period in batch]
+            yield "ZADD", home + "due", *flat([(now + period, name) for name, period in batch])
+            yield "HSET", home + "tasks", *flat(stored)
 
 
 def _keys(home: str) -> list[Any]:

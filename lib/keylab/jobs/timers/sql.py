@@ -9,10 +9,8 @@ SCHEMA = """
 CREATE TABLE IF NOT EXISTS likes (user TEXT PRIMARY KEY, count INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS likes_flushed (stream TEXT PRIMARY KEY, batch INTEGER NOT NULL);
 """
-ADD = (
-    "INSERT INTO likes VALUES (?, ?) ON CONFLICT (user) DO UPDATE SET count = count + "
-    "excluded.count"
-)
+ADD = """INSERT INTO likes VALUES (?, ?)
+ON CONFLICT (user) DO UPDATE SET count = count + excluded.count"""
 ADVANCE = """INSERT INTO likes_flushed VALUES (?, ?)
 ON CONFLICT (stream) DO UPDATE SET batch = excluded.batch WHERE excluded.batch > batch"""
 READ = """SELECT (SELECT count FROM likes WHERE user = ?),

@@ -4,16 +4,14 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import chain
 from threading import Event
 from typing import Any
 
 from keylab.arguments import as_id, as_ms, unix_ms
 from keylab.jobs.timers.scheduler import Scheduler
 from keylab.jobs.timers.sql import LikesTable
-from keylab.layout import Client, Command, Layout
+from keylab.layout import Client, Command, Layout, flat
 from keylab.lua import Script
-from keylab.resends import Stamps
 from keylab.shards import Sharded
 
 LIKE = Script(__file__, "like.lua")
@@ -72,24 +70,18 @@ class WriteBehind(Counters, Sharded):
     prefix = "likes:"
     stored_as = "timers.WriteBehind/1"
 
-    def __init__(
-        self, r: Client, table: LikesTable, prefix: str | None = None, **options: Any
-    ) -> None:
-        super().__init__(r, table, prefix, **options)
-        self._stamps = Stamps()
-
     def like(self, user: str | int) -> None:
         home = self.home(as_id(user), write=True)
         idle_at = unix_ms(self.clock()) + self.idle
-        self._stamps.run(LIKE, self.r, home, [home + "counts", home + "idle"], as_id(user), idle_at)
+        self.stamped(LIKE, home, [home + "counts", home + "idle"], as_id(user), idle_at)
 
     def flush(self) -> None:
         now = unix_ms(self.clock())
         for home in self.homes():
             keys, more = _keys(home), True
             while more and (batch := SEAL(self.r, keys, now, BATCH, secrets.token_hex(16))):
-                stream, number, more, flat = batch
-                counts = dict(zip(map(self.text, flat[::2]), map(int, flat[1::2]), strict=True))
+                stream, number, more, pairs = batch
+                counts = dict(zip(map(self.text, pairs[::2]), map(int, pairs[1::2]), strict=True))
                 self.table.add(counts, (self.text(stream), int(number)))
                 CLOSE(self.r, keys[2:], stream, number)
 
@@ -111,8 +103,8 @@ class WriteBehind(Counters, Sharded):
     def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         idle_at = unix_ms(self.clock()) + self.idle
         for home, batch in self.by_home(users):
-            yield "HSET", home + "counts", *chain(*batch)
-            yield "ZADD", home + "idle", *chain(*[(idle_at, user) for user, _ in batch])
+            yield "HSET", home + "counts", *flat(batch)
+            yield "ZADD", home + "idle", *flat([(idle_at, user) for user, _ in batch])
 
 
 def _keys(home: str) -> list[str]:

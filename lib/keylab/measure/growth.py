@@ -1,0 +1,35 @@
+"""How a server's hash tables grow between one doubling and the next.
+
+Designs differ by version and by what the table holds, so each is measured and none assumed.
+"""
+
+from functools import cache
+
+from keylab.job import TenDigitIds
+from keylab.layout import Command, batched, flat
+from keylab.measure.memory import bytes_of
+from keylab.servers import server
+
+# Redis's tables double just after a power of two, and those of Valkey 8.1 after 7/8 of one.
+# One that is exactly full may be doubled at any moment, so these stop an entry short.
+ENTRIES = (8_193, 11_264, 14_335, 14_337, 16_383)
+
+
+@cache
+def growth_curve(program: str, kind: str) -> list[tuple[int, int]]:
+    """Entries and bytes over one doubling, for a kind of table in `Memory.table_kinds`."""
+    with server(binary=program) as r:
+        curve = [(entries, bytes_of(r, _filling(kind, entries))) for entries in ENTRIES]
+    if kind == "expires":  # without the keys that bear the TTLs
+        keys = dict(growth_curve(program, "keys"))
+        return [(entries, total - keys[entries]) for entries, total in curve]
+    return curve
+
+
+def _filling(kind: str, entries: int) -> list[Command]:
+    names = TenDigitIds(0, "u").first(entries)
+    if kind in ("keys", "expires"):
+        return [("SET", name, 1, *("EX", 3600) * (kind == "expires")) for name in names]
+    command = {"set": "SADD", "hash": "HSET", "zset": "ZADD"}[kind]
+    rows = ({"set": (name,), "hash": (name, 1), "zset": (1, name)}[kind] for name in names)
+    return [(command, "table", *flat(batch)) for batch in batched(rows)]
