@@ -209,3 +209,10 @@ def test_one_huge_value_is_neither_lost_nor_multiplied(count):
 def test_bad_arguments_are_refused_before_reading(options):
     with pytest.raises((TypeError, ValueError)):
         keylab.advise("no such file.csv", **options)
+
+
+def test_the_advice_shows_python_that_makes_the_measured_store(r, advice):
+    scope = {"r": r, "records": records}
+    exec(advice.result.setup["commands"]["Buckets"].partition("\n")[0], scope)
+    scope["store"].write(1, {"name": "Ka"})
+    assert r.get("user:format") == b'records.Buckets/1 [["name","<b>io"],[]] buckets=10000'

@@ -103,3 +103,25 @@ def test_recorded_charts_draw_without_a_server_and_no_labels_overlap(path, monke
         ]  # without its leader
         assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
         assert all(box.x1 <= chart.bbox.x1 for box in boxes)
+
+
+def test_the_title_can_contrast_two_named_layouts():
+    chart = RIVALS.plot("latency_us", contrast=["Scan", "Twin"])
+    assert "51 µs for Twin, against 10 ms for Scan" in chart.finding
+    with pytest.raises(ValueError, match="no rival 'Nobody'"):
+        RIVALS.plot(contrast=["Nobody"])
+
+
+def test_a_line_under_another_still_shows():
+    (axes,) = (
+        result(run("Under"), run("Over"), run("Under", 2_000), run("Over", 2_000))
+        .plot("latency_us")
+        .axes
+    )
+    under, over = (line for line in axes.lines if len(line.get_xydata()) == 2)
+    assert under.get_linewidth() > 2 * over.get_linewidth()
+
+
+def test_the_footer_names_what_is_unsafe():
+    chart = result(run("Lossy", safety={"crash": False}), run("Sound")).plot()
+    assert "Does not survive: Lossy (a crash)." in chart.get_supxlabel()

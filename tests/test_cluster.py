@@ -212,7 +212,7 @@ def test_compare_reports_failures_and_spread():
     assert (
         rows.fullest_node_share["JoinedSet"] > 0.95 and rows.fullest_node_share["SortedSet"] <= 0.4
     )
-    assert len(rows.node_bytes["SortedSet"]) == 3 and rows.round_trips["SortedSet"] > 3
+    assert len(rows.node_bytes["SortedSet"]) == 3 and rows.round_trips["SortedSet"] == 2 * 3
     assert "cluster of 3 on one machine" in result.provenance
 
 

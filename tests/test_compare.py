@@ -12,6 +12,7 @@ from keylab.crosschecks import longest_ping, settle_by_reading
 from keylab.jobs import activity, reminders, sets
 from keylab.measure import machine, timing
 from keylab.measure.loading import has_own_bulk, load, stream
+from keylab.measure.memory import bytes_of
 from keylab.measure.timing import Stopwatch
 
 QUICK = {"safety": False, "rounds": 3}
@@ -235,3 +236,9 @@ def test_an_inherited_bulk_is_not_trusted_once_a_writer_changes(r):
 def test_a_refused_bulk_command_is_an_error(r):
     with pytest.raises(Exception, match="refused 1 SADD"):
         stream(r, [("SET", "k", 1), ("SADD", "k", 1)])
+
+
+def test_memory_is_read_only_after_the_last_data_is_freed():
+    with keylab.server({"lazyfree-lazy-user-flush": True}) as r:
+        stream(r, (("SET", number, "old") for number in range(300_000)))
+        assert bytes_of(r, [("SET", "k", "x" * 1_000_000)]) == pytest.approx(1_000_000, rel=0.1)

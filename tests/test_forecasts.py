@@ -4,7 +4,7 @@ import pytest
 
 import keylab
 from keylab.forecasts import sample_size
-from keylab.jobs import reminders
+from keylab.jobs import reminders, sets, timers
 from tests.made_up import result, run
 
 
@@ -99,3 +99,25 @@ def test_shards_needed():
     assert (needed.nodes["Keys"], needed.nodes["Sharded"]) == (8, 8)
     assert "cannot be split" in needed.note["OneKey"] and "too few" in needed.note["FewShards"]
     assert list(rivals.shards_needed("320M", "1.9GB", fill=1).nodes.dropna()) == [17, 32]
+
+
+def test_a_table_follows_the_curve_that_was_measured_on_its_server():
+    valkey = [(8_193, 131_072), (14_336, 131_072), (14_337, 262_144), (16_383, 262_144)]
+    tables = {"table_kinds": ["set"], "growth_curves": {"set": valkey}}
+    rivals = result(*(run("A", n, memory={"tables": [n], **tables}) for n in (1_792, 3_584)))
+    full, doubled = (rivals.rows(size)[0] for size in (7 * 2**17, 7 * 2**17 + 1))
+    assert full["bytes_per_item"] == pytest.approx(100)
+    assert doubled["bytes_per_item"] == pytest.approx(100 + 64 / 7, rel=1e-4)
+    assert rivals.rows("900k")[0]["doubles_at"] == 7 * 2**17
+
+
+@pytest.mark.parametrize("layout", [sets.SinterCard, timers.ShadowKeys])
+def test_sets_and_ttls_are_forecast_from_full_tables_to_empty_ones(layout):
+    job = sets.Equality(["equal"]) if layout is sets.SinterCard else timers.Likes()
+    sampled, real = (
+        keylab.compare(job, [layout], [size], safety=False, rounds=1) for size in (7_000, 33_000)
+    )
+    name = layout.__name__
+    assert sampled.value(name, metric="bytes", size=33_000) == pytest.approx(
+        real.value(name, metric="bytes"), rel=0.02
+    )

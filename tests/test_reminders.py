@@ -216,3 +216,48 @@ def test_users_can_convert_at_maxmemory():
         for user in range(10):
             pool.convert(user)
         assert not any(map(pool.due_at, range(10)))
+
+
+@pytest.mark.parametrize("layout", INDEXED)
+def test_a_claim_takes_the_most_overdue_of_all_shards_in_two_round_trips(r, layout):
+    pool = layout(r, shards=8)
+    for number in range(200):
+        pool.visit(number, JANUARY + timedelta(minutes=number))
+    assert pool.claim_due(MARCH, 1) == ["0"]
+    claim = keylab.trace(r, pool.claim_due, FEBRUARY + timedelta(minutes=40), 40)
+    assert sorted(map(int, claim.result)) == list(range(1, 41))
+    assert claim.round_trips == 2 or layout is reminders.Buckets  # its index counts buckets
+    assert len(set(pool.claim_due(MARCH, 1_000))) == 159
+
+
+@pytest.mark.parametrize("layout", INDEXED)
+def test_a_claim_over_shards_survives_a_rival_and_a_resend(layout):
+    def setup(r):
+        for user in (1, 4):  # one in each shard
+            layout(r, shards=2).visit(user, JANUARY)
+
+    def worker(r):
+        return layout(r).claim_due(FEBRUARY, 2)
+
+    def each_once(r, results):
+        assert sorted(user for claimed in results for user in claimed) == ["1", "4"]
+
+    assert keylab.explore(setup, [worker], each_once, resends=2).ok
+    assert keylab.explore(setup, [worker, worker], each_once, max_schedules=300).failures == 0
+
+
+def test_a_broken_shard_does_not_swallow_those_claimed_from_the_others(r):
+    pool = reminders.SortedSetWithLastSeen(r, shards=2)
+    pool.visit(4, JANUARY)
+    pool.visit(1, JANUARY + timedelta(hours=1))
+    r.set(pool.home("4") + "until", "broken")
+    assert pool.claim_due(MARCH) == ["1"]
+    with pytest.raises(keylab.WrongType, match="until"):
+        pool.claim_due(MARCH)
+
+
+def test_a_bucket_deleted_by_hand_does_not_stall_claims(r):
+    pool = reminders.Buckets(r)
+    pool.visit("a", JANUARY)
+    r.delete(pool.prefix + "0")
+    assert pool.claim_due(MARCH) == [] and not r.exists(pool.prefix + "index")

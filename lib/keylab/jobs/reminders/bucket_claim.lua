@@ -1,35 +1,34 @@
 -- Claim due users from the given buckets, in their order.
 -- KEYS: the receipt, the index, then buckets. ARGV: now, the new due time, the limit (at most 1,000).
 -- Reply: the ids claimed.
--- Calls are most of the cost, so a bucket is read once and written once, and the index at the end.
+-- Numbers go to Redis as text: it is slow to format a Lua number.
 -- include expect.lua
 -- include once.lua
 return once(KEYS[1], function()
-  local now, due, limit = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3])
-  local claimed, homes, index, number_from = {}, {}, {}, #KEYS[2] - #'index' + 1
+  local found, count, limit = {}, 0, tonumber(ARGV[3])
   expect(KEYS[2], 'zset')
   for i = 3, #KEYS do
-    local bucket = KEYS[i]
-    local front = read('zset', 'ZRANGE', bucket, '0', '1', 'WITHSCORES')
-    if front[4] and tonumber(front[4]) <= now then -- more than one is due
-      front = redis.call('ZRANGE', bucket, '0', limit - #claimed, 'WITHSCORES')
-    end
-    local at = 1
-    while front[at] and tonumber(front[at + 1]) <= now and #claimed < limit do
-      claimed[#claimed + 1], homes[#claimed + 1] = front[at], bucket
-      at = at + 2
-    end
-    local first = front[at + 1]
-    if at > 1 and (not first or tonumber(due) < tonumber(first)) then first = due end
-    local number = string.sub(bucket, number_from)
-    if first then
-      index[#index + 1], index[#index + 2] = first, number
-    else
-      redis.call('ZREM', KEYS[2], number) -- or a bucket that was deleted by hand stays due for ever
-    end
-    if #claimed == limit then break end
+    local users = read('zset', 'ZRANGE', KEYS[i], '-inf', ARGV[1], 'BYSCORE', 'LIMIT', '0', ARGV[3])
+    found[i - 2], count = users, count + #users
+    if count >= limit then break end
   end
-  for i, user in ipairs(claimed) do redis.call('ZADD', homes[i], due, user) end
+  local claimed, index = {}, {}
+  for i, users in ipairs(found) do
+    local bucket = KEYS[i + 2]
+    for at = 1, math.min(#users, limit - #claimed) do
+      redis.call('ZADD', bucket, ARGV[2], users[at])
+      claimed[#claimed + 1] = users[at]
+    end
+    -- As reindex.lua does, but with one ZADD for all.
+    local number = string.sub(bucket, #KEYS[2] - #'index' + 1)
+    local first = redis.call('ZRANGE', bucket, '0', '0', 'WITHSCORES')[2]
+    if first then
+      index[#index + 1] = first
+      index[#index + 1] = number
+    else
+      redis.call('ZREM', KEYS[2], number)
+    end
+  end
   if #index > 0 then redis.call('ZADD', KEYS[2], unpack(index)) end
   return claimed
 end)
