@@ -21,9 +21,10 @@ setup:
 bench: setup
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
-# Remake data/. ONLY=word picks some files.
+# Remake data/, and the first notebook's table from it. ONLY=word picks some files.
 record: setup
 	$(BIN)/python scripts/record.py $(ONLY)
+	$(BIN)/python scripts/answers.py
 
 # Run the notebooks and save their outputs. ONLY=word picks some.
 notebooks: setup

@@ -9,7 +9,7 @@ import pandas as pd
 
 import keylab
 from keylab import crosschecks
-from keylab.jobs import activity, directory, reminders, sets
+from keylab.jobs import activity, directory, reminders, sets, timers
 from keylab.jobs.activity import experiments as activity_experiments
 from keylab.jobs.records import experiments as records_experiments
 from keylab.jobs.reminders import experiments as reminders_experiments
@@ -54,6 +54,7 @@ RECIPES: dict[str, Callable[[], Any]] = {
         [0, 2_000, 20_000, 200_000, 1_000_000], wait=120
     ),
     "lateness-published.json": lambda: timers_experiments.lateness([10_000], timers=1_000, wait=40),
+    "likes.json": lambda: keylab.compare(timers.Likes(), sizes=TO_A_MILLION[1:]),
     "directory.json": lambda: keylab.compare(
         directory.Staff(jobs=1), sizes=[1_000, 10_000, 200_000], operations=["by_job"]
     ),

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,11 @@ def faults(notebook):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_is_saved_from_one_clean_run(path):
     assert faults(nbformat.read(path, 4)) == []
+
+
+def test_the_one_page_table_says_what_is_recorded():
+    page = runpy.run_path(ROOT / "scripts/answers.py")["page"]
+    assert nbformat.read(NOTEBOOKS[0], 4).cells[-1].source == page()
 
 
 def test_an_unexecuted_cell_is_rejected():

@@ -97,6 +97,8 @@ class Staff(Job):
         if jobs not in range(1, len(JOBS) + 1):
             raise ValueError(f"jobs must be from 1 to {len(JOBS)}, not {jobs!r}")
         self.jobs = jobs
+        if jobs == 1:
+            self.size_unit = "people in one job"
 
     def model(self) -> Model:
         return Model()
