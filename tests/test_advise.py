@@ -216,3 +216,14 @@ def test_the_advice_shows_python_that_makes_the_measured_store(r, advice):
     exec(advice.result.setup["commands"]["Buckets"].partition("\n")[0], scope)
     scope["store"].write(1, {"name": "Ka"})
     assert r.get("user:format") == b'records.Buckets/1 [["name","<b>io"],[]] buckets=10000'
+
+
+def test_a_caching_client_is_told_every_key_that_a_read_depends_on(r, monkeypatch):
+    store, told = records.KeyPerField(r, records.Schema(("a", "b"))), []
+    store.write(1, {"a": "x", "b": "y"})
+    send = r.execute_command
+    monkeypatch.setattr(
+        r, "execute_command", lambda *args, **kw: told.append(kw["keys"]) or send(*args, **kw)
+    )
+    assert store.read(1) == {"a": "x", "b": "y"}
+    assert told == [["record:1:a", "record:1:b"]]

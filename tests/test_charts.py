@@ -55,7 +55,7 @@ def test_a_pitfall_is_labelled_and_never_the_titles_best():
 def test_one_size_gives_bars():
     (axes,) = RIVALS.plot("bytes_per_item", size=1_000).axes
     assert [bar.get_width() for bar in axes.patches] == [100, 100, 100]
-    assert "3 that tie" in axes.figure.finding
+    assert "for all 3, a tie" in axes.figure.finding
 
 
 def test_a_layout_keeps_its_colour():
@@ -119,9 +119,9 @@ def test_a_line_under_another_still_shows():
         .axes
     )
     under, over = (line for line in axes.lines if len(line.get_xydata()) == 2)
-    assert under.get_linewidth() > 2 * over.get_linewidth()
+    assert under.get_linewidth() > 1.5 * over.get_linewidth()
 
 
 def test_the_footer_names_what_is_unsafe():
     chart = result(run("Lossy", safety={"crash": False}), run("Sound")).plot()
-    assert "Does not survive: Lossy (a crash)." in chart.get_supxlabel()
+    assert "Broken by a crash: Lossy." in chart.get_supxlabel()

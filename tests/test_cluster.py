@@ -12,6 +12,7 @@ from keylab.jobs import activity, directory, records, reminders, sets, timers
 from keylab.jobs.timers.experiments import heard_on_each_node
 from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
 from keylab.measure.loading import load
+from keylab.results import Result
 from keylab.shards import hash_tags
 from tests.support import RECOMMENDED, TinyBuckets, assert_agrees_with_model, each_of, utc
 from tests.test_sets import assert_like_python
@@ -225,3 +226,13 @@ def test_pitfall_a_delete_half_succeeds(cluster):
     outcomes = directory.pitfalls.delete_on_a_cluster(cluster)
     assert outcomes["the record is deleted, and its index entry stays"] > 0
     assert sum(outcomes.values()) == 300
+
+
+def test_a_forecast_for_a_cluster_meets_a_real_load():
+    options = {"nodes": 3, "operations": ["read"], "safety": False, "rounds": 1}
+    job = records.Records(target=400_000)
+    both = keylab.compare(job, [records.JsonString], [100_000, 400_000], **options)
+    sampled = Result(both.setup, both.runs[:1])
+    assert sampled.value("JsonString", metric="bytes", size=400_000) == pytest.approx(
+        both.value("JsonString", metric="bytes"), rel=0.02
+    )

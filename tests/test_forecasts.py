@@ -121,3 +121,27 @@ def test_sets_and_ttls_are_forecast_from_full_tables_to_empty_ones(layout):
     assert sampled.value(name, metric="bytes", size=33_000) == pytest.approx(
         real.value(name, metric="bytes"), rel=0.02
     )
+
+
+@pytest.mark.parametrize("tables", [{"tables": [100_000, 2]}, {"tables": [130]}])
+def test_a_size_between_two_measured_ones_has_figures(tables):
+    rivals = result(run("A", 10), run("A", 100_000, memory=tables))
+    assert rivals.value("A", metric="bytes_per_item", size=15) == pytest.approx(100, rel=0.05)
+
+
+def test_a_slots_own_cost_is_not_scaled_and_a_sample_must_fill_the_slots():
+    def on_a_cluster(size):
+        memory = {
+            "node_bytes": [100 * size + 16_384 * 2_000],
+            "tables": [size],
+            "table_kinds": ["keys"],
+            "growth_curves": {"keys": [(8_193, 81_930), (16_384, 163_840)]},
+            "slot_bytes": {"keys": 2_000},
+        }
+        return result(run("A", size, memory=memory))
+
+    assert on_a_cluster(100_000).value("A", metric="bytes", size="10M") == pytest.approx(
+        10**9 + 16_384 * 2_000, rel=0.005
+    )
+    with pytest.raises(ValueError, match="measure a size from 98,304"):
+        on_a_cluster(10_000).forecast("10M")

@@ -1,7 +1,9 @@
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
 import pandas as pd
 import pytest
+import redis
 
 import keylab
 from keylab.jobs import reminders
@@ -261,3 +263,43 @@ def test_a_bucket_deleted_by_hand_does_not_stall_claims(r):
     pool.visit("a", JANUARY)
     r.delete(pool.prefix + "0")
     assert pool.claim_due(MARCH) == [] and not r.exists(pool.prefix + "index")
+
+
+def test_a_lost_reply_and_a_broken_shard_together_lose_no_claim():
+    def setup(r):
+        pool = reminders.SortedSetWithLastSeen(r, shards=2)
+        pool.visit(4, JANUARY)
+        pool.visit(1, JANUARY + timedelta(hours=1))
+        r.set(pool.home("4") + "until", "broken")
+
+    def worker(r):
+        with suppress(redis.RedisError):
+            return reminders.SortedSetWithLastSeen(r).claim_due(MARCH)
+
+    def told_if_claimed(r, results):
+        return (reminders.SortedSetWithLastSeen(r).due_at(1) > MARCH) == (results[0] == ["1"])
+
+    assert keylab.explore(setup, [worker], told_if_claimed, resends=1, retry=None).ok
+
+
+def test_a_stale_view_of_who_is_due_ends_the_claim(r):
+    pool, rounds = reminders.SortedSet(r, shards=2), []
+    pool.visit(1, JANUARY)
+    stale = pool.fronts("due", 1)
+
+    def as_a_lagging_replica_would(*args):
+        rounds.append(args)
+        assert len(rounds) < 5
+        return stale
+
+    pool.fronts = as_a_lagging_replica_would
+    assert pool.claim_due(MARCH) == ["1"]
+
+
+def test_a_trace_hides_noscript_also_in_a_pipeline(r):
+    pool = reminders.SortedSet(r, shards=2)
+    for user in (1, 4):
+        pool.visit(user, JANUARY)
+    r.script_flush()
+    claim = keylab.trace(r, pool.claim_due, MARCH, 2)
+    assert (claim.round_trips, sorted(claim.replies[2:])) == (2, [[b"1"], [b"4"]])

@@ -89,7 +89,7 @@ def test_the_panel_follows_its_controls_without_a_server(monkeypatch):
     monkeypatch.setenv("KEYLAB_SERVER", "none")
     panel = RIVALS.what_if()
     picture = bytes(panel.picture.value)
-    assert "Pick Quick for the least time at 4k" in panel.words.value
+    assert "Pick Quick at 4k" in panel.words.value
     panel.rtt.value = 1
     assert "Pick Lean" in panel.words.value and bytes(panel.picture.value) != picture
     panel.stall.value = "5"

@@ -1,10 +1,12 @@
 """Figures for a size that was not measured, from the sizes that were."""
 
 import math
-from typing import Any
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from keylab import units
 from keylab.stats import Estimate
@@ -14,6 +16,24 @@ Curve = list[tuple[int, int]]  # see measure/growth.py
 PLAIN_CURVE = [(8_193, 131_072), (16_384, 131_072)]  # Redis 7.0's, for a result that has none
 NOTICEABLE = 0.01  # a doubling that adds less of the total is not worth a warning
 LEAST_GROWTH = 0.5
+KEYS_PER_SLOT = 6
+EVEN_QUANTILES = [NormalDist().inv_cdf((n + 0.5) / 40) for n in range(40)]
+
+
+class Table(NamedTuple):
+    """A hash table that grows with the data, or one such in each of `copies` cluster slots."""
+
+    entries: float
+    copies: int
+    curve: Curve
+    fixed: float = 0  # bytes of each copy, whatever it holds
+
+    def bytes_at(self, scale: float) -> float:
+        mean = self.entries * scale
+        spread = math.sqrt(mean) * (self.copies > 1)  # keys fall into slots by chance
+        sizes = [max(round(mean + spread * z), 1) for z in EVEN_QUANTILES]
+        per_entry = sum(size * _per_entry(self.curve, size) for size in sizes) / sum(sizes)
+        return self.copies * (self.fixed + mean * per_entry)
 
 
 def sample_size(size: int, at_most: int) -> int:
@@ -35,6 +55,10 @@ def forecast_rows(runs: list[dict[str, Any]], setup: dict[str, Any], size: int) 
         nearest = {**nearest, **past_its_limit(nearest["max_size"])}
     if nearest["status"] != "ok":
         return rows_of({**nearest, "size": size}, operations, "forecast")
+    tables = _tables(nearest["memory"], nearest.get("shards", 1))
+    for table in tables:
+        if table.copies > 1:  # until every slot is in use, each key seems to cost a slot too
+            smallest = max(smallest, math.ceil(nearest["size"] * KEYS_PER_SLOT / table.entries))
     if size < runs[0]["size"] or nearest["size"] < min(size, smallest):
         raise ValueError(
             f"cannot forecast a size of {size:,} from {nearest['size']:,}: "
@@ -44,14 +68,15 @@ def forecast_rows(runs: list[dict[str, Any]], setup: dict[str, Any], size: int) 
     run = {
         **nearest,
         "size": size,
-        "memory": _memory(nearest["memory"], size, scale),
+        "memory": _memory(nearest["memory"], tables, size, scale),
         "samples": {},
     }
     rows = rows_of(run, operations, "forecast")
-    if tables := _tables(nearest["memory"]):
-        entries, curve = max(tables)
+    if tables:
+        entries, _, curve, _ = max(tables)
         jump, edge = _doubling(curve)
-        if jump * sum(each for each, _ in tables) * scale > NOTICEABLE * rows[0]["bytes"]:
+        added = jump * scale * sum(table.entries * table.copies for table in tables)
+        if added > NOTICEABLE * rows[0]["bytes"]:
             full = edge * 2.0 ** math.ceil(math.log2(round(entries * scale, 6) / edge))
             for row in rows:
                 row["doubles_at"] = math.floor(round(full * nearest["size"] / entries, 6))
@@ -74,17 +99,22 @@ def _times(near: Row, far: Row, size: int) -> Row:
     return columns
 
 
-def _tables(memory: dict[str, Any]) -> list[tuple[int, Curve]]:
+def _tables(memory: dict[str, Any], shards: int) -> list[Table]:
     if "table_kinds" not in memory:
-        return [(entries, PLAIN_CURVE) for entries in memory["tables"]]
-    curves = [memory["growth_curves"][kind] for kind in memory["table_kinds"]]
-    return list(zip(memory["tables"], curves, strict=True))
+        return [Table(entries, 1, PLAIN_CURVE) for entries in memory["tables"] if entries > 128]
+    found = list(zip(memory["table_kinds"], memory["tables"], strict=True))
+    curves, per_slot = memory["growth_curves"], memory.get("slot_bytes", {})
+    tables = [Table(entries, 1, curves[kind]) for kind, entries in found if kind not in per_slot]
+    slots = shards if shards > 1 else REDIS_CLUSTER_HASH_SLOTS
+    for kind, fixed in per_slot.items():
+        if entries := sum(entries for each, entries in found if each == kind):
+            tables.append(Table(entries / slots, slots, curves[kind], fixed))
+    return tables
 
 
-def _per_entry(curve: Curve, entries: float) -> float:
+def _per_entry(curve: Curve, entries: int) -> float:
     """Bytes per entry of a table just as full, within the doubling that the curve covers."""
     sizes, totals = zip(*curve, strict=True)
-    entries = round(entries)
     alike = entries / 2.0 ** (math.ceil(math.log2(entries / (sizes[0] - 1))) - 1)
     return float(np.interp(math.ceil(alike), sizes, totals)) / alike
 
@@ -92,16 +122,13 @@ def _per_entry(curve: Curve, entries: float) -> float:
 def _doubling(curve: Curve) -> tuple[float, int]:
     """The bytes per entry that a doubling adds, and a number of entries that just fits before."""
     edges = [entries - 1 for entries, _ in curve]
-    return max((_per_entry(curve, edge + 1) - _per_entry(curve, edge), edge) for edge in edges)
+    return max((_per_entry(curve, edge + 1) - _per_entry(curve, edge - 1), edge) for edge in edges)
 
 
-def _memory(memory: dict[str, Any], size: int, scale: float) -> dict[str, Any]:
+def _memory(memory: dict[str, Any], tables: list[Table], size: int, scale: float) -> dict[str, Any]:
     """Entries grow in proportion, and hash tables in steps."""
     measured = sum(memory["node_bytes"])
-    steps = sum(
-        entries * scale * (_per_entry(curve, entries * scale) - _per_entry(curve, entries))
-        for entries, curve in _tables(memory)
-    )
+    steps = sum(table.bytes_at(scale) - table.bytes_at(1) * scale for table in tables)
     # A job may say what longer ids add at other sizes. Short ids' share falls as 1/size.
     sizes, extras = zip(*memory.get("extra_per_item", [(size, 0)]), strict=True)
     extra = float(np.interp(-1 / size, [-1 / each for each in sizes], extras)) * size

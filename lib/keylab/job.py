@@ -69,7 +69,7 @@ class Workload(ABC):
     def __init__(self, size: int, seed: int) -> None:
         self.size, self.seed = size, seed
         self.item_count = size  # what memory is divided by
-        self.rng = Random(seed)
+        self.rng, self.ids = Random(seed), TenDigitIds(seed)
 
     @abstractmethod
     def items(self) -> Iterable[Any]:

@@ -19,7 +19,7 @@ Client = Any
 Command = tuple[Any, ...]
 T = TypeVar("T")
 
-AS_BYTES = {NEVER_DECODE: True}  # for execute_command, whatever the client decodes
+AS_BYTES: dict[str, Any] = {NEVER_DECODE: True}  # an option of execute_command
 FAILURES = (RedisError, RedisClusterException)
 MIGRATION_SECONDS = 60
 PAGE = 1000  # elements in one step of a long walk
@@ -52,9 +52,12 @@ class Layout:
         return self.encoder.decode(reply, force=True)  # type: ignore[no-any-return]
 
     def send(self, command: str, key: str, *args: Any, **options: Any) -> Any:
-        """One command on one key. A key of the wrong type raises WrongType, which names it."""
+        """One command on one key. A key of the wrong type raises WrongType, which names it.
+
+        `keys` tells a caching client which writes make the reply stale.
+        """
         with typed(key):
-            return self.r.execute_command(command, key, *args, keys=[key], **options)
+            return self.r.execute_command(command, key, *args, **{"keys": [key], **options})
 
     def node_of(self, key: str) -> Client:
         """The client for MULTI on this key: on a cluster, that of the node which has it."""

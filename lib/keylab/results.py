@@ -144,6 +144,8 @@ class Result:
             one_of(metric, METRICS, "metric")
         operations = [operation] if isinstance(operation, str) else operation
         operations = operations or self.operations[: None if layout else 1]
+        if isinstance(contrast, str):
+            raise TypeError(f"contrast must be a list of names, as in [{contrast!r}, ...]")
         at = None if size is None else units.parse_count(size)
         results = [each.forecast(at) if at else each for each in filter(None, [self, recorded])]
         return comparison(results, metric, operations, layout, at, contrast)

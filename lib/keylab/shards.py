@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import count
 from typing import Any, TypeVar
@@ -88,27 +89,28 @@ class Sharded(Formatted):
     def in_shards(self, steps: Mapping[str, Step]) -> Iterator[Any]:
         """The replies to one request in each of these shards, with one round trip to a node.
 
-        A request that fails is sent again alone, so it must be safe to send twice.
+        A request that fails is sent again alone, so it must be safe to send twice. An error that
+        remains is raised last, when every other shard has given its reply.
         """
         by_node: dict[Client, list[Step]] = defaultdict(list)
         for home, step in steps.items():
             by_node[self.node_of(home)].append(step)
+        errors = []
         for node, own in by_node.items():
-            if len(own) == 1:
-                yield own[0](self.r)
-                continue
-            pipeline = node.pipeline(transaction=False)
-            for step in own:
-                step(pipeline)
-            try:
-                replies = pipeline.execute(raise_on_error=False)
-            except FAILURES as error:
-                replies = [error] * len(own)
-            # What has succeeded comes first, so that a second failure cannot swallow it.
-            yield from (reply for reply in replies if not isinstance(reply, Exception))
+            replies = [None] * len(own)
+            if len(own) > 1:
+                pipeline = node.pipeline(transaction=False)
+                for step in own:
+                    step(pipeline)
+                with suppress(*FAILURES):
+                    replies = pipeline.execute(raise_on_error=False)
             for step, reply in zip(own, replies, strict=True):
-                if isinstance(reply, Exception):
-                    yield step(self.r)
+                try:
+                    yield step(self.r) if isinstance(reply, Exception | None) else reply
+                except FAILURES as error:
+                    errors.append(error)
+        if errors:
+            raise errors[0]
 
 
 @lru_cache(256)

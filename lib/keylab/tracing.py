@@ -8,7 +8,7 @@ from redis import Redis, RedisCluster
 from redis.exceptions import NoScriptError
 
 from keylab.layout import Client
-from keylab.wire import Request, Wording, tap, unpack
+from keylab.wire import SCRIPT_COMMANDS, Request, Wording, tap, unpack
 
 MOST_LINES = 40
 
@@ -59,9 +59,15 @@ def trace(r: Client, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
             error = raised
     sent = [(trip, command) for trip, chunks in enumerate(writes) for command in unpack(chunks)]
     kept: list[tuple[int, Request, Any]] = []
+    unknown: dict[tuple[bytes, ...], int] = {}  # where a script's keys and arguments met NOSCRIPT
     for (trip, command), reply in zip(sent, replies, strict=False):
-        if kept and isinstance(kept[-1][2], NoScriptError) and command[0] == b"EVAL":
-            command = kept.pop()[1]
-        kept.append((trip, command, reply))
+        at = (
+            unknown.pop(tuple(command[2:]), len(kept))
+            if command[0] in SCRIPT_COMMANDS
+            else len(kept)
+        )
+        kept[at : at + 1] = [(*kept[at][:2], reply) if at < len(kept) else (trip, command, reply)]
+        if isinstance(reply, NoScriptError):
+            unknown[tuple(command[2:])] = at
     round_trips = len({trip for trip, _, _ in kept})
     return Trace([row[1] for row in kept], [row[2] for row in kept], round_trips, result, error)

@@ -117,7 +117,8 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
     figures = about(first["bytes"], "bytes") + (
         "" if untimed else f", {about_in(first, 'latency_us')} per call"
     )
-    headline = f"Pick {first['rival']} for the least {wanted.goal} {where}: {figures}."
+    why = " for the least memory" * (wanted.goal == "memory")
+    headline = f"Pick {first['rival']}{why} {where}: {figures}."
     if len(winners) > 1:
         headline = (
             f"{units.listing(names_won)} tie on {wanted.goal} {where}. The first takes {figures}."

@@ -5,7 +5,7 @@ import sys
 import keylab
 from keylab.measure.machine import machine
 from keylab.servers import describe
-from tests.benchmarks import lab_accuracy, lab_speed, layouts, scale  # noqa: F401
+from tests.benchmarks import cluster, lab_accuracy, lab_speed, layouts  # noqa: F401
 from tests.benchmarks.targets import BENCHMARKS
 
 chosen = [
@@ -16,8 +16,9 @@ chosen = [
 if not chosen:
     sys.exit(f"No such benchmark. There are: {', '.join(run.__name__ for run in BENCHMARKS)}")
 with keylab.server() as r:
-    print(f"{describe(r)}; {'; '.join(f'{name} {value}' for name, value in machine().items())}\n")
-print("| work | against | measured | target | |\n|---|---|---|---|---|")
-for run in chosen:
-    for row in run():
-        print("|", " | ".join(row), "|", flush=True)
+    print(f"{describe(r)}; {'; '.join(f'{name} {value}' for name, value in machine().items())}")
+for heading in dict.fromkeys(run.heading for run in chosen):
+    print(f"\n## {heading}\n\n| work | against | measured | target | |\n|---|---|---|---|---|")
+    for run in (run for run in chosen if run.heading == heading):
+        for row in run():
+            print("|", " | ".join(row), "|", flush=True)

@@ -11,9 +11,12 @@ import keylab
 from keylab import Call, Trial
 from keylab.crosschecks import longest_ping, settle_by_reading
 from keylab.jobs import reminders, sets
+from keylab.jobs.records.experiments import forecast_errors
 from keylab.measure.loading import load
 from keylab.measure.timing import Series, Stopwatch
-from tests.benchmarks.targets import at_most, benchmark, pipe, tool, within, write_commands
+from tests.benchmarks.targets import at_most, pipe, section, tool, within, write_commands
+
+benchmark = section("The lab against other tools")
 
 
 def lab_figure(r, function, metric):
@@ -94,6 +97,21 @@ def bytes_per_item():
             theirs,
             1,
         )
+
+
+@benchmark
+def forecasts():
+    size, options = 3_000_000, {"operations": ["due_at"], "safety": False, "rounds": 1}
+    layouts = [reminders.PlainKeys, reminders.JoinedSet, reminders.SortedSet, reminders.Buckets]
+    sampled, real = (
+        keylab.compare(reminders, layouts, [n], **options) for n in (size // 100, size)
+    )
+    for name in (layout.__name__ for layout in layouts):
+        ours, theirs = (each.value(name, metric="bytes", size=size) for each in (sampled, real))
+        yield within(f"memory of 3M users in `{name}`, from 30k", "a real load", ours, theirs, 2)
+    for point in forecast_errors([size]).points:
+        work = f"`advise`, memory of 3M records in `{point['series']}`"
+        yield within(work, "a real load", point["forecast"], point["real"], 2)
 
 
 class Copy(reminders.SortedSet):

@@ -1,30 +1,41 @@
 """The lab against the fastest way to do the same work."""
 
+import csv
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from statistics import median
 
 import keylab
+from keylab.checking import missing_commands
 from keylab.jobs import activity, directory, records, reminders, sets, timers
+from keylab.jobs.records.sampling import Sample
 from keylab.measure.loading import load
-from tests.benchmarks.targets import at_most, benchmark, pipe, seconds, write_commands
+from tests.benchmarks.targets import at_most, pipe, seconds, section, write_commands
+
+benchmark = section("The lab's own speed")
 
 MILLION = 1_000_000
 CLI = "`redis-cli --pipe`, same commands"
+ONE_VALUE = records.Records(Sample([("", {"id": n, "owner": 7 * n}) for n in range(1, 101)], "id"))
 # One layout for each different way of loading, and the size that makes 1M items.
 LOADS = [
     *((reminders.Reminders(), layout, MILLION) for layout in reminders.Reminders.layouts),
+    (reminders.Reminders(), reminders.SortedSetWithLastSeen, MILLION),
+    (sets.Duplicates(), sets.OnePass, MILLION // 300),
     (sets.Equality(["equal"]), sets.SinterCard, MILLION // 2),
     (sets.Equality(["equal"]), sets.Digest, MILLION // 2),
     *(
         (activity.Activity(), layout, MILLION)
-        for layout in (activity.FoundByKeys, activity.Indexed)
+        for layout in (activity.FoundByKeys, activity.FieldExpiry, activity.Indexed)
     ),
     *((timers.Recurring(), layout, MILLION) for layout in timers.Recurring.layouts),
     *((timers.Likes(), layout, MILLION) for layout in (timers.ShadowKeys, timers.WriteBehind)),
     *((directory.Staff(), layout, MILLION) for layout in (directory.Directory, directory.NoIndex)),
     *((records.Records(), layout, MILLION) for layout in records.Records().layouts),
+    (records.Records(), records.CompressedString, MILLION),
+    (ONE_VALUE, records.PlainValue, MILLION),
 ]
 
 
@@ -44,9 +55,12 @@ def load_times(job, layout, size, repeats=3):
     return median(ours), median(theirs)
 
 
-@benchmark
+@section("Loading")
 def loading():
     for job, layout, size in LOADS:
+        with keylab.server() as r:
+            if missing_commands(r, layout):
+                continue
         ours, theirs = load_times(job, layout, size)
         yield at_most(
             f"load 1M items, {job.name}, `{layout.__name__}`: time", CLI, ours / theirs, 1.5
@@ -113,3 +127,18 @@ def explorer():
         60,
         " s",
     )
+
+
+@benchmark
+def advice_time():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "people.csv")
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow([*directory.FIELDS, "note"])
+            writer.writerows(
+                (*person, "n" * (int(person[0]) % 130))
+                for person in directory.invented_people(1_000_000)
+            )
+        taken = seconds(keylab.advise, path, key="national_code", size="100M")
+    yield at_most("`advise`, a CSV of 1M records, for 100M", "the clock", taken, 60, " s")

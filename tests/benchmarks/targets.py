@@ -10,9 +10,15 @@ from keylab.wire import pack
 BENCHMARKS = []
 
 
-def benchmark(function):
-    BENCHMARKS.append(function)
-    return function
+def section(heading):
+    """A decorator for the benchmarks whose rows stand under this heading."""
+
+    def register(function):
+        function.heading = heading
+        BENCHMARKS.append(function)
+        return function
+
+    return register
 
 
 def at_least(work, against, ratio, target):

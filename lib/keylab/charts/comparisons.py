@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -87,11 +88,12 @@ class View:
         low, high = sound[0][self.metric], rows[-1][self.metric]
         best = best_of(sound, self.metric, self.series)
         tied = len(best) == sum(row[self.metric] >= low for row in rows)
-        who = units.listing(best) if len(best) <= 2 else f"{'all ' * tied}{len(best)} that tie"
+        many = f"all {len(best)}" if tied else f"{len(best)} that tie"
+        who = units.listing(best) if len(best) <= 2 else many
         words = units.FORMATS[self.unit]
         said = f"{self.label} is {words(low)} for {who}"
         if tied:
-            return 1, size, said + ", a tie" * (len(best) == 2)
+            return 1, size, said + ", a tie" * (len(best) > 1)
         ratio, worst = high / low if low else math.inf, label(rows[-1], self.series)
         return ratio, size, f"{said}, against {words(high)} for {worst} ({units.times(ratio)})"
 
@@ -152,10 +154,10 @@ def _footer(results: Sequence[Result], views: list[View], as_bars: bool) -> list
     if not as_bars and any(each.forecast_sizes for each in results):
         footer.append("Dotted lines and hollow points are forecasts.")
     rows = [row for view in views for row in view.rows]
-    unsafe = {row["rival"]: units.listing(failed(row)) for row in rows if failed(row)}
-    if unsafe:
-        said = (f"{name} ({hazards})" for name, hazards in unsafe.items())
-        footer.append(f"Does not survive: {'; '.join(said)}.")
+    unsafe: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in filter(failed, rows):
+        unsafe[units.listing(failed(row))][row["rival"]] = None
+    footer += [f"Broken by {why}: {', '.join(names)}." for why, names in unsafe.items()]
     absent: dict[str, str] = {}
     for row in rows:
         if row["status"] != "ok":

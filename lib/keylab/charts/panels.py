@@ -57,18 +57,18 @@ def spans_decades(values: Sequence[float]) -> bool:
 def draw_plots(chart: Chart, plots: Sequence[Plot], share_y: bool) -> None:
     panels = list(zip(chart.panels(len(plots), share_y), plots, strict=True))
     for axes, plot in panels:
-        _draw_lines(axes, plot.lines)
+        _draw_lines(axes, plot.lines, 0.12 if plot.y[2] == "log" else 0.015)
         _draw_axes(axes, plot)
     for axes, plot in panels:  # only now is a shared axis settled
         _label_ends(axes, plot.lines)
 
 
-def _draw_lines(axes: Axes, lines: Sequence[Line]) -> None:
+def _draw_lines(axes: Axes, lines: Sequence[Line], overlap: float) -> None:
     axes.margins(y=0.1)
     for index, (_, colour, points, style) in enumerate(lines):
         # Each line that covers others is thinner than they, so that they still show round it.
-        covering = sum(_coincide(points, later.points) for later in lines[index + 1 :])
-        width, size = 1.8 + 2.2 * covering, (4 if len(points) < 15 else 2) + 3 * covering
+        covering = sum(_coincide(points, later.points, overlap) for later in lines[index + 1 :])
+        width, size = 1.8 + 1.8 * covering, (4 if len(points) < 15 else 2) + 2 * covering
         for start, end in pairwise(points):
             dashes = ":" if "forecast" in (start.mark, end.mark) else style
             axes.plot([start.x, end.x], [start.y.value, end.y.value], c=colour, ls=dashes, lw=width)
@@ -83,9 +83,9 @@ def _draw_lines(axes: Axes, lines: Sequence[Line]) -> None:
         axes.margins(y=0.2)
 
 
-def _coincide(one: list[Point], other: list[Point]) -> bool:
+def _coincide(one: list[Point], other: list[Point], within: float) -> bool:
     pairs = zip(one, other, strict=False)
-    return all(a.x == b.x and math.isclose(a.y.value, b.y.value, rel_tol=0.015) for a, b in pairs)
+    return all(a.x == b.x and math.isclose(a.y.value, b.y.value, rel_tol=within) for a, b in pairs)
 
 
 def _draw_axes(axes: Axes, plot: Plot) -> None:
@@ -125,7 +125,7 @@ def _label_ends(axes: Axes, lines: Sequence[Line]) -> None:
         end = points[-1].x, points[-1].y.value
         look = {"va": "center", "fontsize": 9, "fontweight": "bold", "color": colour, **PLAIN}
         if end[0] < last_x:  # a leader from here would pass for the line going on
-            axes.annotate(name, end, (7, 0), textcoords="offset points", **look)
+            axes.annotate(name, end, (-7, 4), textcoords="offset points", ha="right", **look)
             continue
         leader = {"arrowstyle": "-", "color": colour, "lw": 0.6, "ls": ":", "relpos": (0, 0.5)}
         axes.annotate(name, end, (1.03, height), "data", "axes fraction", leader, **look)
@@ -163,7 +163,7 @@ def draw_bars(axes: Axes, bars: Sequence[Bar], unit: str, title: str) -> None:
 def _ticks(axis: Axis, unit: str, most: int = 8) -> None:
     if axis.get_scale() == "log":
         low, high = axis.get_data_interval()
-        narrow = low > 0 and math.isfinite(high) and high / low < 100 and most > 4
+        narrow = low > 0 and math.isfinite(high) and high / low < 300 and most > 4
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,), numticks=most + 1))
     elif axis.get_scale() == "linear":
         axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10]))

@@ -4,15 +4,17 @@ Designs differ by version and by what the table holds, so each is measured and n
 """
 
 from functools import cache
+from typing import Any
 
 from keylab.job import TenDigitIds
-from keylab.layout import Command, batched, flat
+from keylab.layout import Client, Command, batched, flat
 from keylab.measure.memory import bytes_of
 from keylab.servers import server
 
 # Redis's tables double just after a power of two, and those of Valkey 8.1 after 7/8 of one.
 # One that is exactly full may be doubled at any moment, so these stop an entry short.
 ENTRIES = (8_193, 11_264, 14_335, 14_337, 16_383)
+LEAST_TABLE_BYTES = 30
 
 
 @cache
@@ -24,6 +26,24 @@ def growth_curve(program: str, kind: str) -> list[tuple[int, int]]:
         keys = dict(growth_curve(program, "keys"))
         return [(entries, total - keys[entries]) for entries, total in curve]
     return curve
+
+
+def slot_bytes(r: Client) -> dict[str, float]:
+    """What a cluster slot in use costs by itself, in a server that keeps tables for each slot.
+
+    The cluster is flushed. Both sets of keys fill 3/4 of a Redis table, and 6/7 of a Valkey bucket.
+    """
+
+    def cost(*expiry: Any) -> float:
+        spread, together = (
+            bytes_of(r, (("SET", f"{{{tag:05}}}{n:04}", 1, *expiry) for n, tag in enumerate(each)))
+            for each in (tags * 6, tags[:1] * 6 * len(tags))
+        )
+        return (spread - together) / len(tags)
+
+    tags = list({r.keyslot(f"{tag:05}"): tag for tag in range(1_000)}.values())[:512]
+    keys = cost()
+    return {"keys": keys, "expires": cost("EX", 3600) - keys} if keys > LEAST_TABLE_BYTES else {}
 
 
 def _filling(kind: str, entries: int) -> list[Command]:

@@ -15,6 +15,7 @@ from keylab.servers import Server
 from keylab.wire import node_clients
 
 SURVEY = Script(__file__, "survey.lua")
+COMPACT = 128
 GROWING_SHARE = 200  # a collection that holds 1/200 of the items is taken to grow with them
 
 
@@ -50,7 +51,7 @@ def bytes_of(r: Client, commands: Iterable[Command]) -> int:
 
 
 def _settle(r: Client, items: int) -> Memory:
-    memory, long_from = Memory(items), max(items // GROWING_SHARE, 129)
+    memory, long_from = Memory(items), max(items // GROWING_SHARE, COMPACT + 1)
     encodings: Counter[str] = Counter()
     for node in r.connect_to_nodes():
         with node:
@@ -66,7 +67,7 @@ def _settle(r: Client, items: int) -> Memory:
             spaces = node.info("keyspace").values()
             keyspace = [(kind, db[kind]) for db in spaces for kind in ("keys", "expires")]
             for kind, entries in [*long.values(), *keyspace]:
-                if entries >= long_from:
+                if entries > COMPACT:
                     memory.tables.append(entries)
                     memory.table_kinds.append(kind)
             if long:

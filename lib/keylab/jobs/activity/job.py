@@ -8,17 +8,7 @@ from random import Random
 from typing import Any
 
 from keylab.arguments import MILLISECOND, from_unix_ms, unix_ms
-from keylab.job import (
-    AnyOrder,
-    Build,
-    Call,
-    Job,
-    Scenario,
-    TenDigitIds,
-    Trial,
-    Workload,
-    confusable_ids,
-)
+from keylab.job import AnyOrder, Build, Call, Job, Scenario, Trial, Workload, confusable_ids
 from keylab.jobs.activity.indexed import FieldExpiry, Indexed
 from keylab.jobs.activity.model import Model
 from keylab.jobs.activity.named_keys import FoundByKeys, FoundByScan
@@ -33,7 +23,6 @@ class Visitors(Workload):
 
     def __init__(self, size: int, seed: int) -> None:
         super().__init__(size, seed)
-        self.ids = TenDigitIds(seed)
         active = self.ids.first(max(size // 1000, 1))
         self.logins = {user: unix_ms(NOON) - index for index, user in enumerate(active)}
         self.new_likes: Counter[str] = Counter()
@@ -68,13 +57,8 @@ class Activity(Job):
     name, item, size_unit = "activity", "user", "users"
     operations = ("active", "login", "like", "last_login", "profile")
     base = Tracker
+    model, workload = Model, Visitors
     layouts = (FoundByKeys, FoundByScan, FieldExpiry, Indexed)
-
-    def model(self) -> Model:
-        return Model()
-
-    def workload(self, size: int, seed: int) -> Visitors:
-        return Visitors(size, seed)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         users, now = confusable_ids(rng), NOON

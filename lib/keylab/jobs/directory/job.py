@@ -5,17 +5,7 @@ from itertools import repeat
 from random import Random
 from typing import Any
 
-from keylab.job import (
-    AnyOrder,
-    Build,
-    Call,
-    Job,
-    Scenario,
-    TenDigitIds,
-    Trial,
-    Workload,
-    confusable_ids,
-)
+from keylab.job import AnyOrder, Build, Call, Job, Scenario, Trial, Workload, confusable_ids
 from keylab.jobs.directory.people import FIELDS, People, Person
 from keylab.jobs.directory.recommended import Directory
 from keylab.jobs.directory.rivals import (
@@ -53,7 +43,7 @@ class Model:
 class Population(Workload):
     def __init__(self, size: int, seed: int, jobs: int) -> None:
         super().__init__(size, seed)
-        self.jobs, self.codes = jobs, TenDigitIds(seed)
+        self.jobs = jobs
 
     def items(self) -> Iterator[tuple[str, ...]]:
         return invented_people(self.size, self.seed, self.jobs)
@@ -71,7 +61,7 @@ class Population(Workload):
         return (self._on_person(operation, number) for number in self.shuffled())
 
     def _person(self, number: int) -> tuple[str, ...]:
-        return invented_person(number, self.codes[number], self.seed, self.jobs)
+        return invented_person(number, self.ids[number], self.seed, self.jobs)
 
     def _on_person(self, operation: str, number: int) -> Trial:
         person = self._person(number + self.size * (operation == "add"))
@@ -89,6 +79,7 @@ class Staff(Job):
     name, item, size_unit = "directory", "person", "people"
     operations = ("by_job", "add", "get", "delete")
     base = People
+    model = Model
     layouts = (SeparateCalls, Pipelined, WatchMulti, OneScript, SortGet, Directory, NoIndex)
     sizes = (1_000, 10_000)
     smallest_sample = 6_000  # a job's SET of codes is compact up to 512
@@ -99,9 +90,6 @@ class Staff(Job):
         self.jobs = jobs
         if jobs == 1:
             self.size_unit = "people in one job"
-
-    def model(self) -> Model:
-        return Model()
 
     def workload(self, size: int, seed: int) -> Population:
         return Population(size, seed, self.jobs)

@@ -5,7 +5,7 @@ from typing import Any
 
 from keylab.formats import Formatted
 from keylab.jobs.records.store import Record, Schema, Store, encoded
-from keylab.layout import Client, Command, flat, patiently
+from keylab.layout import AS_BYTES, Client, Command, flat, patiently
 from keylab.lua import Script
 
 REPLACE_HASH = Script(__file__, "replace_hash.lua")
@@ -76,7 +76,8 @@ class KeyPerField(Store, Formatted):
         REPLACE_KEYS(self.r, keys, self.ttl or 0, *map(self.schema.encode, record, record.values()))
 
     def get(self, record_id: str) -> Record | None:
-        values = patiently(lambda: self.fetch("MGET", *self.keys(record_id, self.schema.fields)))
+        keys = self.keys(record_id, self.schema.fields)
+        values = patiently(lambda: self.send("MGET", *keys, keys=keys, **AS_BYTES))
         stored = zip(self.schema.fields, values, strict=True)
         return {
             field: self.schema.decode(field, value) for field, value in stored if value is not None

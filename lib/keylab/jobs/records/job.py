@@ -76,6 +76,7 @@ class Records(Job):
     name, item, size_unit = "records", "record", "records"
     operations = ("read", "read_field", "update_field", "write", "delete")
     base = Store
+    model = Model
     palette = (
         JsonString,
         MsgpackString,
@@ -111,9 +112,6 @@ class Records(Job):
             if self.ttl and not getattr(layout, "expires", True)
             else ""
         )
-
-    def model(self) -> Model:
-        return Model()
 
     def workload(self, size: int, seed: int) -> Stretched:
         return Stretched(size, seed, self)

@@ -21,14 +21,9 @@ class Reminders(Job):
     name, item, size_unit = "reminders", "user", "users"
     operations = ("claim_due", "visit", "convert", "due_at")
     base = Pool
+    model, workload = Model, Cohorts
     smallest_sample = 5_200  # the index of Buckets is compact up to 128 buckets
     layouts = (PlainKeys, JoinedSet, HashPerUser, OneHash, SortedSet, Buckets)
-
-    def model(self) -> Model:
-        return Model()
-
-    def workload(self, size: int, seed: int) -> Cohorts:
-        return Cohorts(size, seed)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         users, now = confusable_ids(rng), JANUARY

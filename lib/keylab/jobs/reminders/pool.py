@@ -73,15 +73,18 @@ class IndexedPool(Pool, Sharded):
 
     def take(self, now: int, due: int, limit: int) -> list[str]:
         claimed: list[str] = []
+        fruitless = None
         try:
-            while len(claimed) < limit and (
-                plan := self.plan(now, min(limit - len(claimed), PAGE))
-            ):
+            while len(claimed) < limit:
+                plan, before = self.plan(now, min(limit - len(claimed), PAGE)), len(claimed)
+                if not plan or plan == fruitless:  # a replica that lags keeps naming the same users
+                    break
                 steps = {home: self.claim(home, *part, now, due) for home, part in plan.items()}
                 for users in self.in_shards(steps):
                     claimed += map(self.text, users)
+                fruitless = plan if len(claimed) == before else None
         except FAILURES:
-            # Raising would swallow the users already claimed. The next call meets the error.
+            # Raising would swallow the users already claimed. A later call meets the error.
             if not claimed:
                 raise
             log.warning("A claim ended early, after %d users", len(claimed), exc_info=True)

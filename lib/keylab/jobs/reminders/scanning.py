@@ -72,8 +72,6 @@ class PlainKeys(ScanningPool):
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
         start = self.key("")
-        if self.clustered:
-            return (("SET", start + user, due) for user, due in users)
         return (
             ("MSET", *flat([(start + user, due) for user, due in batch]))
             for batch in batched(users)

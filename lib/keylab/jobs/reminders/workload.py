@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import chain, count
 
-from keylab.job import AnyOrder, Call, TenDigitIds, Trial, Workload
+from keylab.job import AnyOrder, Call, Trial, Workload
 from keylab.jobs.reminders.pool import MONTH, Pool, seconds
 from keylab.layout import PAGE
 
@@ -18,7 +18,6 @@ class Cohorts(Workload):
 
     def __init__(self, size: int, seed: int) -> None:
         super().__init__(size, seed)
-        self.ids = TenDigitIds(seed)
         self.cohorts = -(-size // COHORT)
         self.spacing = max(SPAN // self.cohorts, 1)
         self.claims = 0

@@ -39,9 +39,7 @@ CONTENTS: list[list[str | bytes]] = [
 class SetsJob(Job):
     item = "member"
     errors = (MissingKey,)
-
-    def model(self) -> Model:
-        return Model()
+    model = Model
 
     def question(self, names: list[str]) -> Call:
         raise NotImplementedError

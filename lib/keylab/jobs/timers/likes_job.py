@@ -8,7 +8,7 @@ from random import Random
 from types import SimpleNamespace
 from typing import Any
 
-from keylab.job import Build, Call, Job, Scenario, TenDigitIds, Trial, Workload, confusable_ids
+from keylab.job import Build, Call, Job, Scenario, Trial, Workload, confusable_ids
 from keylab.jobs.timers.hurrying import Heard, notice_expiry, own_keys
 from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
 from keylab.jobs.timers.shadow_keys import ShadowKeys, ShadowKeysWithSweep
@@ -54,7 +54,6 @@ class TwoHoursPass(Call):
 class Fans(Workload):
     def __init__(self, size: int, seed: int) -> None:
         super().__init__(size, seed)
-        self.ids = TenDigitIds(seed)
         self.new_likes: Counter[str] = Counter()
 
     def items(self) -> Iterator[tuple[str, int]]:
@@ -75,17 +74,12 @@ class Likes(Job):
     name, item, size_unit = "write-behind", "user", "users"
     operations = ("like", "total")
     base = Counters
+    model, workload = Model, Fans
     layouts = (ShadowKeys, ShadowKeysWithSweep, WriteBehind)
     config = NOTIFICATIONS_ON
 
     def build(self, layout: Any, r: Client) -> Any:
         return layout(r, LikesTable(":memory:"))
-
-    def model(self) -> Model:
-        return Model()
-
-    def workload(self, size: int, seed: int) -> Fans:
-        return Fans(size, seed)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         users = confusable_ids(rng, 3)

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from keylab.arguments import MILLISECOND
-from keylab.job import Build, Call, Job, Scenario, TenDigitIds, Trial, Workload, confusable_ids
+from keylab.job import Build, Call, Job, Scenario, Trial, Workload, confusable_ids
 from keylab.jobs.timers.expiry import ExpiryTimers
 from keylab.jobs.timers.hurrying import Heard, notice_expiry
 from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
@@ -55,14 +55,13 @@ class RunPending(Call):
 
 class DailyTasks(Workload):
     def items(self) -> Iterator[tuple[str, int]]:
-        return zip(TenDigitIds(self.seed).first(self.size), repeat(DAY // MILLISECOND))
+        return zip(self.ids.first(self.size), repeat(DAY // MILLISECOND))
 
     def add(self, layout: Timers, item: tuple[str, int]) -> None:
         layout.every(item[0], item[1] * MILLISECOND)
 
     def trials(self, operation: str) -> Iterator[Trial]:
-        names = TenDigitIds(self.seed)
-        for name in map(names.__getitem__, self.shuffled()):
+        for name in map(self.ids.__getitem__, self.shuffled()):
             restore = [Call("every", name, DAY)]
             yield {
                 "every": Trial(Call("every", name, 2 * DAY), undo=restore),
@@ -75,14 +74,9 @@ class Recurring(Job):
     name, item, size_unit = "recurring tasks", "task", "tasks"
     operations = ("every", "cancel", "interval")
     base = Timers
+    model, workload = Model, DailyTasks
     layouts = (ExpiryTimers, Scheduler)
     config = NOTIFICATIONS_ON
-
-    def model(self) -> Model:
-        return Model()
-
-    def workload(self, size: int, seed: int) -> DailyTasks:
-        return DailyTasks(size, seed)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         names = confusable_ids(rng, 3)

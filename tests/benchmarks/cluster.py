@@ -1,12 +1,10 @@
-"""The recommended layouts on a cluster, and the time that advice takes."""
-
-import csv
-import tempfile
-from pathlib import Path
+"""The recommended layouts on a cluster."""
 
 import keylab
 from keylab.jobs import activity, directory, records, reminders, timers
-from tests.benchmarks.targets import at_most, benchmark, gain, seconds
+from tests.benchmarks.targets import at_most, gain, section
+
+benchmark = section("On a cluster")
 
 RECOMMENDED = [
     (reminders, reminders.SortedSet),
@@ -36,18 +34,3 @@ def cluster_spread():
         yield at_most(
             f"{work}: memory", "one server", gain(result, single, spread, metric="bytes"), 1.2
         )
-
-
-@benchmark
-def advice_time():
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "people.csv")
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow([*directory.FIELDS, "note"])
-            writer.writerows(
-                (*person, "n" * (int(person[0]) % 130))
-                for person in directory.invented_people(1_000_000)
-            )
-        taken = seconds(keylab.advise, path, key="national_code", size="100M")
-    yield at_most("`advise`, a CSV of 1M records, for 100M", "the clock", taken, 60, " s")
