@@ -137,6 +137,7 @@ def test_a_slots_own_cost_is_not_scaled_and_a_sample_must_fill_the_slots():
             "table_kinds": ["keys"],
             "growth_curves": {"keys": [(8_193, 81_930), (16_384, 163_840)]},
             "slot_bytes": {"keys": 2_000},
+            "clustered": True,
         }
         return result(run("A", size, memory=memory))
 

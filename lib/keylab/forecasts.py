@@ -106,6 +106,7 @@ def _tables(memory: dict[str, Any], shards: int) -> list[Table]:
     curves, per_slot = memory["growth_curves"], memory.get("slot_bytes", {})
     tables = [Table(entries, 1, curves[kind]) for kind, entries in found if kind not in per_slot]
     slots = shards if shards > 1 else REDIS_CLUSTER_HASH_SLOTS
+    slots = slots if memory.get("clustered") else 1
     for kind, fixed in per_slot.items():
         if entries := sum(entries for each, entries in found if each == kind):
             tables.append(Table(entries / slots, slots, curves[kind], fixed))

@@ -6,6 +6,8 @@ Designs differ by version and by what the table holds, so each is measured and n
 from functools import cache
 from typing import Any
 
+from redis import RedisCluster
+
 from keylab.job import TenDigitIds
 from keylab.layout import Client, Command, batched, flat
 from keylab.measure.memory import bytes_of
@@ -29,12 +31,14 @@ def growth_curve(program: str, kind: str) -> list[tuple[int, int]]:
 
 
 def slot_bytes(r: Client) -> dict[str, float]:
-    """What a cluster slot in use costs by itself, in a server that keeps tables for each slot.
+    """What a slot in use costs by itself, where it has tables of its own. `r` is flushed.
 
-    The cluster is flushed. Both sets of keys fill 3/4 of a Redis table, and 6/7 of a Valkey bucket.
+    A single server counts as one slot: Redis 8.0 spends 2.5 kB on its first key.
     """
+    if not isinstance(r, RedisCluster):
+        return {"keys": bytes_of(r, [("SET", "k", 1)])}
 
-    def cost(*expiry: Any) -> float:
+    def cost(*expiry: Any) -> float:  # with six keys to a slot, both sets' tables are equally full
         spread, together = (
             bytes_of(r, (("SET", f"{{{tag:05}}}{n:04}", 1, *expiry) for n, tag in enumerate(each)))
             for each in (tags * 6, tags[:1] * 6 * len(tags))

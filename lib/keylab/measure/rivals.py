@@ -89,13 +89,13 @@ def measure_size(plan: Plan, rivals: Sequence[Rival], size: int, bar: Any) -> li
 
 def _prepare(plan: Plan, rival: Rival, r: Client, run: dict[str, Any]) -> dict[str, Series]:
     workload = plan.job.workload(run["size"], plan.seed)
-    per_slot = slot_bytes(r) if rival.launch["nodes"] else {}
+    per_slot = {"slot_bytes": slot_bytes(r), "clustered": bool(rival.launch["nodes"])}
     memory = measure_memory(
         r, lambda: load(r, plan.job.build(rival.layout, r), workload), workload.item_count
     )
     program = find_binary(rival.launch["binary"])
     curves = {kind: growth_curve(program, kind) for kind in dict.fromkeys(memory.table_kinds)}
-    run["memory"] = {**asdict(memory), "growth_curves": curves, "slot_bytes": per_slot}
+    run["memory"] = {**asdict(memory), "growth_curves": curves, **per_slot}
     layout = plan.job.build(rival.layout, r)
     if isinstance(layout, Sharded):
         run["shards"] = len(layout.homes())
