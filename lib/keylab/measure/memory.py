@@ -35,7 +35,8 @@ class Memory:
 
 def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
     """What `fill` adds to a server that the lab owns. The server is flushed first."""
-    r.sadd("warm-up", *(f"m{n}" for n in range(1000)))  # a first survey allocates buffers
+    # A server's first long pipeline and its first survey allocate buffers that it then keeps.
+    stream(r, (("SADD", "warm-up", f"m{n}") for n in range(1000)))
     _settle(r, items)
     for node in node_clients(r):
         node.execute_command("FLUSHALL", "SYNC")  # Valkey's default frees in the background
