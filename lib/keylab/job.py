@@ -94,11 +94,11 @@ class Workload(ABC):
 class TenDigitIds:
     """Distinct, scattered ten-digit ids, computed from an item's number so that none is stored."""
 
-    STRIDE = 5_562_305_899  # shares no factor with the 9e9 ids there are
+    ALL, STRIDE = 9 * 10**9, 5_562_305_899  # they share no factor
 
     def __init__(self, seed: int, start: str = "") -> None:
         self.start = start
-        self.offset = Random(seed).randrange(9 * 10**9)
+        self.offset = Random(seed).randrange(self.ALL)
 
     def __getitem__(self, index: int) -> str:
         return self.between(index, index + 1)[0]
@@ -108,10 +108,11 @@ class TenDigitIds:
         return chain.from_iterable(pages)
 
     def between(self, first: int, stop: int) -> list[str]:
-        numbers = range(
-            self.offset + first * self.STRIDE, self.offset + stop * self.STRIDE, self.STRIDE
-        )
-        return [f"{self.start}{n % 9_000_000_000 + 1_000_000_000}" for n in numbers]
+        import numpy as np  # not at the top: applications import this module with a layout
+
+        lowest = (self.offset + first * self.STRIDE) % self.ALL
+        numbers = (lowest + np.arange(stop - first) * self.STRIDE) % self.ALL + 10**9
+        return (f"{self.start}%d " * len(numbers) % tuple(numbers.tolist())).split()  # the quickest
 
 
 @dataclass(frozen=True)

@@ -41,10 +41,9 @@ class IdPattern:
             span = self.highest - self.lowest + 1
             if span <= DENSE * self.count:
                 span = span * target // self.count
-            span = max(span, target)
-            return lambda index, _: (
-                f"{self.stem}{self.lowest + index * span // count:0{self.width}}"
-            )
+            span, lowest = max(span, target), self.lowest
+            template = f"{self.stem.replace('%', '%%')}%0{self.width}d"
+            return lambda index, _: template % (lowest + index * span // count)
         width = next(width for width in range(1, 64) if len(ALPHABET) ** width >= target)
 
         def same_length(index: int, original: str) -> str:
