@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import chain
 from random import Random
 from types import ModuleType
@@ -69,7 +70,11 @@ class Workload(ABC):
     def __init__(self, size: int, seed: int) -> None:
         self.size, self.seed = size, seed
         self.item_count = size  # what memory is divided by
-        self.rng, self.ids = Random(seed), TenDigitIds(seed)
+        self.rng = Random(seed)
+
+    @cached_property
+    def ids(self) -> "TenDigitIds":
+        return TenDigitIds(self.seed)
 
     @abstractmethod
     def items(self) -> Iterable[Any]:
