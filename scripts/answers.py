@@ -6,8 +6,8 @@ import nbformat
 
 import keylab
 from keylab import units
-from keylab.results import Result
-from keylab.tables import about
+from keylab.results.tables import about
+from keylab.show.result import Result
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTEBOOK = ROOT / "notebooks/01-start-here.ipynb"

@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 import keylab
-from keylab import crosschecks
+from keylab.experiments import activity as activity_experiments
+from keylab.experiments import crosschecks
+from keylab.experiments import records as records_experiments
+from keylab.experiments import reminders as reminders_experiments
+from keylab.experiments import sets as sets_experiments
+from keylab.experiments import timers as timers_experiments
 from keylab.jobs import activity, directory, reminders, sets, timers
-from keylab.jobs.activity import experiments as activity_experiments
-from keylab.jobs.records import experiments as records_experiments
-from keylab.jobs.reminders import experiments as reminders_experiments
-from keylab.jobs.sets import experiments as sets_experiments
-from keylab.jobs.timers import experiments as timers_experiments
 
 DATA = Path(__file__).resolve().parent.parent / "data"
 TO_A_MILLION = [1_000, 10_000, 100_000, 1_000_000]

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import keylab
-from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
+from keylab.jobs.timers.rivals import NOTIFICATIONS_ON
 
 settings.register_profile(
     "seeded",

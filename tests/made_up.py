@@ -1,6 +1,6 @@
 """Results with chosen figures, for testing what reads the table."""
 
-from keylab.results import Result
+from keylab.show.result import Result
 
 SAFE = {"race": True, "crash": True, "resend": True}
 

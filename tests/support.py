@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keylab.checking import disagreement, missing_commands
+from keylab.experiments.timers import wait_until
 from keylab.job import AWKWARD_IDS
 from keylab.jobs import activity, directory, records, reminders, sets, timers
 from keylab.jobs.sets.job import NAMES
-from keylab.jobs.timers.experiments import wait_until
+from keylab.lab.check import disagreement, missing_commands
 
 __all__ = ["wait_until"]
 

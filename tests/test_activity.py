@@ -4,8 +4,10 @@ from threading import Thread
 import pytest
 
 import keylab
+from keylab.experiments import activity as experiments
 from keylab.jobs import activity
-from keylab.jobs.activity import experiments, indexed, pitfalls
+from keylab.jobs.activity import pitfalls
+from keylab.jobs.activity import recommended as indexed
 from tests.support import python, skip_if_unsupported, snapshot, utc, wait_until
 
 NOON, HOUR = utc(2026, 1, 1, 12), timedelta(hours=1)

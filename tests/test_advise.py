@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keylab
+from keylab.advice.ids import IdPattern
+from keylab.experiments import records as experiments
 from keylab.jobs import records
-from keylab.jobs.records import experiments
-from keylab.jobs.records.ids import IdPattern
-from keylab.measure.loading import stream
-from keylab.measure.memory import measure_memory
+from keylab.lab.loading import stream
+from keylab.lab.memory import measure_memory
 
 SCALARS = (
     st.none()
@@ -175,7 +175,7 @@ def test_ids_grow_also_in_a_forecast_for_another_size():
 
 
 def test_records_too_large_to_sample_are_refused_before_loading(monkeypatch):
-    monkeypatch.setattr("keylab.measure.machine.free_memory", lambda: 10**9)
+    monkeypatch.setattr("keylab.lab.machine.free_memory", lambda: 10**9)
     with pytest.raises(keylab.TooBig, match="too large to measure"):
         keylab.advise([{"id": 1, "v": "x" * 5_000_000}], size="100k")
 

@@ -5,8 +5,8 @@ from itertools import combinations
 import pytest
 
 import keylab
-from keylab.curves import Curves
 from keylab.jobs import reminders
+from keylab.show.curves import Curves
 from tests.made_up import result, run
 from tests.support import ROOT
 

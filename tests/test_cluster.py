@@ -8,12 +8,12 @@ import pytest
 import redis
 
 import keylab
+from keylab.experiments.timers import heard_on_each_node
 from keylab.jobs import activity, directory, records, reminders, sets, timers
-from keylab.jobs.timers.experiments import heard_on_each_node
-from keylab.jobs.timers.notifications import NOTIFICATIONS_ON
-from keylab.measure.loading import load
-from keylab.results import Result
+from keylab.jobs.timers.rivals import NOTIFICATIONS_ON
+from keylab.lab.loading import load
 from keylab.shards import hash_tags
+from keylab.show.result import Result
 from tests.support import RECOMMENDED, TinyBuckets, assert_agrees_with_model, each_of, utc
 from tests.test_sets import assert_like_python
 

@@ -7,13 +7,13 @@ from tqdm import tqdm
 
 import keylab
 from keylab import Call, Trial
-from keylab.comparing import Interrupted
-from keylab.crosschecks import longest_ping, settle_by_reading
+from keylab.experiments.crosschecks import longest_ping, settle_by_reading
 from keylab.jobs import activity, reminders, sets
-from keylab.measure import machine, timing
-from keylab.measure.loading import has_own_bulk, load, stream
-from keylab.measure.memory import bytes_of
-from keylab.measure.timing import Stopwatch
+from keylab.lab import machine, timing
+from keylab.lab.compare import Interrupted
+from keylab.lab.loading import has_own_bulk, load, stream
+from keylab.lab.memory import bytes_of
+from keylab.lab.timing import Stopwatch
 
 QUICK = {"safety": False, "rounds": 3}
 
@@ -185,7 +185,7 @@ def test_what_cannot_run_is_left_out_visibly():
 def test_the_progress_bar_ends_full(monkeypatch):
     bars = []
     monkeypatch.setattr(
-        "keylab.comparing.progress_bar", lambda total: bars.append(tqdm(total=total)) or bars[0]
+        "keylab.lab.compare.progress_bar", lambda total: bars.append(tqdm(total=total)) or bars[0]
     )
     keylab.compare(
         reminders, [reminders.SortedSet, reminders.pitfalls.VisitOnlyAdds], [100], **QUICK

@@ -6,11 +6,11 @@ import fakeredis
 import pytest
 
 import keylab
-from keylab.checking import check_on
 from keylab.explorer.safety import survives
 from keylab.jobs import reminders
-from keylab.measure.loading import has_own_bulk, load
-from keylab.measure.timing import Stopwatch
+from keylab.lab.check import check_on
+from keylab.lab.loading import has_own_bulk, load
+from keylab.lab.timing import Stopwatch
 from tests.support import (
     EVERY_LAYOUT,
     RECOMMENDED,
@@ -121,8 +121,8 @@ def test_a_layout_imports_nothing_of_the_lab():
     ]
     program = f"import sys; from keylab.jobs import {', '.join(packages)}; print(*sys.modules)"
     loaded = set(python(program).communicate()[0].split())
-    assert "keylab.jobs.reminders.buckets" in loaded
-    assert not loaded & {"pandas", "matplotlib", "numpy", "keylab.measure", "keylab.servers"}
+    assert "keylab.jobs.reminders.recommended" in loaded
+    assert not loaded & {"pandas", "matplotlib", "numpy", "keylab.lab", "keylab.servers"}
 
 
 def test_the_lab_knows_no_job_and_no_job_knows_another():

@@ -58,7 +58,7 @@ def test_an_unexecuted_cell_is_rejected():
 
 def test_nbval_fails_when_a_layout_breaks(tmp_path):
     shutil.copytree(ROOT / "lib/keylab", tmp_path / "keylab")
-    script = tmp_path / "keylab/jobs/reminders/claim.lua"
+    script = tmp_path / "keylab/jobs/reminders/lua/claim.lua"
     script.write_text(
         script.read_text().replace("'-inf', ARGV[1]", "'-inf', '(' .. ARGV[1]")
     )  # off by one

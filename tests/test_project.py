@@ -6,8 +6,8 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
+from keylab.experiments.reminders import invented_events
 from keylab.jobs import directory
-from keylab.jobs.reminders.experiments import invented_events
 from tests.support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

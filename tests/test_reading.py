@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import keylab
-from keylab.jobs.records import sampling
-from keylab.jobs.records.reading import rows_of
-from keylab.jobs.records.sampling import Sample
+from keylab.advice import sampling
+from keylab.advice.reading import rows_of
+from keylab.advice.sampling import Sample
 
 CLEAN = 'id,first_name,zip\n007,"Zoë; 李",NA\n2,"a ""b""",\n3,=1+1,01234\n'
 RECORDS = {

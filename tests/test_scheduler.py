@@ -7,10 +7,10 @@ from itertools import pairwise
 import pytest
 
 import keylab
+from keylab.experiments import timers as experiments
+from keylab.experiments.timers import running
 from keylab.jobs import timers
-from keylab.jobs.timers import experiments
-from keylab.jobs.timers.experiments import running
-from keylab.wire import tap
+from keylab.servers.wire import tap
 from tests.support import python, snapshot, wait_until
 
 MS, DAY, AT_ONCE = timedelta(milliseconds=1), timedelta(days=1), timedelta(0)

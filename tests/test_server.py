@@ -72,7 +72,7 @@ def test_survives_a_kernel_interrupt_and_goes_with_a_restart():
             "import keylab; r = keylab.server(); print(r.info()['process_id'], r.process.folder)"
         ).split()
         kernel.execute("r.set('blocked', 1); r.blpop('never')", stop_on_error=False)
-        watcher = keylab.servers.redis.Redis(unix_socket_path=f"{folder}/socket")
+        watcher = keylab.servers.single.redis.Redis(unix_socket_path=f"{folder}/socket")
         wait_until(lambda: watcher.info("clients")["blocked_clients"])
         manager.interrupt_kernel()
         assert kernel.get_shell_msg(timeout=60)["content"]["ename"] == "KeyboardInterrupt"

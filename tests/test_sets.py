@@ -3,9 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keylab
+from keylab.experiments import sets as experiments
 from keylab.jobs import sets
-from keylab.jobs.sets import comparing, experiments, grouping, pitfalls
-from keylab.measure.memory import measure_memory
+from keylab.jobs.sets import pitfalls
+from keylab.jobs.sets import recommended as comparing
+from keylab.jobs.sets import recommended as grouping
+from keylab.lab.memory import measure_memory
 from tests.support import snapshot
 
 MEMBERS = st.sampled_from([b"a", b"b", b"a,b", b"7", b"007", b"", b"\xff\x00", "é".encode()])

@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from keylab import units
-from keylab.stats import estimate
+from keylab.results.stats import estimate
 from tests.made_up import SAFE, result, run
 
 RIVALS = result(

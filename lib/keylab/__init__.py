@@ -16,33 +16,33 @@ from keylab.job import AnyOrder, Call, Job, Scenario, Trial, Workload
 from keylab.layout import Layout
 
 if TYPE_CHECKING:
-    from keylab.checking import check
-    from keylab.clusters import cluster
-    from keylab.comparing import compare
+    from keylab.advice.advising import advise
     from keylab.explorer.safety import explore_layout
     from keylab.explorer.search import explore
-    from keylab.jobs.records.advising import advise
-    from keylab.measure.memory import scratch_bytes
-    from keylab.results import load
-    from keylab.servers import server
-    from keylab.sources import source
-    from keylab.tracing import trace
+    from keylab.lab.check import check
+    from keylab.lab.compare import compare
+    from keylab.lab.memory import scratch_bytes
+    from keylab.lab.source import source
+    from keylab.servers.cluster import cluster
+    from keylab.servers.single import server
+    from keylab.servers.tracing import trace
+    from keylab.show.result import load
 
 __version__ = "0.1.0"
 
 # The lab loads on first use, so an application that imports a layout gets no pandas.
 _LAB = {
-    "advise": "jobs.records.advising",
-    "check": "checking",
-    "cluster": "clusters",
-    "compare": "comparing",
+    "advise": "advice.advising",
+    "check": "lab.check",
+    "cluster": "servers.cluster",
+    "compare": "lab.compare",
     "explore": "explorer.search",
     "explore_layout": "explorer.safety",
-    "load": "results",
-    "scratch_bytes": "measure.memory",
-    "server": "servers",
-    "source": "sources",
-    "trace": "tracing",
+    "load": "show.result",
+    "scratch_bytes": "lab.memory",
+    "server": "servers.single",
+    "source": "lab.source",
+    "trace": "servers.tracing",
 }
 
 __all__ = [

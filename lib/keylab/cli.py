@@ -110,7 +110,7 @@ def _advise(arguments: argparse.Namespace) -> int:
 
 
 def _compare(arguments: argparse.Namespace) -> int:
-    from keylab.verdicts import Constraints
+    from keylab.results.verdicts import Constraints
 
     job, constraints = _jobs()[arguments.job], _constraints(arguments)
     Constraints.of(job.operations, **constraints)  # refuse before measuring

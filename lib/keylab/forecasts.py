@@ -9,8 +9,8 @@ import pandas as pd
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from keylab import units
-from keylab.stats import Estimate
-from keylab.tables import SAMPLED, Row, as_columns, figure_in, rows_of
+from keylab.results.stats import Estimate
+from keylab.results.tables import SAMPLED, Row, as_columns, figure_in, rows_of
 
 Curve = list[tuple[int, int]]  # see measure/growth.py
 PLAIN_CURVE = [(8_193, 131_072), (16_384, 131_072)]  # Redis 7.0's, for a result that has none

@@ -14,7 +14,7 @@ from keylab.arguments import positive
 from keylab.formats import Formatted
 from keylab.layout import FAILURES, PAGE, Client, batched, on_each
 from keylab.lua import Script
-from keylab.resends import Stamps
+from keylab.lua.resends import Stamps
 
 CLUSTER_SHARDS = 32
 MOST_SHARDS = 1024

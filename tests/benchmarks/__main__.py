@@ -3,8 +3,8 @@
 import sys
 
 import keylab
-from keylab.measure.machine import machine
-from keylab.servers import describe
+from keylab.lab.machine import machine
+from keylab.servers.single import describe
 from tests.benchmarks import cluster, lab_accuracy, lab_speed, layouts  # noqa: F401
 from tests.benchmarks.targets import BENCHMARKS
 

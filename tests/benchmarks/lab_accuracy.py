@@ -9,11 +9,11 @@ from statistics import median
 
 import keylab
 from keylab import Call, Trial
-from keylab.crosschecks import longest_ping, settle_by_reading
+from keylab.experiments.crosschecks import longest_ping, settle_by_reading
+from keylab.experiments.records import forecast_errors
 from keylab.jobs import reminders, sets
-from keylab.jobs.records.experiments import forecast_errors
-from keylab.measure.loading import load
-from keylab.measure.timing import Series, Stopwatch
+from keylab.lab.loading import load
+from keylab.lab.timing import Series, Stopwatch
 from tests.benchmarks.targets import at_most, pipe, section, tool, within, write_commands
 
 benchmark = section("The lab against other tools")

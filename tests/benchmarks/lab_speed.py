@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import median
 
 import keylab
-from keylab.checking import missing_commands
+from keylab.advice.sampling import Sample
 from keylab.jobs import activity, directory, records, reminders, sets, timers
-from keylab.jobs.records.sampling import Sample
-from keylab.measure.loading import load
+from keylab.lab.check import missing_commands
+from keylab.lab.loading import load
 from tests.benchmarks.targets import at_most, pipe, seconds, section, write_commands
 
 benchmark = section("The lab's own speed")

@@ -4,9 +4,9 @@ from itertools import islice
 
 import keylab
 from keylab import units
+from keylab.experiments import timers as experiments
 from keylab.jobs import activity, directory, reminders, sets
-from keylab.jobs.timers import experiments
-from keylab.measure.loading import load
+from keylab.lab.loading import load
 from tests.benchmarks.targets import at_least, at_most, gain, seconds, section
 
 benchmark = section("The recommended layouts")

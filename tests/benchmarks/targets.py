@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from keylab import units
-from keylab.wire import pack
+from keylab.servers.wire import pack
 
 BENCHMARKS = []
 

@@ -11,8 +11,8 @@ from redis.retry import Retry
 from keylab.explorer.connection import PausingConnection
 from keylab.explorer.story import LOST, Step
 from keylab.layout import Client
-from keylab.servers import Server
-from keylab.wire import Request
+from keylab.servers.single import Server
+from keylab.servers.wire import Request
 
 POLLS = 5  # this many identical steps in a row mean that a client is waiting for another
 DEFAULT_RETRIES = 10  # redis-py 8's

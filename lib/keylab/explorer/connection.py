@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import redis
 
-from keylab.wire import Request, pack, unpack
+from keylab.servers.wire import Request, pack, unpack
 
 if TYPE_CHECKING:
     from keylab.explorer.actor import Actor

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from keylab.explorer.story import Step, story
 
 if TYPE_CHECKING:
-    from keylab.charts.figure import Chart
+    from keylab.show.figure import Chart
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Counterexample:
 
     def plot(self) -> Chart:
         """A timeline with a lane per client, and the fatal step marked."""
-        from keylab.charts.timeline import timeline
+        from keylab.explorer.timeline import timeline
 
         return timeline(self)
 

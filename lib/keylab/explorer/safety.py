@@ -10,7 +10,7 @@ from keylab.explorer.findings import Exploration
 from keylab.explorer.search import explore
 from keylab.job import Job, Scenario, find_job
 from keylab.layout import Layout
-from keylab.processes import Binary
+from keylab.servers.processes import Binary
 
 FAULTS = {"race": (0, 0), "crash": (1, 0), "resend": (0, 1)}  # crashes, resends
 

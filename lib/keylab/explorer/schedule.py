@@ -12,8 +12,8 @@ from keylab.explorer.actor import POLLS, Actor
 from keylab.explorer.story import DIES_AFTER, DIES_BEFORE, LOST, RUNS, Step, story
 from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.layout import Client
-from keylab.servers import Server
-from keylab.wire import Request
+from keylab.servers.single import Server
+from keylab.servers.wire import Request
 
 # What may differ between replays: tokens, Unix times and ISO times.
 VOLATILE = re.compile(rb"[\w-]{16,}|\d{10,}(\.\d+)?|\d\d:\d\d:\d\d(\.\d+)?")

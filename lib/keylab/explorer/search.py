@@ -14,8 +14,8 @@ from keylab.explorer.schedule import Choice, Diverged, Schedule, Stage
 from keylab.explorer.story import RUNS
 from keylab.explorer.watchdog import Watchdog
 from keylab.layout import Client
-from keylab.processes import Binary
-from keylab.servers import describe, server
+from keylab.servers.processes import Binary
+from keylab.servers.single import describe, server
 
 Function = Callable[[Client], object]
 MOST_SCRIPTS = 100

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from keylab.wire import Request, Wording
+from keylab.servers.wire import Request, Wording
 
 RUNS, DIES_BEFORE, DIES_AFTER, LOST = "runs", "dies before", "dies after", "reply lost"
 

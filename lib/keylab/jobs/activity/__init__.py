@@ -1,11 +1,10 @@
 """What can a key's name do? Last logins that go away after an hour, and profile likes."""
 
 from keylab.jobs.activity import pitfalls
-from keylab.jobs.activity.indexed import FieldExpiry, Indexed
-from keylab.jobs.activity.job import Activity
-from keylab.jobs.activity.model import Model
-from keylab.jobs.activity.named_keys import FoundByKeys, FoundByScan
-from keylab.jobs.activity.tracker import Tracker
+from keylab.jobs.activity.base import Tracker
+from keylab.jobs.activity.job import Activity, Model
+from keylab.jobs.activity.recommended import Indexed
+from keylab.jobs.activity.rivals import FieldExpiry, FoundByKeys, FoundByScan
 
 JOBS = (Activity(),)
 

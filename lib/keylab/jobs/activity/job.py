@@ -2,55 +2,43 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
-from itertools import chain, cycle, repeat
+from datetime import datetime, timedelta
 from random import Random
 from typing import Any
 
-from keylab.arguments import MILLISECOND, from_unix_ms, unix_ms
-from keylab.job import AnyOrder, Build, Call, Job, Scenario, Trial, Workload, confusable_ids
-from keylab.jobs.activity.indexed import FieldExpiry, Indexed
-from keylab.jobs.activity.model import Model
-from keylab.jobs.activity.named_keys import FoundByKeys, FoundByScan
-from keylab.jobs.activity.tracker import HOUR, Tracker
+from keylab.arguments import MILLISECOND
+from keylab.job import AnyOrder, Build, Call, Job, Scenario, confusable_ids
+from keylab.jobs.activity.base import HOUR, Tracker
+from keylab.jobs.activity.recommended import Indexed
+from keylab.jobs.activity.rivals import FieldExpiry, FoundByKeys, FoundByScan
+from keylab.jobs.activity.workload import NOON, Visitors
 from keylab.layout import Client
 
-NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
+class Model:
+    def __init__(self) -> None:
+        self.logins: dict[str, datetime] = {}
+        self.likes: Counter[str] = Counter()
 
-class Visitors(Workload):
-    """Every user has a like. One in a thousand logged in within the hour."""
+    def login(self, user: str, now: datetime) -> None:
+        self.logins[user] = now
 
-    def __init__(self, size: int, seed: int) -> None:
-        super().__init__(size, seed)
-        active = self.ids.first(max(size // 1000, 1))
-        self.logins = {user: unix_ms(NOON) - index for index, user in enumerate(active)}
-        self.new_likes: Counter[str] = Counter()
+    def like(self, user: str) -> None:
+        self.likes[user] += 1
 
-    def items(self) -> Iterator[tuple[str, int, int | None]]:
-        return zip(self.ids.first(self.size), repeat(1), chain(self.logins.values(), repeat(None)))
+    def last_login(self, user: str, now: datetime) -> datetime | None:
+        login = self.logins.get(user)
+        return login if login and now - login < HOUR else None
 
-    def add(self, layout: Tracker, item: tuple[str, int, int | None]) -> None:
-        user, _, at = item
-        layout.like(user)
-        if at is not None:
-            layout.login(user, from_unix_ms(at))
+    def profile(self, user: str, now: datetime) -> dict[str, Any]:
+        return {"last_login": self.last_login(user, now), "likes": self.likes[user]}
 
-    def trials(self, operation: str) -> Iterator[Trial]:
-        if operation == "active":
-            return repeat(Trial(Call("active", NOON), AnyOrder(self.logins)))
-        return (self._on_user(operation, user) for user in cycle(self.logins))
+    def active(self, now: datetime) -> AnyOrder:
+        return AnyOrder(user for user in self.logins if self.last_login(user, now))
 
-    def _on_user(self, operation: str, user: str) -> Trial:
-        if operation == "like":
-            self.new_likes[user] += 1
-            return Trial(Call("like", user))
-        self.logins[user] += operation == "login"
-        login = from_unix_ms(self.logins[user])
-        if operation == "login":
-            return Trial(Call("login", user, login))
-        profile = {"last_login": login, "likes": 1 + self.new_likes[user]}
-        return Trial(Call(operation, user, NOON), profile if operation == "profile" else login)
+    def forget(self, user: str) -> None:
+        self.logins.pop(user, None)
+        del self.likes[user]
 
 
 class Activity(Job):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from keylab.jobs.activity.indexed import Indexed
-from keylab.jobs.activity.named_keys import LIKES, LOGIN, FoundByKeys
+from keylab.jobs.activity.recommended import Indexed
+from keylab.jobs.activity.rivals import LIKES, LOGIN, FoundByKeys
 from keylab.layout import AS_BYTES, Client
 
 

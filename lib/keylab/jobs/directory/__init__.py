@@ -1,8 +1,8 @@
 """Records with an index: people, and who has which job."""
 
 from keylab.jobs.directory import pitfalls
+from keylab.jobs.directory.base import FIELDS, People
 from keylab.jobs.directory.job import Model, Staff
-from keylab.jobs.directory.people import FIELDS, People
 from keylab.jobs.directory.recommended import Directory
 from keylab.jobs.directory.rivals import (
     NoIndex,
@@ -12,7 +12,7 @@ from keylab.jobs.directory.rivals import (
     SortGet,
     WatchMulti,
 )
-from keylab.jobs.directory.sample import invented_people
+from keylab.jobs.directory.workload import invented_people
 
 JOBS = (Staff(),)
 

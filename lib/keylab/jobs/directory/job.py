@@ -1,12 +1,11 @@
 """The directory job, as the lab sees it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
 from random import Random
 from typing import Any
 
-from keylab.job import AnyOrder, Build, Call, Job, Scenario, Trial, Workload, confusable_ids
-from keylab.jobs.directory.people import FIELDS, People, Person
+from keylab.job import AnyOrder, Build, Call, Job, Scenario, confusable_ids
+from keylab.jobs.directory.base import FIELDS, People, Person
 from keylab.jobs.directory.recommended import Directory
 from keylab.jobs.directory.rivals import (
     NoIndex,
@@ -16,10 +15,8 @@ from keylab.jobs.directory.rivals import (
     SortGet,
     WatchMulti,
 )
-from keylab.jobs.directory.sample import JOBS, invented_people, invented_person
+from keylab.jobs.directory.workload import JOBS, Population
 from keylab.layout import Client, escape_glob
-
-NAME_FIELDS = ["first_name", "last_name"]
 
 
 class Model:
@@ -38,39 +35,6 @@ class Model:
 
     def delete(self, code: str) -> bool:
         return self.people.pop(code, None) is not None
-
-
-class Population(Workload):
-    def __init__(self, size: int, seed: int, jobs: int) -> None:
-        super().__init__(size, seed)
-        self.jobs = jobs
-
-    def items(self) -> Iterator[tuple[str, ...]]:
-        return invented_people(self.size, self.seed, self.jobs)
-
-    def add(self, layout: People, item: tuple[str, str, str, str]) -> None:
-        layout.add(*item)
-
-    def trials(self, operation: str) -> Iterator[Trial]:
-        if operation == "by_job":
-            names = (
-                dict(zip(NAME_FIELDS, self._person(n)[1:3], strict=True))
-                for n in range(0, self.size, self.jobs)
-            )
-            return repeat(Trial(Call("by_job", JOBS[0], NAME_FIELDS), AnyOrder(names)))
-        return (self._on_person(operation, number) for number in self.shuffled())
-
-    def _person(self, number: int) -> tuple[str, ...]:
-        return invented_person(number, self.ids[number], self.seed, self.jobs)
-
-    def _on_person(self, operation: str, number: int) -> Trial:
-        person = self._person(number + self.size * (operation == "add"))
-        add, delete = Call("add", *person), Call("delete", person[0])
-        return {
-            "add": Trial(add, undo=[delete]),
-            "delete": Trial(delete, True, undo=[add]),
-            "get": Trial(Call("get", person[0]), dict(zip(FIELDS, person, strict=True))),
-        }[operation]
 
 
 class Staff(Job):

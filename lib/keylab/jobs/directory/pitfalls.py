@@ -5,16 +5,16 @@ from contextlib import suppress
 
 from redis import ResponseError
 
-from keylab.jobs.directory.people import Person
+from keylab.jobs.directory.base import Person
 from keylab.jobs.directory.rivals import OneScript, SeparateCalls
-from keylab.jobs.directory.sample import invented_people
+from keylab.jobs.directory.workload import invented_people
 from keylab.layout import Client, flat
 from keylab.lua import Script
 
-ADD = Script(__file__, "usual_add.lua")
-DELETE = Script(__file__, "usual_delete.lua")
-ADD_BY_VALUES = Script(__file__, "values_as_keys.lua")
-UNPACK_ALL = Script(__file__, "unpack_all.lua")
+ADD = Script(__file__, "lua/usual_add.lua")
+DELETE = Script(__file__, "lua/usual_delete.lua")
+ADD_BY_VALUES = Script(__file__, "lua/values_as_keys.lua")
+UNPACK_ALL = Script(__file__, "lua/unpack_all.lua")
 
 
 class UsualScripts(OneScript):

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from keylab.jobs.directory.people import People, Person, Rows
+from keylab.jobs.directory.base import People, Person, Rows
 from keylab.layout import Command, batched, flat, on_each
 from keylab.lua import Script
 from keylab.shards import Sharded
 
-WRITE = Script(__file__, "write.lua")
-SCAN = Script(__file__, "scan.lua")
-READ = Script(__file__, "read.lua")
+WRITE = Script(__file__, "lua/write.lua")
+SCAN = Script(__file__, "lua/scan.lua")
+READ = Script(__file__, "lua/read.lua")
 
 STEP = 500
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from keylab.jobs.directory.people import People, Person, Rows
+from keylab.jobs.directory.base import People, Person, Rows
 from keylab.jobs.directory.recommended import indexed_records
 from keylab.layout import Command, batched, escape_glob, flat
 from keylab.lua import Script
 
-WRITE = Script(__file__, "write_undeclared.lua")
-READ_ALL = Script(__file__, "read_all.lua")
+WRITE = Script(__file__, "lua/write_undeclared.lua")
+READ_ALL = Script(__file__, "lua/read_all.lua")
 
 
 class SeparateCalls(People):

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from itertools import cycle
 from random import Random
 from typing import Any
 
-from keylab.job import Build, Call, Job, Scenario, Trial, Workload, confusable_ids
-from keylab.jobs.records.buckets import Buckets
-from keylab.jobs.records.fields import HashPerRecord, KeyPerField
-from keylab.jobs.records.sampling import Item, Sample
-from keylab.jobs.records.store import Record, Store
-from keylab.jobs.records.strings import CompressedString, JsonString, MsgpackString, PlainValue
+from keylab.advice.sampling import Sample
+from keylab.job import Build, Call, Job, Scenario, confusable_ids
+from keylab.jobs.records.base import Record, Store
+from keylab.jobs.records.recommended import (
+    Buckets,
+    CompressedString,
+    HashPerRecord,
+    JsonString,
+    KeyPerField,
+    MsgpackString,
+    PlainValue,
+)
+from keylab.jobs.records.workload import Stretched
 from keylab.layout import Client, Layout
 
 WORTH_COMPRESSING = 200  # mean bytes of a record's values
-PERIOD = 100_000  # a larger workload repeats its records, under new ids
 
 
 class Model:
@@ -38,36 +43,6 @@ class Model:
 
     def delete(self, record_id: str) -> None:
         self.records.pop(record_id, None)
-
-
-class Stretched(Workload):
-    def __init__(self, size: int, seed: int, job: Records) -> None:
-        super().__init__(size, seed)
-        self.records = job.sample.ordinary(min(size, PERIOD), job.set_aside, seed)
-        self.id_of = job.sample.ids.maker(size, job.target or size)
-
-    def item(self, index: int) -> Item:
-        original, record = self.records[index % len(self.records)]
-        return self.id_of(index, original), record
-
-    def items(self) -> Iterator[Item]:
-        originals, records = zip(*self.records, strict=True)
-        return zip(map(self.id_of, range(self.size), cycle(originals)), cycle(records))
-
-    def add(self, layout: Store, item: Item) -> None:
-        layout.expect(self.size)
-        layout.write(*item)
-
-    def trials(self, operation: str) -> Iterator[Trial]:
-        for name, record in map(self.item, self.shuffled()):
-            field, write = self.rng.choice(list(record)), Call("write", name, record)
-            yield {
-                "read": Trial(Call("read", name), record),
-                "read_field": Trial(Call("read_field", name, field), record[field]),
-                "update_field": Trial(Call("update_field", name, field, record[field])),
-                "write": Trial(write),
-                "delete": Trial(Call("delete", name), undo=[write]),
-            }[operation]
 
 
 class Records(Job):
@@ -114,7 +89,7 @@ class Records(Job):
         )
 
     def workload(self, size: int, seed: int) -> Stretched:
-        return Stretched(size, seed, self)
+        return Stretched(size, seed, self.sample, self.target or size, self.set_aside)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         names = confusable_ids(rng, 3)

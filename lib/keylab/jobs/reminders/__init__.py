@@ -1,12 +1,10 @@
 """Who is due a nudge? A pool of users, each reminded one cool-down after their last visit."""
 
 from keylab.jobs.reminders import pitfalls
-from keylab.jobs.reminders.buckets import Buckets
-from keylab.jobs.reminders.job import Reminders
-from keylab.jobs.reminders.model import Model
-from keylab.jobs.reminders.pool import Pool
-from keylab.jobs.reminders.scanning import HashPerUser, JoinedSet, OneHash, PlainKeys
-from keylab.jobs.reminders.sorted_set import SortedSet, SortedSetWithLastSeen
+from keylab.jobs.reminders.base import Pool
+from keylab.jobs.reminders.job import Model, Reminders
+from keylab.jobs.reminders.recommended import Buckets, SortedSet, SortedSetWithLastSeen
+from keylab.jobs.reminders.rivals import HashPerUser, JoinedSet, OneHash, PlainKeys
 
 JOBS = (Reminders(),)
 

@@ -6,15 +6,36 @@ from random import Random
 from typing import Any
 
 from keylab.job import Build, Call, Job, Scenario, confusable_ids
-from keylab.jobs.reminders.buckets import Buckets
-from keylab.jobs.reminders.model import Model
-from keylab.jobs.reminders.pool import MONTH, Pool
-from keylab.jobs.reminders.scanning import HashPerUser, JoinedSet, OneHash, PlainKeys
-from keylab.jobs.reminders.sorted_set import SortedSet
+from keylab.jobs.reminders.base import MONTH, Period, Pool
+from keylab.jobs.reminders.recommended import Buckets, SortedSet
+from keylab.jobs.reminders.rivals import HashPerUser, JoinedSet, OneHash, PlainKeys
 from keylab.jobs.reminders.workload import Cohorts
 from keylab.layout import Client
 
 JANUARY, FEBRUARY, MARCH = (datetime(2026, month, 1, tzinfo=UTC) for month in (1, 2, 3))
+
+
+class Model:
+    def __init__(self, cooldown: Period = MONTH) -> None:
+        self.cooldown = cooldown
+        self.due: dict[str, datetime] = {}
+
+    def visit(self, user: str | int, now: datetime) -> None:
+        self.due[str(user)] = now.astimezone(UTC).replace(microsecond=0) + self.cooldown
+
+    def convert(self, user: str | int) -> None:
+        self.due.pop(str(user), None)
+
+    def due_at(self, user: str | int) -> datetime | None:
+        return self.due.get(str(user))
+
+    def claim_due(self, now: datetime, limit: int = 100, prefer: Sequence[str] = ()) -> list[str]:
+        """When more than `limit` are due, any of them will do: `prefer` says which."""
+        due = sorted((user for user in self.due if self.due[user] <= now), key=self.due.__getitem__)
+        claimed = list(dict.fromkeys([*(user for user in prefer if user in due), *due]))[:limit]
+        for user in claimed:
+            self.visit(user, now)
+        return claimed
 
 
 class Reminders(Job):

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from keylab.jobs.reminders.scanning import JoinedSet
+from keylab.jobs.reminders.rivals import JoinedSet
 
 
 class VisitOnlyAdds(JoinedSet):

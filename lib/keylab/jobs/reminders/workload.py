@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain, count
 
 from keylab.job import AnyOrder, Call, Trial, Workload
-from keylab.jobs.reminders.pool import MONTH, Pool, seconds
+from keylab.jobs.reminders.base import MONTH, Pool, seconds
 from keylab.layout import PAGE
 
 COHORT = 100

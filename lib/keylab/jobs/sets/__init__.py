@@ -1,23 +1,20 @@
 """Which sets have the same members?"""
 
 from keylab.jobs.sets import pitfalls
-from keylab.jobs.sets.comparing import equal, equal_in_steps, relation
-from keylab.jobs.sets.grouping import duplicates, unique
-from keylab.jobs.sets.job import Duplicates, Equality
-from keylab.jobs.sets.layouts import (
-    AllPairs,
-    Digest,
-    DuplicatesLayout,
-    EqualityLayout,
-    FetchBoth,
+from keylab.jobs.sets.base import DuplicatesLayout, EqualityLayout, SetsChanged
+from keylab.jobs.sets.job import Duplicates, Equality, Model
+from keylab.jobs.sets.recommended import (
     OnePass,
-    SdiffBothWays,
-    SdiffStoreDel,
     SinterCard,
     Stepped,
+    duplicates,
+    equal,
+    equal_in_steps,
+    relation,
+    unique,
 )
-from keylab.jobs.sets.model import EXAMPLE, Model, load_example
-from keylab.jobs.sets.reading import SetsChanged
+from keylab.jobs.sets.rivals import AllPairs, Digest, FetchBoth, SdiffBothWays, SdiffStoreDel
+from keylab.jobs.sets.workload import EXAMPLE, load_example
 
 JOBS = (Equality(), Duplicates())
 

@@ -1,26 +1,16 @@
 """The two questions about sets, as the lab sees them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
 from typing import Any
 
 from keylab.arguments import positive
 from keylab.errors import MissingKey
 from keylab.job import Build, Call, Job, Scenario
-from keylab.jobs.sets.layouts import (
-    AllPairs,
-    Digest,
-    DuplicatesLayout,
-    EqualityLayout,
-    FetchBoth,
-    OnePass,
-    SdiffBothWays,
-    SdiffStoreDel,
-    SinterCard,
-    Stepped,
-)
-from keylab.jobs.sets.model import Model
-from keylab.jobs.sets.workloads import Library, Shapes
+from keylab.jobs.sets.base import DuplicatesLayout, EqualityLayout
+from keylab.jobs.sets.recommended import OnePass, SinterCard, Stepped
+from keylab.jobs.sets.rivals import AllPairs, Digest, FetchBoth, SdiffBothWays, SdiffStoreDel
+from keylab.jobs.sets.workload import Library, Shapes
 from keylab.layout import Client
 
 SHAPES = ("equal", "one_apart", "one_in_common", "subset", "much_smaller")
@@ -34,6 +24,35 @@ CONTENTS: list[list[str | bytes]] = [
     [b"\xff\x00"],
     ["", "7"],
 ]
+
+
+class Model:
+    def __init__(self) -> None:
+        self.sets: dict[str, set[bytes]] = {}
+
+    def add(self, name: str, members: Iterable[str | bytes]) -> None:
+        self.sets.setdefault(name, set()).update(map(_as_bytes, members))
+
+    def remove(self, name: str, members: Iterable[str | bytes]) -> None:
+        self.sets.get(name, set()).difference_update(map(_as_bytes, members))
+
+    def equal(self, a: str, b: str) -> bool:
+        return self._members(a) == self._members(b)
+
+    def duplicates(self, names: Sequence[str]) -> list[list[str]]:
+        groups: dict[frozenset[bytes], list[str]] = {}
+        for name in sorted(set(names)):
+            groups.setdefault(self._members(name), []).append(name)
+        return [group for group in groups.values() if len(group) > 1]
+
+    def _members(self, name: str) -> frozenset[bytes]:
+        if not self.sets.get(name):
+            raise MissingKey(name)
+        return frozenset(self.sets[name])
+
+
+def _as_bytes(member: str | bytes) -> bytes:
+    return member.encode() if isinstance(member, str) else member
 
 
 class SetsJob(Job):

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from keylab.jobs.sets.layouts import EqualityLayout, both_differences
+from keylab.jobs.sets.base import EqualityLayout
+from keylab.jobs.sets.rivals import both_differences
 from keylab.layout import Client
 
 SCRATCH = ("temp1", "temp2")

@@ -2,8 +2,7 @@
 
 from datetime import timedelta
 
-from keylab.jobs.timers.expiry import ExpiryTimers
-from keylab.jobs.timers.shadow_keys import ShadowKeys
+from keylab.jobs.timers.rivals import ExpiryTimers, ShadowKeys
 
 
 class EveryListenerRuns(ExpiryTimers):

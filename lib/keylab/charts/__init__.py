@@ -1,1 +1,0 @@
-"""Charts that can be pasted into a design review alone."""

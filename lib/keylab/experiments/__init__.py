@@ -1,0 +1,1 @@
+"""Experiments of the notebooks that `bench` cannot express."""

@@ -1,0 +1,84 @@
+"""The recommended tracker: a HASH per user, and a ZSET of the recent logins."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from keylab.arguments import unix_ms
+from keylab.jobs.activity.base import Tracker, Users
+from keylab.layout import PAGE, Client, Command, on_each
+from keylab.lua import Script
+from keylab.shards import Sharded
+
+LOGIN = Script(__file__, "lua/login.lua")
+LIKE = Script(__file__, "lua/like.lua")
+PROFILE = Script(__file__, "lua/profile.lua")
+FORGET = Script(__file__, "lua/forget.lua")
+ACTIVE = Script(__file__, "lua/active.lua")
+SWEEP = Script(__file__, "lua/sweep.lua")
+ACTIVE_PAGE = 2 * PAGE
+
+
+class HashPerUser(Tracker, Sharded):
+    logins_type: str
+    login_script: Script
+
+    def put_login(self, user: str, at: int) -> None:
+        self.login_script(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
+
+    def get_login(self, user: str) -> Any:
+        command = "ZSCORE" if self.logins_type == "zset" else "HGET"
+        return self.send(command, self.home(user) + "logins", user)
+
+    def add_like(self, user: str) -> None:
+        home = self.home(user, write=True)
+        self.stamped(LIKE, home, [f"{home}user:{user}"])
+
+    def get_both(self, user: str) -> Any:
+        return PROFILE(self.r, self._keys(user), user, self.logins_type)
+
+    def drop(self, user: str) -> None:
+        FORGET(self.r, self._keys(user), user, self.logins_type)
+
+    def _keys(self, user: str) -> list[str]:
+        home = self.home(user)
+        return [home + "logins", f"{home}user:{user}"]
+
+
+class Indexed(HashPerUser):
+    """The recommended layout: a HASH per user, and a ZSET of login times.
+
+    Each login sweeps out a few expired ones, so the ZSET stays small with no job to schedule.
+    """
+
+    stored_as = "activity.Indexed/1"
+    logins_type, login_script = "zset", LOGIN
+
+    def logins_after(self, cutoff: int) -> Iterator[str]:
+        keys = [home + "logins" for home in self.homes()]
+
+        def first_page(r: Client, key: str) -> Any:
+            return r.zrange(key, f"({cutoff}", "+inf", byscore=True, offset=0, num=ACTIVE_PAGE)
+
+        for key, users in zip(keys, on_each(self.r, keys, first_page), strict=True):
+            # The plain read is the quicker. If it fills a page, the script goes over it again.
+            after = cutoff if len(users) == ACTIVE_PAGE else None
+            yield from map(self.text, users)
+            while after is not None:
+                after, users = ACTIVE(self.r, [key], after, ACTIVE_PAGE)
+                yield from map(self.text, users)
+
+    def sweep(self, now: datetime | None = None) -> int:
+        """Delete every expired login now, in short steps, and return how many there were."""
+        cutoff, swept = unix_ms(now) - self.window, 0
+        for home in self.homes():
+            while removed := SWEEP(self.r, [home + "logins"], cutoff, PAGE):
+                swept += removed
+        return swept
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        for home, batch in self.by_home(users):
+            yield from (("HSET", f"{home}user:{user}", "likes", likes) for user, likes, _ in batch)
+            yield from (
+                ("ZADD", home + "logins", at, user) for user, _, at in batch if at is not None
+            )

@@ -1,0 +1,71 @@
+"""Invented people: names made of random syllables, and codes that belong to no one."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import repeat
+from random import Random
+
+from keylab.job import AnyOrder, Call, TenDigitIds, Trial, Workload
+from keylab.jobs.directory.base import FIELDS, People
+
+JOBS = "engineer nurse teacher baker pilot farmer painter judge driver chemist".split()  # noqa: SIM905
+SYLLABLES = "ba del fi gor ka lu mé no pra ri sol tav ve zan".split()  # noqa: SIM905
+NAMES = 997
+NAME_FIELDS = ["first_name", "last_name"]
+
+
+@cache
+def _names(seed: int) -> list[str]:
+    rng = Random(seed)
+    return ["".join(rng.choices(SYLLABLES, k=rng.randint(2, 4))).title() for _ in range(2 * NAMES)]
+
+
+def invented_person(number: int, code: str, seed: int, jobs: int) -> tuple[str, str, str, str]:
+    names = _names(seed)
+    return (
+        code,
+        names[number % NAMES],
+        names[NAMES + number * 31 % (NAMES - 6)],
+        JOBS[number % jobs],
+    )
+
+
+def invented_people(
+    count: int, seed: int = 0, jobs: int = len(JOBS)
+) -> Iterator[tuple[str, str, str, str]]:
+    """National code, first name, last name and job. The first `jobs` jobs are dealt out in turn."""
+    codes = TenDigitIds(seed).first(count)
+    return (invented_person(number, code, seed, jobs) for number, code in enumerate(codes))
+
+
+class Population(Workload):
+    def __init__(self, size: int, seed: int, jobs: int) -> None:
+        super().__init__(size, seed)
+        self.jobs = jobs
+
+    def items(self) -> Iterator[tuple[str, ...]]:
+        return invented_people(self.size, self.seed, self.jobs)
+
+    def add(self, layout: People, item: tuple[str, str, str, str]) -> None:
+        layout.add(*item)
+
+    def trials(self, operation: str) -> Iterator[Trial]:
+        if operation == "by_job":
+            names = (
+                dict(zip(NAME_FIELDS, self._person(n)[1:3], strict=True))
+                for n in range(0, self.size, self.jobs)
+            )
+            return repeat(Trial(Call("by_job", JOBS[0], NAME_FIELDS), AnyOrder(names)))
+        return (self._on_person(operation, number) for number in self.shuffled())
+
+    def _person(self, number: int) -> tuple[str, ...]:
+        return invented_person(number, self.ids[number], self.seed, self.jobs)
+
+    def _on_person(self, operation: str, number: int) -> Trial:
+        person = self._person(number + self.size * (operation == "add"))
+        add, delete = Call("add", *person), Call("delete", person[0])
+        return {
+            "add": Trial(add, undo=[delete]),
+            "delete": Trial(delete, True, undo=[add]),
+            "get": Trial(Call("get", person[0]), dict(zip(FIELDS, person, strict=True))),
+        }[operation]

@@ -1,0 +1,75 @@
+"""What every reminder pool shares: its public methods, their checks, and the cool-down."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeAlias
+
+from dateutil.relativedelta import relativedelta
+
+from keylab.arguments import as_id, as_utc, positive
+from keylab.layout import Client, Layout
+
+Period: TypeAlias = timedelta | relativedelta
+Users = Iterable[tuple[str, int]]  # id and due time
+MONTH = relativedelta(months=1)
+
+
+class Pool(Layout, ABC):
+    """Users and when each is due. Times are kept in whole seconds; fractions are dropped.
+
+    A layout implements the four abstract methods, in which ids are text and times Unix seconds.
+    """
+
+    prefix = "pool:"
+
+    def __init__(
+        self, r: Client, prefix: str | None = None, *, cooldown: Period = MONTH, **options: Any
+    ) -> None:
+        super().__init__(r, prefix, **options)
+        self.cooldown = as_period(cooldown, "cooldown")
+
+    def visit(self, user: str | int, now: datetime) -> None:
+        """Put the user in the pool, or move them, due one cool-down after `now`."""
+        self.put(as_id(user), seconds(now, self.cooldown))
+
+    def convert(self, user: str | int) -> None:
+        """Take the user out of the pool, if they are in it."""
+        self.drop(as_id(user))
+
+    def due_at(self, user: str | int) -> datetime | None:
+        due = self.get(as_id(user))
+        return None if due is None else datetime.fromtimestamp(int(due), UTC)
+
+    def claim_due(self, now: datetime, limit: int = 100) -> list[str]:
+        """Up to `limit` users who are due, each now due one cool-down from `now`."""
+        return self.take(seconds(now), seconds(now, self.cooldown), positive(limit, "limit"))
+
+    @abstractmethod
+    def put(self, user: str, due: int) -> object: ...
+
+    @abstractmethod
+    def drop(self, user: str) -> object: ...
+
+    @abstractmethod
+    def get(self, user: str) -> Any:
+        """The due time, as anything that int() takes, or None."""
+
+    @abstractmethod
+    def take(self, now: int, due: int, limit: int) -> list[str]:
+        """Up to `limit` users due at or before `now`, each moved to `due`."""
+
+
+def seconds(moment: datetime, later: Period | None = None) -> int:
+    moment = as_utc(moment)
+    return math.floor((moment + later if later else moment).timestamp())
+
+
+def as_period(period: Period, name: str) -> Period:
+    if not isinstance(period, Period):
+        raise TypeError(f"{name} must be a timedelta or a relativedelta, not {period!r}")
+    starts = [datetime(2023, 1, 31, tzinfo=UTC), datetime(2024, 12, 31, 23, 59, 59, tzinfo=UTC)]
+    if any(start + period <= start or (start + period).microsecond for start in starts):
+        raise ValueError(f"{name} must be positive and in whole seconds, not {period!r}")
+    return period

@@ -1,0 +1,238 @@
+"""The recommended pools: a ZSET scored by due time, or many small ones when memory matters."""
+
+import logging
+from abc import abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from hashlib import sha1
+from struct import Struct
+from typing import Any
+
+from redis.exceptions import OutOfMemoryError
+
+from keylab.arguments import as_id
+from keylab.jobs.reminders.base import Period, Pool, Users, as_period, seconds
+from keylab.layout import FAILURES, PAGE, Client, Command, batched, flat
+from keylab.lua import Script
+from keylab.lua.resends import receipt
+from keylab.shards import Sharded, Step
+
+SPARE = 4  # each shard is asked for this many times its even share, since luck is not even
+log = logging.getLogger("keylab.reminders")
+CLAIM = Script(__file__, "lua/claim.lua")
+SEE = Script(__file__, "lua/see.lua")
+CLAIM_OR_GIVE_UP = Script(__file__, "lua/claim_or_give_up.lua")
+NEVER = seconds(datetime(2286, 1, 1, tzinfo=UTC))  # ten digits, like any other time
+PLACE = Script(__file__, "lua/bucket_place.lua")
+READ = Script(__file__, "lua/bucket_read.lua")
+RESIZE = Script(__file__, "lua/bucket_resize.lua")
+CLAIM_FROM_BUCKETS = Script(__file__, "lua/bucket_claim.lua")
+first_word = Struct(">I").unpack_from
+
+
+class IndexedPool(Pool, Sharded):
+    """A pool with a ZSET in each shard that says what is due first."""
+
+    index: str  # the ZSET's name within a shard
+
+    def take(self, now: int, due: int, limit: int) -> list[str]:
+        claimed: list[str] = []
+        fruitless = None
+        try:
+            while len(claimed) < limit:
+                plan, before = self.plan(now, min(limit - len(claimed), PAGE)), len(claimed)
+                if not plan or plan == fruitless:  # a replica that lags keeps naming the same users
+                    break
+                steps = {home: self.claim(home, *part, now, due) for home, part in plan.items()}
+                for users in self.in_shards(steps):
+                    claimed += map(self.text, users)
+                fruitless = plan if len(claimed) == before else None
+        except FAILURES:
+            # Raising would swallow the users already claimed. A later call meets the error.
+            if not claimed:
+                raise
+            log.warning("A claim ended early, after %d users", len(claimed), exc_info=True)
+        return claimed
+
+    def plan(self, now: int, limit: int) -> dict[str, tuple[list[Any], int]]:
+        """For each shard with users due: its index's due entries, and its share of `limit`."""
+        homes, entries = self.homes(), defaultdict(list)
+        if len(homes) == 1:  # scores would only slow it down
+            index = homes[0] + self.index
+            first = self.send("ZRANGE", index, "-inf", now, "BYSCORE", "LIMIT", 0, limit)
+            return {homes[0]: (first, limit)} if first else {}
+        fronts = self.fronts(self.index, min(limit, SPARE * limit // len(homes) + SPARE), now)
+        for home, entry in fronts[:limit]:
+            entries[home].append(entry)
+        total = min(len(fronts), limit)
+        return {home: (own, len(own) * limit // total) for home, own in entries.items()}
+
+    @abstractmethod
+    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+        """The request that claims up to `limit` users in one shard. It carries a receipt."""
+
+
+class SortedSet(IndexedPool):
+    """One ZSET from id to due time, so whoever is due stands at its front."""
+
+    prefix = "reminders:"
+    stored_as = "reminders.SortedSet/1"
+    index = "due"
+
+    def put(self, user: str, due: int) -> None:
+        self.send("ZADD", self.home(user, write=True) + "due", due, user)
+
+    def drop(self, user: str) -> None:
+        self.send("ZREM", self.home(user) + "due", user)
+
+    def get(self, user: str) -> Any:
+        return self.send("ZSCORE", self.home(user) + "due", user)
+
+    def take(self, now: int, due: int, limit: int) -> list[str]:
+        homes = self.homes()
+        if len(homes) > 1 or limit > PAGE:
+            return super().take(now, due, limit)
+        return list(map(self.text, self.claim(homes[0], [], limit, now, due)(self.r)))
+
+    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+        return CLAIM.request([receipt(home), home + "due"], now, due, limit)
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        for home, batch in self.by_home(users):
+            yield "ZADD", home + "due", *flat([(due, user) for user, due in batch])
+
+
+class SortedSetWithLastSeen(IndexedPool):
+    """SortedSet and a second time per user, to stop reminding those seen over `give_up_after` ago.
+
+    Such a user leaves the pool when they next come due.
+    """
+
+    prefix = "reminders_seen:"
+    stored_as = "reminders.SortedSetWithLastSeen/1"
+    index = "due"
+
+    def __init__(
+        self,
+        r: Client,
+        prefix: str | None = None,
+        *,
+        give_up_after: Period | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(r, prefix, **options)
+        self.give_up_after = (
+            None if give_up_after is None else as_period(give_up_after, "give_up_after")
+        )
+
+    def visit(self, user: str | int, now: datetime) -> None:
+        # Like the due time, this is worked out forwards: months can't be subtracted back.
+        until = seconds(now, self.give_up_after) if self.give_up_after else NEVER
+        self.put(as_id(user), seconds(now, self.cooldown), until)
+
+    def put(self, user: str, due: int, until: int = NEVER) -> None:
+        SEE(self.r, self._keys(self.home(user, write=True)), user, due, until)
+
+    def drop(self, user: str) -> None:
+        SEE(self.r, self._keys(self.home(user)), user)
+
+    get = SortedSet.get
+
+    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+        return CLAIM_OR_GIVE_UP.request([receipt(home), *self._keys(home)], now, due, limit)
+
+    def _keys(self, home: str) -> list[str]:
+        return [home + "due", home + "until"]
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        for home, batch in self.by_home(users):
+            yield "ZADD", home + "due", *flat([(due, user) for user, due in batch])
+            yield "HSET", home + "until", *flat([(user, NEVER) for user, _ in batch])
+
+
+def bucket_of(hashed: int, buckets: int) -> int:
+    """Litwin's linear hashing. bucket_of.lua is the same rule; both are in the stored format."""
+    half = 1 << (buckets.bit_length() - 1)
+    number = hashed % (2 * half)
+    return number if number < buckets else number - half
+
+
+class Buckets(IndexedPool):
+    """Many small ZSETs, and an index of each one's earliest due time.
+
+    Buckets are split and merged one at a time (linear hashing) as users come and go. The client
+    remembers how many there are, and a script that finds this out of date says so and does nothing.
+    """
+
+    prefix = "reminder_buckets:"
+    stored_as = "reminders.Buckets/1"
+    index = "index"
+    # A bucket awaiting its split averages up to twice this, and must stay under Redis's 128.
+    users_per_bucket = 40
+
+    def __init__(self, r: Client, prefix: str | None = None, **options: Any) -> None:
+        super().__init__(r, prefix, **options)
+        self._buckets: dict[str, int] = {}
+
+    def put(self, user: str, due: int) -> None:
+        home = self.home(user, write=True)
+        buckets, users = self._on_bucket(PLACE, home, user, due)
+        if users > buckets * self.users_per_bucket:
+            self._resize(home, buckets, buckets + 1)
+
+    def drop(self, user: str) -> None:
+        home = self.home(user)
+        buckets, users = self._on_bucket(PLACE, home, user)
+        if users < (buckets - 1) * self.users_per_bucket / 2:
+            self._resize(home, buckets, buckets - 1)
+
+    def get(self, user: str) -> Any:
+        return self._on_bucket(READ, self.home(user), user)[1]
+
+    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+        start = self.encoder.encode(home)
+        buckets = [start + self.encoder.encode(number) for number in entries]
+        return CLAIM_FROM_BUCKETS.request(
+            [receipt(home), home + "index", *buckets], now, due, limit
+        )
+
+    def _on_bucket(self, script: Script, home: str, user: str, *args: int) -> Any:
+        hashed = first_word(sha1(self.encoder.encode(user)).digest())[0]
+        while True:
+            number = bucket_of(hashed, self._buckets.get(home, 1))
+            reply = script(self.r, self._keys(script, home, number), user, hashed, number, *args)
+            self._buckets[home] = reply[0]
+            if len(reply) > 1:
+                return reply
+
+    def _resize(self, home: str, old: int, new: int) -> None:
+        last = min(old, new)
+        source = last - (1 << (last.bit_length() - 1))  # the bucket that `last` is split from
+        with suppress(OutOfMemoryError):  # the user's change is made, and this can wait
+            self._buckets[home] = RESIZE(self.r, self._keys(RESIZE, home, source, last), old, new)
+
+    def _keys(self, script: Script, home: str, *numbers: int) -> list[str]:
+        keys = [home + "size", home + "index", *(f"{home}{number}" for number in numbers)]
+        # In a slot that is moving, Redis aborts a script that empties a key and then uses it again.
+        # With a key that never exists among them, it holds the script back until the move is over.
+        return [*keys, home + "absent"] if self.clustered and script is not READ else keys
+
+    def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        buckets = -(-size // (len(self.homes()) * self.users_per_bucket))
+        number_of = [bucket_of(low_bits, buckets) for low_bits in range(1 << buckets.bit_length())]
+        earliest: dict[str, dict[int, int]] = {home: {} for home in self.homes()}
+        counts: Counter[str] = Counter()
+        for home, batch in self.by_home(users):
+            counts[home] += len(batch)
+            firsts = earliest[home]
+            for user, due in batch:
+                number = number_of[first_word(sha1(user.encode()).digest())[0] % len(number_of)]
+                if firsts.setdefault(number, due) > due:
+                    firsts[number] = due
+                yield "ZADD", f"{home}{number}", due, user
+        for home, count in counts.items():
+            yield "HSET", home + "size", "users", count, "buckets", buckets
+            for pairs in batched(earliest[home].items()):
+                yield "ZADD", home + "index", *flat((due, number) for number, due in pairs)

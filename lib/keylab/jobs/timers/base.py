@@ -1,0 +1,127 @@
+"""What layouts for recurring tasks share, and what those for write-behind share."""
+
+import logging
+import os
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from threading import Event, Lock
+from typing import Any
+
+from keylab.arguments import as_id, as_ms
+from keylab.layout import Client, Layout
+
+Handler = Callable[[str, datetime], object]
+log = logging.getLogger("keylab.timers")
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS likes (user TEXT PRIMARY KEY, count INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS likes_flushed (stream TEXT PRIMARY KEY, batch INTEGER NOT NULL);
+"""
+ADD = """INSERT INTO likes VALUES (?, ?)
+ON CONFLICT (user) DO UPDATE SET count = count + excluded.count"""
+ADVANCE = """INSERT INTO likes_flushed VALUES (?, ?)
+ON CONFLICT (stream) DO UPDATE SET batch = excluded.batch WHERE excluded.batch > batch"""
+READ = """SELECT (SELECT count FROM likes WHERE user = ?),
+(SELECT batch FROM likes_flushed WHERE stream = ?)"""
+
+
+class Timers(Layout, ABC):
+    """Named tasks, each of which ticks at its own interval."""
+
+    def every(self, name: str, interval: timedelta, first: timedelta | None = None) -> None:
+        """Add a task whose first tick comes after `first`, or after one interval.
+
+        Calling it again with the same interval changes nothing, so every worker may at start-up.
+        """
+        period = as_ms(interval, "interval")
+        self.put(as_id(name), period, period if first is None else as_ms(first, "first", least=0))
+
+    @abstractmethod
+    def put(self, name: str, interval: int, first: int) -> object: ...
+
+    @abstractmethod
+    def cancel(self, name: str) -> None: ...
+
+    @abstractmethod
+    def interval(self, name: str) -> timedelta | None: ...
+
+    @abstractmethod
+    def run(self, handler: Handler, stop: Event | None = None) -> None:
+        """Call `handler(name, due)` for each tick, until `stop` is set."""
+
+    @abstractmethod
+    def run_pending(self, handler: Handler) -> None:
+        """Run the ticks that are due, and return when none is."""
+
+
+def call_safely(handler: Handler, name: str, due: datetime) -> None:
+    try:
+        handler(name, due)
+    except Exception:
+        log.exception("The handler raised on the tick of %r due at %s", name, due)
+
+
+class LikesTable:
+    """Saved likes. For another database, write these two methods."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
+        self._db.executescript(SCHEMA)
+        self._lock = Lock()
+
+    def add(self, counts: Mapping[str, int], batch: tuple[str, int] | None = None) -> None:
+        """Add to the counts. A batch is noted in the same transaction, and never added twice."""
+        with self._lock, self._db:
+            if batch is None or self._db.execute(ADVANCE, batch).rowcount:
+                self._db.executemany(ADD, counts.items())
+
+    def read(self, user: str, stream: str = "") -> tuple[int, int]:
+        """The user's count and the stream's last batch, as of one moment."""
+        with self._lock:
+            count, batch = self._db.execute(READ, (user, stream)).fetchone()
+        return count or 0, batch or 0
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_db"):
+            self.close()
+
+
+class Counters(Layout, ABC):
+    """Likes counted in Redis, and moved to SQL once their user has been idle for a while."""
+
+    def __init__(
+        self,
+        r: Client,
+        table: LikesTable,
+        prefix: str | None = None,
+        *,
+        idle: timedelta = timedelta(hours=1),
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        **options: Any,
+    ) -> None:
+        super().__init__(r, prefix, **options)
+        self.table, self.idle, self.clock = table, as_ms(idle, "idle"), clock
+
+    @abstractmethod
+    def like(self, user: str | int) -> None: ...
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Save the counts of the idle users, and free their memory in Redis."""
+
+    @abstractmethod
+    def counts(self, user: str) -> tuple[int, int]:
+        """The user's likes that are in SQL, and those that are not yet."""
+
+    def saved(self, user: str | int) -> int:
+        return self.table.read(as_id(user))[0]
+
+    def pending(self, user: str | int) -> int:
+        return self.counts(as_id(user))[1]
+
+    def total(self, user: str | int) -> int:
+        return sum(self.counts(as_id(user)))

@@ -1,0 +1,140 @@
+"""Timers and write-behind on expiry notifications, done as well as they can be."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from threading import Event
+from typing import Any
+
+from keylab.arguments import MILLISECOND, as_id
+from keylab.jobs.timers.base import Counters, Handler, Timers, call_safely
+from keylab.layout import Command, Layout, escape_glob, on_each
+from keylab.lua import Script
+
+NOTIFICATIONS_ON = {"notify-keyspace-events": "Ex"}
+PONG_SECONDS = 10
+TAKE = Script(__file__, "lua/take_if_idle.lua")
+
+
+class Listening(Layout):
+    """A layout that hears of its keys' expiry, if the server has NOTIFICATIONS_ON."""
+
+    _subscription: Any = None
+
+    def listen(self) -> None:
+        """Subscribe. What expired before this is never announced again."""
+        if not self._subscription:
+            db = 0 if self.clustered else self.r.get_connection_kwargs().get("db", 0)
+            self._subscription = self.r.pubsub()
+            self._subscription.subscribe(f"__keyevent@{db}__:expired")
+            self._subscription.get_message(timeout=PONG_SECONDS)
+
+    def stop_listening(self) -> None:
+        if self._subscription:
+            self._subscription.close()
+            self._subscription = None
+
+    def expired(self, start: str, wait: float | None = None) -> Iterator[str]:
+        """What follows `start` in each expired key's name: all announced so far, or the next one
+        to come within `wait` seconds."""
+        self.listen()
+        if wait is None:
+            self._subscription.ping()  # its reply queues behind every announcement so far
+        while message := self._subscription.get_message(timeout=wait or PONG_SECONDS):
+            if message["type"] == "message":
+                key = self.encoder.encode(message["data"])
+                if key.startswith(self.encoder.encode(start)):
+                    yield self.text(key)[len(start) :]
+            if wait is not None or message["type"] not in ("message", "subscribe"):
+                return
+
+
+class ExpiryTimers(Timers, Listening):
+    """A key with a TTL for each task, set again when its `expired` notification comes."""
+
+    prefix = "expiry:"
+    pitfall = "notifications come late among other TTL keys, and one missed ends the task for good"
+
+    def key(self, name: str) -> str:
+        return f"{self.prefix}timer:{name}"
+
+    def put(self, name: str, interval: int, first: int) -> None:
+        if self.interval(name) != interval * MILLISECOND:
+            self.r.hset(self.prefix + "intervals", name, interval)
+            self.r.set(self.key(name), "", px=max(first, 1))
+
+    def cancel(self, name: str) -> None:
+        self.r.hdel(self.prefix + "intervals", name)
+        self.r.delete(self.key(name))
+
+    def interval(self, name: str) -> timedelta | None:
+        interval = self.r.hget(self.prefix + "intervals", name)
+        return None if interval is None else int(interval) * MILLISECOND
+
+    def on_expired(self, name: str, handler: Handler) -> None:
+        if (interval := self.interval(name)) and self.rearm(name, interval):
+            call_safely(handler, name, datetime.now(UTC))  # the notification doesn't say when
+
+    def rearm(self, name: str, interval: timedelta) -> bool:
+        """With NX, only one of several listeners succeeds, and that one runs the tick."""
+        return bool(self.r.set(self.key(name), "", px=interval, nx=True))
+
+    def run(self, handler: Handler, stop: Event | None = None) -> None:
+        while not (stop and stop.is_set()):
+            for name in self.expired(self.key(""), wait=0.1):
+                self.on_expired(name, handler)
+
+    def run_pending(self, handler: Handler) -> None:
+        for name in self.expired(self.key("")):
+            self.on_expired(name, handler)
+
+    def bulk(self, tasks: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
+        for name, interval in tasks:
+            yield "HSET", self.prefix + "intervals", name, interval
+            yield "SET", self.key(name), "", "PX", interval
+
+
+class ShadowKeys(Counters, Listening):
+    """A counter for each user, and an empty key whose expiry says that the user is idle."""
+
+    prefix = "shadowed:"
+    readers = ("flush", "on_expired")
+
+    def counter(self, user: str) -> str:
+        return f"{self.prefix}count:{user}"
+
+    def shadow(self, user: str) -> str:
+        return f"{self.prefix}shadow:{user}"
+
+    def like(self, user: str | int) -> None:
+        user = as_id(user)
+        pipeline = self.node_of(self.counter(user)).pipeline()
+        pipeline.incr(self.counter(user)).set(self.shadow(user), "", px=self.idle).execute()
+
+    def flush(self) -> None:
+        for user in self.expired(self.shadow("")):
+            self.on_expired(user)
+
+    def on_expired(self, user: str) -> None:
+        if count := TAKE(self.r, [self.counter(user), self.shadow(user)]):
+            self.table.add({user: int(count)})
+
+    def counts(self, user: str) -> tuple[int, int]:
+        return self.saved(user), int(self.r.get(self.counter(user)) or 0)
+
+    def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
+        for user, likes in users:
+            yield "SET", self.counter(user), likes
+            yield "SET", self.shadow(user), "", "PX", self.idle
+
+
+class ShadowKeysWithSweep(ShadowKeys):
+    """A flush also scans for counters with no shadow, whose notification was missed."""
+
+    def flush(self) -> None:
+        super().flush()
+        for keys in self.scan(escape_glob(self.counter("")) + "*"):
+            users = [self.text(key).removeprefix(self.counter("")) for key in keys]
+            shadows = on_each(self.r, map(self.shadow, users), lambda r, key: r.exists(key))
+            for user, shadowed in zip(users, shadows, strict=True):
+                if not shadowed:
+                    self.on_expired(user)

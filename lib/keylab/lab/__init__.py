@@ -1,0 +1,1 @@
+"""Check layouts, load them and take their figures."""

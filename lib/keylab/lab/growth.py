@@ -1,0 +1,59 @@
+"""How a server's hash tables grow between one doubling and the next.
+
+Designs differ by version and by what the table holds, so each is measured and none assumed.
+"""
+
+from functools import cache
+from typing import Any
+
+from redis import RedisCluster
+
+from keylab.job import TenDigitIds
+from keylab.lab.memory import bytes_of
+from keylab.layout import Client, Command, batched, flat
+from keylab.servers.single import server
+
+# Redis's tables double just after a power of two, and those of Valkey 8.1 after 7/8 of one.
+# One that is exactly full may be doubled at any moment, so these stop an entry short.
+ENTRIES = (8_193, 11_264, 14_335, 14_337, 16_383)
+LEAST_TABLE_BYTES = 30
+
+
+@cache
+def growth_curve(program: str, kind: str) -> list[tuple[int, int]]:
+    """Entries and bytes over one doubling, for a kind of table in `Memory.table_kinds`."""
+    with server(binary=program) as r:
+        curve = [(entries, bytes_of(r, _filling(kind, entries))) for entries in ENTRIES]
+    if kind == "expires":  # without the keys that bear the TTLs
+        keys = dict(growth_curve(program, "keys"))
+        return [(entries, total - keys[entries]) for entries, total in curve]
+    return curve
+
+
+def slot_bytes(r: Client) -> dict[str, float]:
+    """What a slot in use costs by itself, where it has tables of its own. `r` is flushed.
+
+    A single server counts as one slot: Redis 8.0 spends 2.5 kB on its first key.
+    """
+    if not isinstance(r, RedisCluster):
+        return {"keys": bytes_of(r, [("SET", "k", 1)])}
+
+    def cost(*expiry: Any) -> float:  # with six keys to a slot, both sets' tables are equally full
+        spread, together = (
+            bytes_of(r, (("SET", f"{{{tag:05}}}{n:04}", 1, *expiry) for n, tag in enumerate(each)))
+            for each in (tags * 6, tags[:1] * 6 * len(tags))
+        )
+        return (spread - together) / len(tags)
+
+    tags = list({r.keyslot(f"{tag:05}"): tag for tag in range(1_000)}.values())[:512]
+    keys = cost()
+    return {"keys": keys, "expires": cost("EX", 3600) - keys} if keys > LEAST_TABLE_BYTES else {}
+
+
+def _filling(kind: str, entries: int) -> list[Command]:
+    names = TenDigitIds(0, "u").first(entries)
+    if kind in ("keys", "expires"):
+        return [("SET", name, 1, *("EX", 3600) * (kind == "expires")) for name in names]
+    command = {"set": "SADD", "hash": "HSET", "zset": "ZADD"}[kind]
+    rows = ({"set": (name,), "hash": (name, 1), "zset": (1, name)}[kind] for name in names)
+    return [(command, "table", *flat(batch)) for batch in batched(rows)]

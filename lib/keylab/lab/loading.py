@@ -1,0 +1,73 @@
+"""Put a workload into a layout, as fast as the server takes it and in constant memory."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import Any
+
+from redis import RedisCluster, ResponseError
+
+from keylab.job import Workload
+from keylab.layout import Client, Command, Layout
+from keylab.servers.wire import pack
+
+# Well under a socket's buffer, so the server works on one chunk while we make the next.
+CHUNK_BYTES = 32_768
+
+
+def load(r: Client, layout: Any, workload: Workload) -> None:
+    if has_own_bulk(type(layout)):
+        stream(r, layout.bulk(workload.items(), workload.size))
+    else:
+        for item in workload.items():
+            workload.add(layout, item)
+
+
+def has_own_bulk(layout: type[Layout]) -> bool:
+    """An inherited `bulk` doesn't count once a writer is overridden: it would load other data."""
+    for ancestor in layout.__mro__:
+        if "bulk" in vars(ancestor):
+            return vars(ancestor)["bulk"] is not None
+        if any(
+            inspect.isfunction(part) and name not in layout.readers
+            for name, part in vars(ancestor).items()
+        ):
+            return False
+    return False
+
+
+def stream(r: Client, commands: Iterable[Command]) -> None:
+    """Send single-key commands with replies switched off, then ask whether any failed."""
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(node) for node in r.connect_to_nodes()]
+        lines = [node.connection_pool.get_connection() for node in nodes]
+        for node, line in zip(nodes, lines, strict=True):
+            node.config_resetstat()
+            line.send_command("CLIENT", "REPLY", "OFF")
+        chunks = [bytearray() for _ in nodes]
+        route = _router(r)
+        for command in commands:
+            index = route(command[1]) if route else 0
+            chunk = chunks[index]
+            chunk += pack(command)
+            if len(chunk) > CHUNK_BYTES:
+                lines[index].send_packed_command([chunk], check_health=False)
+                chunk.clear()
+        for node, line, chunk in zip(nodes, lines, chunks, strict=True):
+            line.send_packed_command([chunk + pack(("CLIENT", "REPLY", "ON"))])
+            line.read_response()
+            # With replies off, errors reach neither us nor errorstats, but commandstats has them.
+            for name, row in node.info("commandstats").items():
+                if failed := row["failed_calls"] + row["rejected_calls"]:
+                    command_name = name.removeprefix("cmdstat_").upper()
+                    raise ResponseError(
+                        f"the server refused {failed:,} {command_name} commands of the bulk load"
+                    )
+
+
+def _router(r: Client) -> Callable[[Any], int] | None:
+    if not isinstance(r, RedisCluster):
+        return None
+    ports = list(r.processes)  # type: ignore[attr-defined]
+    owners = {slot: ports.index(at[0].port) for slot, at in r.nodes_manager.slots_cache.items()}
+    return lambda key: owners[r.keyslot(key)]

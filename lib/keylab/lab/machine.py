@@ -1,0 +1,59 @@
+"""What a result records about where it was measured, and how much memory is free there."""
+
+import os
+import platform
+import re
+import subprocess
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+import redis
+
+import keylab
+from keylab.layout import Client
+from keylab.servers.single import describe
+from keylab.servers.wire import node_clients
+
+
+def machine() -> dict[str, str]:
+    return {
+        "cpu": f"{_cpu_name()} ({platform.machine()}), {os.cpu_count()} cores",
+        "date": datetime.now(UTC).date().isoformat(),
+        "keylab": keylab.__version__,
+        "redis_py": redis.__version__,
+    }
+
+
+def server_facts(r: Client) -> dict[str, Any]:
+    nodes = node_clients(r)
+    limits = nodes[0].config_get("*-max-listpack-*", "set-max-intset-entries")
+    return {
+        "version": describe(r),
+        "allocator": nodes[0].info("memory")["mem_allocator"],
+        "nodes": len(nodes) if isinstance(r, redis.RedisCluster) else None,
+        "limits": {name: int(limits[name]) for name in sorted(limits)},
+    }
+
+
+@cache
+def _cpu_name() -> str:
+    mac = platform.system() == "Darwin"
+    command = "sysctl machdep.cpu.brand_string" if mac else "LC_ALL=C lscpu"
+    said = subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+    name = re.search(r"(?:Model name|brand_string): *(\w.*)", said)
+    return name[1] if name else "unnamed CPU"
+
+
+def free_memory() -> int:
+    free = int(psutil.virtual_memory().available)
+    # A container's limit is invisible to psutil. Its page cache can be reclaimed, so isn't counted.
+    group = Path("/sys/fs/cgroup")
+    if (group / "memory.max").exists() and (
+        limit := (group / "memory.max").read_text().strip()
+    ).isdigit():
+        used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        free = min(free, int(limit) - int(used["anon"]))
+    return free

@@ -1,0 +1,114 @@
+"""Memory as the settled change in `used_memory`, with what distorts it taken away."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from keylab.errors import ServerError
+from keylab.lab.loading import stream
+from keylab.layout import Client, Command
+from keylab.lua import Script
+from keylab.servers.single import Server
+from keylab.servers.wire import node_clients
+
+SURVEY = Script(__file__, "survey.lua")
+COMPACT = 128
+GROWING_SHARE = 200  # a collection that holds 1/200 of the items is taken to grow with them
+
+
+@dataclass
+class Memory:
+    items: int
+    node_bytes: list[int] = field(default_factory=list)
+    encodings: dict[str, int] = field(default_factory=dict)  # keys of each
+    tables: list[int] = field(default_factory=list)  # entries of each growing hash table
+    table_kinds: list[str] = field(default_factory=list)  # keys, expires, set, hash or zset
+    largest_key_bytes: int = 0  # among the growing collections
+
+    @property
+    def total(self) -> int:
+        return sum(self.node_bytes)
+
+
+def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
+    """What `fill` adds to a server that the lab owns. The server is flushed first."""
+    # A server's first long pipeline and its first survey allocate buffers that it then keeps.
+    stream(r, (("SADD", "warm-up", f"m{n}") for n in range(1000)))
+    _settle(r, items)
+    for node in node_clients(r):
+        node.execute_command("FLUSHALL", "SYNC")  # Valkey's default frees in the background
+    before = _used(r)
+    fill()
+    memory = _settle(r, items)
+    memory.node_bytes = [after - empty for after, empty in zip(_used(r), before, strict=True)]
+    return memory
+
+
+def bytes_of(r: Client, commands: Iterable[Command]) -> int:
+    return measure_memory(r, lambda: stream(r, commands), 1).total
+
+
+def _settle(r: Client, items: int) -> Memory:
+    memory, long_from = Memory(items), max(items // GROWING_SHARE, COMPACT + 1)
+    encodings: Counter[str] = Counter()
+    for node in r.connect_to_nodes():
+        with node:
+            long: dict[bytes, tuple[str, int]] = {}
+            rehashing = node.info("memory").get("mem_overhead_db_hashtable_rehashing", 0)
+            cursor = None
+            while cursor != b"0":
+                cursor, tally, found = SURVEY(node, [], cursor or 0, long_from, rehashing)
+                encodings.update({name.decode(): keys for name, keys in tally})
+                long |= {key: (kind.decode(), length) for key, kind, length in found}
+            while node.info("memory")["lazyfree_pending_objects"]:
+                time.sleep(0.005)
+            spaces = node.info("keyspace").values()
+            keyspace = [(kind, db[kind]) for db in spaces for kind in ("keys", "expires")]
+            for kind, entries in [*long.values(), *keyspace]:
+                if entries > COMPACT:
+                    memory.tables.append(entries)
+                    memory.table_kinds.append(kind)
+            if long:
+                largest = node.memory_usage(max(long, key=lambda key: long[key][1]), samples=1000)
+                memory.largest_key_bytes = max(memory.largest_key_bytes, largest)
+            node.execute_command("SCRIPT", "FLUSH", "SYNC")
+            node.slowlog_reset()
+    memory.encodings = dict(sorted(encodings.items()))
+    return memory
+
+
+def _used(r: Client) -> list[int]:
+    """Read through a new connection that is the only one, so client buffers cancel out."""
+    for client in node_clients(r):
+        client.connection_pool.disconnect()
+
+    def reading(node: Client) -> int:
+        with node:
+            node.client_kill_filter(_type="normal", skipme=True)
+            # Its own buffers differ by 20 KB on Valkey, by how its handshake happened to arrive.
+            return int(node.info("memory")["used_memory"]) - int(node.client_info()["tot-mem"])
+
+    # The server's timer may trim the new connection's buffer before one reading, but not most.
+    rounds = [list(map(reading, r.connect_to_nodes())) for _ in range(5)]
+    return [int(median(readings)) for readings in zip(*rounds, strict=True)]
+
+
+def scratch_bytes(r: Server, function: Callable[..., Any], /, *args: Any) -> int:
+    """The most extra memory that the server held at the end of any command of one call."""
+    if not isinstance(r, Server):
+        raise ServerError("keylab measures only on servers that it started: use keylab.server()")
+    node: Client = r
+    node.connection_pool.disconnect()  # grown buffers would shrink during the call, and hide some
+    # The peak cannot be reset, so raise the memory in use above it.
+    ballast = "keylab:ballast"
+    info = node.info("memory")
+    node.setrange(ballast, info["used_memory_peak"] - info["used_memory"] + 100_000, "x")
+    try:
+        before = node.info("memory")["used_memory_peak"]
+        function(*args)
+        return int(node.info("memory")["used_memory_peak"] - before)
+    finally:
+        node.delete(ballast)

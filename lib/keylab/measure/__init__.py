@@ -1,1 +1,0 @@
-"""How `compare` loads a layout and takes its figures."""

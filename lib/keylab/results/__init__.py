@@ -1,0 +1,1 @@
+"""Tables, verdicts and saved files. Nothing here needs a server."""

@@ -1,0 +1,1 @@
+"""Private servers and clusters, and what crosses the wire."""

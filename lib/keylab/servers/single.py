@@ -1,0 +1,94 @@
+"""A private Redis server, handed over as an ordinary client."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import redis
+from redis.maint_notifications import MaintNotificationsConfig
+
+from keylab.layout import Client
+from keylab.servers.processes import Binary, Process
+from keylab.servers.wire import node_clients
+
+R = TypeVar("R", bound=redis.Redis)
+
+DEFAULTS = {
+    "port": 0,
+    "save": "",
+    "latency-tracking": False,  # it takes 24 KB on each command's first use
+}
+# These would open the server to others, reach another server, or leave something behind.
+RESERVED = {
+    "port", "tls-port", "bind", "unixsocket", "unixsocketperm", "dir", "daemonize", "pidfile",
+    "include", "replicaof", "slaveof", "cluster-enabled", "requirepass",
+}  # fmt: skip
+# No timeout and no retry: a long command is the thing being measured, and must run once.
+PATIENT: dict[str, Any] = {"socket_timeout": None, "retry": None}
+
+
+class Server(redis.Redis):
+    """A client of a server that keylab started. Closing it stops the server."""
+
+    process: Process
+    _owner = False  # `client()` makes further instances, which must not stop the server
+
+    def connect(self, **options: Any) -> redis.Redis:
+        """Another client, with redis-py's defaults unless `options` say otherwise."""
+        return _attached(
+            self.process, redis.Redis(unix_socket_path=self.process.socket_path, **options)
+        )
+
+    def connect_to_nodes(self) -> list[Client]:
+        return [self.connect(**PATIENT)]
+
+    def close(self) -> None:
+        super().close()
+        if self._owner:
+            self.process.stop()
+
+    def __del__(self) -> None:
+        """Pipelines may outlive this object, so the process goes with the connection pool."""
+
+    def __repr__(self) -> str:
+        return "<a private keylab server>"
+
+
+def server(
+    config: Mapping[str, Any] | None = None, binary: Binary = None, **client_options: Any
+) -> Server:
+    """Start a server on a unix socket and return a client of it.
+
+    It runs until the `with` block ends, `close()` is called or this process dies. `config` holds
+    redis.conf settings; `client_options`, such as `decode_responses=True`, go to redis-py.
+    """
+    process = Process(binary, settings(config))
+    client = Server(unix_socket_path=process.socket_path, **{**PATIENT, **client_options})
+    client.process, client._owner = process, True
+    return _attached(process, client)
+
+
+def _attached(process: Process, client: R) -> R:
+    pool = client.connection_pool
+    vars(pool)["keylab_process"] = process  # it runs for as long as any client's pool is in use
+    # With RESP3, redis-py 7 asks for these, and then fails because a unix socket has no host.
+    pool.connection_kwargs["maint_notifications_config"] = MaintNotificationsConfig(enabled=False)
+    return client
+
+
+def settings(config: Mapping[str, Any] | None) -> dict[str, Any]:
+    given = {name.lower(): value for name, value in (config or {}).items()}
+    if refused := sorted(RESERVED & given.keys()):
+        raise ValueError(f"keylab keeps its servers private, so {', '.join(refused)} cannot be set")
+    return {**DEFAULTS, **given}
+
+
+def describe(r: Client) -> str:
+    """The server's name and version, such as "Redis 7.0.15"."""
+    info = node_clients(r)[0].info("server")
+    if "valkey_version" in info:  # Valkey's redis_version is always 7.2.4
+        return f"Valkey {info['valkey_version']}"
+    return f"Redis {info['redis_version']}"
+
+
+def has_command(r: Client, name: str) -> bool:
+    return bool(node_clients(r)[0].execute_command("COMMAND LIST", "FILTERBY", "PATTERN", name))

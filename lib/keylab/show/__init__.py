@@ -1,0 +1,1 @@
+"""Results as text, charts, a report and a panel."""
