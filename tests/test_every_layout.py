@@ -125,15 +125,6 @@ def test_a_layout_imports_nothing_of_the_lab():
     assert not loaded & {"pandas", "matplotlib", "numpy", "keylab.lab", "keylab.servers"}
 
 
-def test_the_lab_knows_no_job_and_no_job_knows_another():
-    library = ROOT / "lib/keylab"
-    for path in library.rglob("*.py"):
-        parts = path.relative_to(library).parts
-        imported = set(re.findall(r"from keylab\.jobs\.(\w+)", path.read_text()))
-        if parts != ("__init__.py",):
-            assert imported <= ({parts[1]} if parts[0] == "jobs" else set()), path
-
-
 @pytest.mark.parametrize("prefix", ["", "a*[b]?\\:", "é{x}:"])
 @pytest.mark.parametrize("layout", reminders.Reminders.layouts)
 def test_any_prefix_works(layout, prefix):

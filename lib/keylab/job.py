@@ -128,6 +128,7 @@ class Scenario:
     setup: Callable[[Client], object]
     clients: Sequence[Callable[[Client], object]]
     invariant: Callable[[Client, Any], object]
+    operations: Sequence[str] = ()  # those that a failure counts against; all, if none is named
 
 
 Build = Callable[[Client], Any]

@@ -29,14 +29,15 @@ class Layout:
     """One way to do a job in Redis. It touches only keys under `prefix`.
 
     A subclass may define `bulk(items, size)`, which yields the commands that build what adding
-    the items one by one would build. `compare` then loads much faster.
+    the items one by one would build. `compare` then loads much faster. A subclass may store
+    something else, so it gets its parent's only by saying `bulk = Parent.bulk`.
     """
 
     prefix = ""
     needs: ClassVar[tuple[str, ...]] = ()  # commands that some supported servers lack
-    readers: ClassVar[tuple[str, ...]] = ()  # methods that can be overridden and leave `bulk` true
     max_size: ClassVar[int | None] = None  # `compare` leaves the layout out past this size
     pitfall: ClassVar[str] = ""  # on an exhibit: what goes wrong
+    drawback: ClassVar[str] = ""  # what it gives up, which a verdict says after "Name ..."
 
     def __init__(self, r: Client, prefix: str | None = None) -> None:
         if prefix is not None:

@@ -1,6 +1,5 @@
 """Put a workload into a layout, as fast as the server takes it and in constant memory."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
@@ -24,16 +23,8 @@ def load(r: Client, layout: Any, workload: Workload) -> None:
 
 
 def has_own_bulk(layout: type[Layout]) -> bool:
-    """An inherited `bulk` doesn't count once a writer is overridden: it would load other data."""
-    for ancestor in layout.__mro__:
-        if "bulk" in vars(ancestor):
-            return vars(ancestor)["bulk"] is not None
-        if any(
-            inspect.isfunction(part) and name not in layout.readers
-            for name, part in vars(ancestor).items()
-        ):
-            return False
-    return False
+    """An inherited `bulk` doesn't count: it would load what the parent stores."""
+    return vars(layout).get("bulk") is not None
 
 
 def stream(r: Client, commands: Iterable[Command]) -> None:

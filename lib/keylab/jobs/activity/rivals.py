@@ -19,7 +19,6 @@ class FoundByKeys(Tracker):
     """Logins expire by TTL, and KEYS finds those that are left: one command over every key."""
 
     prefix = "named:"
-    readers = ("pages", "get_both")
 
     def put_login(self, user: str, at: int) -> None:
         self.send("SET", self.prefix + user + LOGIN, at, "PX", self.window, "GET")
@@ -60,6 +59,7 @@ class FoundByKeys(Tracker):
 class FoundByScan(FoundByKeys):
     """The same keys, found by SCAN: as much work as KEYS, in steps of `count`."""
 
+    bulk = FoundByKeys.bulk
     count = PAGE
 
     def pages(self, pattern: str) -> Iterable[list[Any]]:
@@ -67,7 +67,9 @@ class FoundByScan(FoundByKeys):
 
     @classmethod
     def with_count(cls, count: int) -> type[FoundByScan]:
-        return type(f"ScanCount{count}", (cls,), {"count": positive(count, "count")})
+        return type(
+            f"ScanCount{count}", (cls,), {"count": positive(count, "count"), "bulk": cls.bulk}
+        )
 
 
 class FieldExpiry(HashPerUser):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from keylab.arguments import as_id, as_text
 from keylab.layout import Layout, on_each
@@ -16,7 +16,6 @@ class People(Layout, ABC):
     """A HASH for each person. Layouts differ in how they write it and find people by job."""
 
     prefix = "people:"
-    readers: ClassVar[tuple[str, ...]] = ("rows",)
 
     def add(self, national_code: str | int, first_name: str, last_name: str, job: str) -> None:
         """Add a person, or replace the one with this code."""

@@ -15,8 +15,6 @@ READ_ALL = Script(__file__, "lua/read_all.lua")
 class SeparateCalls(People):
     """A round trip for every command."""
 
-    readers = ("rows", "apply", "change")
-
     def job_key(self, job: str) -> str:
         return f"{self.prefix}job:{job}"
 
@@ -59,6 +57,8 @@ class SeparateCalls(People):
 class Pipelined(SeparateCalls):
     """The same commands in fewer round trips. Other clients can still come between them."""
 
+    bulk = SeparateCalls.bulk
+
     def apply(self, commands: Iterable[Command]) -> None:
         pipeline = self.r.pipeline(transaction=False)
         for command in commands:
@@ -71,6 +71,8 @@ class Pipelined(SeparateCalls):
 
 class WatchMulti(Pipelined):
     """Writes in MULTI, tried again if the record changed since its job was read."""
+
+    bulk = SeparateCalls.bulk
 
     def change(self, code: str, person: Person) -> bool:
         def attempt(pipeline: Any) -> bool:
@@ -87,6 +89,8 @@ class WatchMulti(Pipelined):
 class OneScript(SeparateCalls):
     """One script for each operation, which works out key names by itself: one server only."""
 
+    bulk = SeparateCalls.bulk
+
     def change(self, code: str, person: Person) -> bool:
         return bool(
             WRITE(self.r, [self.person_key(code)], self.job_key(""), code, *flat(person.items()))
@@ -100,6 +104,8 @@ class OneScript(SeparateCalls):
 
 class SortGet(OneScript):
     """SORT joins the index to the hashes without a script. The prefix may hold no `*` or `->`."""
+
+    bulk = SeparateCalls.bulk
 
     def rows(self, job: str, fields: list[str]) -> Rows:
         gets = flat(("GET", f"{self.person_key('*')}->{field}") for field in fields)

@@ -27,8 +27,6 @@ PER_BUCKET = 100  # Redis's limit is 512, so the data can grow to about four tim
 class PackedString(Store):
     """Subclasses say how a record is packed. To change a field is to rewrite the record."""
 
-    readers = ("pack", "unpack")
-
     @abstractmethod
     def pack(self, record: Record) -> bytes: ...
 
@@ -60,6 +58,8 @@ class PackedString(Store):
 
 
 class JsonString(PackedString):
+    bulk = PackedString.bulk
+
     def pack(self, record: Record) -> bytes:
         return to_json(record).encode()
 
@@ -68,6 +68,8 @@ class JsonString(PackedString):
 
 
 class MsgpackString(PackedString):
+    bulk = PackedString.bulk
+
     def pack(self, record: Record) -> bytes:
         return bytes(msgpack.packb(record))
 
@@ -77,6 +79,8 @@ class MsgpackString(PackedString):
 
 class CompressedString(JsonString):
     """JSON through zlib, each record by itself."""
+
+    bulk = PackedString.bulk
 
     def pack(self, record: Record) -> bytes:
         return zlib.compress(super().pack(record))

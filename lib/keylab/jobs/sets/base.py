@@ -36,7 +36,6 @@ class NamedSets(Layout):
     """Sets kept at `<prefix><name>`."""
 
     prefix = "sets:"
-    readers = ("equal", "duplicates")
 
     def key(self, name: str) -> str:
         return self.prefix + name

@@ -15,6 +15,7 @@ from keylab.jobs.sets.base import (
     DuplicatesLayout,
     EqualityLayout,
     Key,
+    NamedSets,
     SetsChanged,
     as_key,
     require,
@@ -218,6 +219,8 @@ def _by_members(keys: list[Key], size_of: dict[Key, int]) -> Iterator[list[Key]]
 class SinterCard(EqualityLayout):
     """`sets.equal`: sizes, a few sampled members, then SINTERCARD."""
 
+    bulk = NamedSets.bulk
+
     def equal(self, a: str, b: str) -> bool:
         return comparing.equal(self.r, self.key(a), self.key(b))
 
@@ -225,12 +228,16 @@ class SinterCard(EqualityLayout):
 class Stepped(EqualityLayout):
     """`sets.equal_in_steps`: the same answer from short steps."""
 
+    bulk = NamedSets.bulk
+
     def equal(self, a: str, b: str) -> bool:
         return comparing.equal_in_steps(self.r, self.key(a), self.key(b))
 
 
 class OnePass(DuplicatesLayout):
     """`sets.duplicates`: group by size and by a hash of the content, then confirm each match."""
+
+    bulk = NamedSets.bulk
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
         groups = grouping.duplicates(self.r, map(self.key, names))

@@ -6,7 +6,14 @@ from itertools import combinations
 from struct import unpack
 
 from keylab.errors import TooBig
-from keylab.jobs.sets.base import Chunks, DuplicatesLayout, EqualityLayout, Member, require
+from keylab.jobs.sets.base import (
+    Chunks,
+    DuplicatesLayout,
+    EqualityLayout,
+    Member,
+    NamedSets,
+    require,
+)
 from keylab.layout import Command, batched
 from keylab.lua import Script
 
@@ -22,6 +29,8 @@ def both_differences(a: str, b: str, scratch: Sequence[str]) -> list[Command]:
 class SdiffBothWays(EqualityLayout):
     """Both differences travel to the client."""
 
+    bulk = NamedSets.bulk
+
     def equal(self, a: str, b: str) -> bool:
         a, b = self.key(a), self.key(b)
         return not any(self.transact([a, b], [("SDIFF", a, b), ("SDIFF", b, a)]))
@@ -30,6 +39,8 @@ class SdiffBothWays(EqualityLayout):
 class SdiffStoreDel(EqualityLayout):
     """The DEL trick, done properly: in MULTI, with scratch names of its own and checked inputs."""
 
+    bulk = NamedSets.bulk
+
     def equal(self, a: str, b: str) -> bool:
         a, b = self.key(a), self.key(b)
         return not self.transact([a, b], both_differences(a, b, self.scratch_keys()))[-1]
@@ -37,6 +48,8 @@ class SdiffStoreDel(EqualityLayout):
 
 class FetchBoth(EqualityLayout):
     """Both sets travel to the client, and Python compares them."""
+
+    bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
         a, b = self.key(a), self.key(b)
@@ -84,6 +97,7 @@ class Digest(EqualityLayout):
 class AllPairs(DuplicatesLayout):
     """The DEL trick on every pair, in one MULTI. Every third reply says whether a pair is equal."""
 
+    bulk = NamedSets.bulk
     max_size = 1_500  # over a million pairs, and minutes of stall
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:

@@ -97,7 +97,6 @@ class ShadowKeys(Counters, Listening):
     """A counter for each user, and an empty key whose expiry says that the user is idle."""
 
     prefix = "shadowed:"
-    readers = ("flush", "on_expired")
 
     def counter(self, user: str) -> str:
         return f"{self.prefix}count:{user}"
@@ -129,6 +128,8 @@ class ShadowKeys(Counters, Listening):
 
 class ShadowKeysWithSweep(ShadowKeys):
     """A flush also scans for counters with no shadow, whose notification was missed."""
+
+    bulk = ShadowKeys.bulk
 
     def flush(self) -> None:
         super().flush()
