@@ -1,5 +1,8 @@
 """Results with chosen figures, for testing what reads the table."""
 
+import msgspec
+
+from keylab.results.runs import Run
 from keylab.show.result import Result
 
 SAFE = {"race": True, "crash": True, "resend": True}
@@ -62,4 +65,4 @@ def result(*runs):
             }
         },
     }
-    return Result(setup, list(runs))
+    return Result(setup, msgspec.convert(runs, list[Run]))

@@ -1,5 +1,5 @@
 import time
-from unittest.mock import ANY
+from itertools import cycle, repeat
 
 import psutil
 import pytest
@@ -7,13 +7,13 @@ from tqdm import tqdm
 
 import keylab
 from keylab import Call, Trial
-from keylab.experiments.crosschecks import longest_ping, settle_by_reading
 from keylab.jobs import activity, reminders, sets
 from keylab.lab import machine, timing
-from keylab.lab.compare import Interrupted
-from keylab.lab.loading import has_own_bulk, load, stream
+from keylab.lab.contest import Interrupted
+from keylab.lab.loading import load, stream
 from keylab.lab.memory import bytes_of
 from keylab.lab.timing import Stopwatch
+from tests.crosschecks import longest_ping, settle_by_reading
 
 QUICK = {"safety": False, "rounds": 3}
 
@@ -102,7 +102,7 @@ def sleeps(client, seconds):
 
 
 def cost(r, function):
-    return Stopwatch(r, function).sample([Trial(Call("__call__"), ANY)])
+    return Stopwatch(r).time([function])[0]
 
 
 def test_a_transaction_counts_once_and_stalls_as_one():
@@ -185,7 +185,7 @@ def test_what_cannot_run_is_left_out_visibly():
 def test_the_progress_bar_ends_full(monkeypatch):
     bars = []
     monkeypatch.setattr(
-        "keylab.lab.compare.progress_bar", lambda total: bars.append(tqdm(total=total)) or bars[0]
+        "keylab.lab.contest.progress_bar", lambda total: bars.append(tqdm(total=total)) or bars[0]
     )
     keylab.compare(
         reminders, [reminders.SortedSet, reminders.pitfalls.VisitOnlyAdds], [100], **QUICK
@@ -219,18 +219,69 @@ def test_bad_arguments(options, message):
         keylab.compare(reminders, **options)
 
 
-def test_an_inherited_bulk_is_not_trusted_once_a_writer_changes(r):
+def test_a_bulk_loader_is_used_only_where_it_is_named_and_a_slow_load_is_mentioned(monkeypatch):
     class Copy(reminders.SortedSet):
-        pass
+        bulk = reminders.SortedSet.bulk
+
+        def __repr__(self):
+            return "a copy"
 
     class Audited(reminders.SortedSet):
         def put(self, user, due):
             super().put(user, due)
-            self.r.sadd(self.prefix + "ever", user)
+            self.r.sadd(self.prefix + "ever", "user " + user)
 
-    assert has_own_bulk(Copy) and not has_own_bulk(Audited)
-    load(r, Audited(r), reminders.Reminders().workload(50, 0))
-    assert r.scard("reminders:ever") == 50
+    monkeypatch.setattr("keylab.lab.compare.SLOW_TO_LOAD", 600)
+    result = keylab.compare(reminders, [Copy, Audited], [600], operations=["due_at"], **QUICK)
+    copy, audited = result.table.bytes
+    assert audited > 1.3 * copy
+    (note,) = result.setup["notes"]
+    assert note.startswith("Audited was loaded a call at a time") and note in repr(result)
+    with keylab.server() as r:
+        load(r, Copy(r), reminders.Reminders().workload(600, 0))
+        assert r.info("commandstats")["cmdstat_zadd"]["calls"] == 1
+
+
+class Sketch(keylab.Layout):
+    def visit(self, user):
+        self.r.pfadd("day", user)
+
+    def count(self):
+        return self.r.pfcount("day")
+
+
+class Visits(keylab.Workload):
+    def items(self):
+        return range(self.size)
+
+    def add(self, layout, user):
+        layout.visit(user)
+
+    def trials(self, operation):
+        return repeat(Trial(Call("count"), self.size))
+
+
+@pytest.mark.parametrize(("allowed", "status"), [(0.05, "ok"), (0.0001, "wrong")])
+def test_timed_calls_are_judged_by_the_jobs_own_rule(allowed, status):
+    class Uniques(keylab.Job):
+        name, operations, layouts, workload = "uniques", ("count",), (Sketch,), Visits
+        model = type("Model", (set,), {"visit": set.add, "count": set.__len__})
+
+        def random_calls(self, rng):
+            return cycle([Call("visit", 1), Call("count")])
+
+        def expected(self, model, call, answer):
+            exact = call.on(model)
+            return answer if exact and abs(answer / exact - 1) <= allowed else exact
+
+    assert list(keylab.compare(Uniques(), sizes=[1_500], **QUICK).table.status) == [status]
+
+
+def test_a_hazard_counts_only_against_the_operations_that_it_touches():
+    layouts = [activity.FoundByKeys, activity.Indexed]
+    result = keylab.compare(activity, layouts, [200], operations=["active", "like"], rounds=3)
+    assert "survive" not in result.verdict({"active": 1}).losers.get("FoundByKeys", "")
+    assert "per call, but does not survive a resend" in result.verdict().losers["FoundByKeys"]
 
 
 def test_a_refused_bulk_command_is_an_error(r):

@@ -1,4 +1,6 @@
 import math
+from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -6,6 +8,7 @@ import keylab
 from keylab.forecasts import sample_size
 from keylab.jobs import reminders, sets, timers
 from tests.made_up import result, run
+from tests.support import ROOT
 
 
 @pytest.mark.parametrize("layout", [reminders.PlainKeys, reminders.SortedSet, reminders.Buckets])
@@ -21,45 +24,113 @@ def test_memory_is_within_2_percent_from_a_round_sample(layout):
 
 def test_hash_tables_grow_in_powers_of_two_and_the_verdict_warns():
     rivals = result(*(run("A", size, memory={"tables": [size]}) for size in (1_024, 2_048)))
-    full, doubled = (rivals.rows(size)[0] for size in (2**20, 2**20 + 1))
+    full, doubled = (rivals.forecast(size).table.iloc[-1] for size in (2**20, 2**20 + 1))
     assert full["bytes_per_item"] == 100 and doubled["bytes_per_item"] == pytest.approx(108)
     assert "about to double, at a size of ≈1.05M" in repr(rivals.verdict(size="1M"))
     assert "double" not in repr(rivals.verdict(size="1.1M"))
 
 
-def test_times_come_with_their_growth_and_an_interval():
+def test_times_are_declined_and_the_verdict_says_what_to_measure():
+    sizes = {1_000: 100, 10_000: 1_000}
     rivals = result(
-        run("Scan", read=100),
-        run("Flat", read=100),
-        run("Scan", 10_000, read=1_000),
-        run("Flat", 10_000, read=102),
+        *(run("Scan", size, read=read, bytes_each=10) for size, read in sizes.items()),
+        *(run("Flat", size) for size in sizes),
     )
-    scan, flat = rivals.rows("1M", "read")
-    assert (scan["growth"], scan["latency_us"]) == (pytest.approx(1), pytest.approx(100_000))
-    assert scan["latency_us_low"] < 96_000 < 104_000 < scan["latency_us_high"]
-    assert (flat["growth"], flat["latency_us"]) == (0, 102)
-    assert rivals.value("Scan", size=3_000) == pytest.approx(300)
-    assert "(forecast)" in rivals.verdict(size="1M").headline
+    scan = rivals.forecast("1M").table.iloc[-4]
+    assert math.isnan(scan.latency_us) and scan.growth == pytest.approx(1)
+    for ask in (lambda: rivals.value("Scan", size="1M"), lambda: rivals.best(size=3_000)):
+        with pytest.raises(ValueError, match=r"not forecast.*measure a size of"):
+            ask()
+    verdict = rivals.verdict(size="1M")
+    assert verdict.winners == ["Flat", "Scan"] and "Measure at that size" in verdict.headline
+    assert "Pick Flat at 10k things" in verdict.notes[-1]
+    assert rivals.verdict(size="1M", max_memory="50MB").winners == ["Scan"]
+    assert rivals.verdict(size="1M", goal="memory").winners == ["Scan"]
+    unchecked = rivals.verdict(size="1M", max_stall_ms=1_000)
+    assert unchecked.winners == [] and "ceiling cannot be checked" in unchecked.headline
 
 
-def test_a_busy_moment_is_not_growth_and_a_fixed_cost_does_not_hide_it():
-    rivals = result(
-        run("Noisy"),
-        run("Hidden", stall=1),
-        run("Noisy", 10_000, read=220),
-        run("Hidden", 10_000, read=109),
-    )
-    noisy, hidden = rivals.rows("100M", "read")
-    assert noisy["growth"] == 0 and noisy["latency_us_high"] < 230
-    assert hidden["latency_us"] == pytest.approx(100_099)
+def test_a_job_whose_calls_touch_one_item_keeps_its_measured_times():
+    rivals = result(run("Slow", read=900, stall=5_000), run("Quick"))
+    rivals.setup["constant_time"] = True
+    verdict = rivals.verdict(size="1M", max_stall_ms=1)
+    assert verdict.winners == ["Quick"] and "Times are those at 1k" in verdict.notes[-1]
 
 
-def test_one_size_forecasts_memory_and_no_time():
-    single = result(run("A"))
-    assert math.isnan(single.value("A", size="1M"))
-    assert single.verdict(size="1M", goal="memory").winners == ["A"]
-    with pytest.raises(ValueError, match="two or more sizes"):
-        single.verdict(size="1M")
+RECORDED = [
+    path for path in sorted(ROOT.glob("data/*.json")) if "keylab-result" in path.read_text()[:40]
+]
+
+
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name)
+def test_the_recorded_runs_forecast_from_their_two_smallest_sizes(path):
+    full = keylab.load(path)
+    small = replace(full, runs=[run for run in full.runs if run.size in full.sizes[:2]])
+    if full.sizes[1] < full.setup["smallest_sample"]:
+        with pytest.raises(ValueError, match="cannot forecast"):
+            small.forecast(full.sizes[2])
+        return
+    inside = []
+    for size in full.sizes[2:]:
+        for guess, real in zip(small.rows(size), full.rows(size), strict=True):
+            for metric in guess.figures.keys() & real.figures.keys() - {"fullest_node_share"}:
+                _, low, high = guess.figures[metric]
+                inside.append(low * 0.98 <= real.figures[metric].value <= high * 1.02)
+        mixes = [None, *({operation: 1} for operation in full.operations)]
+        ceilings = [{}, {"max_stall_ms": 1}, {"max_stall_ms": 150}, {"max_memory": 70 * size}]
+        for mix, ceiling, goal in product(mixes, ceilings, ["time", "memory"]):
+            guess, real = (
+                each.verdict(mix, size=size, goal=goal, **ceiling) for each in (small, full)
+            )
+            assert not any("ceiling" in real.losers.get(name, "") for name in guess.winners)
+            if len(guess.winners) == 1:
+                assert guess.winners[0] in real.winners
+    assert sum(inside) >= 0.9 * len(inside)
+
+
+def test_the_back_test_has_data():
+    assert sum(len(keylab.load(path).sizes) > 2 for path in RECORDED) >= 5
+
+
+def in_a_sketch(r, n):
+    r.pfadd("seen", *range(n))
+
+
+def in_a_capped_list(r, n):
+    r.rpush("last", *range(10**6, 10**6 + n))
+    r.ltrim("last", -1000, -1)
+
+
+def in_a_bitmap(r, n):
+    r.setbit("seen", 40 * n, 1)
+
+
+def by_square_root(r, n):
+    r.sadd("seen", *(f"m{number}" for number in range(20 * math.isqrt(n))))
+
+
+def in_fixed_buckets(r, n):
+    for bucket in range(200):
+        r.hset(f"b{bucket}", mapping=dict.fromkeys(range(bucket, n, 200), "some value"))
+
+
+def test_memory_that_is_not_in_proportion_is_followed_or_refused():
+    followed = [in_a_sketch, in_a_capped_list, in_a_bitmap]
+    sampled = keylab.bench([*followed, by_square_root, in_fixed_buckets], ["20k"])
+    rows = sampled.forecast("100M").table.query("basis == 'forecast'").set_index("layout")
+    for layout in followed[:2]:
+        name = layout.__name__
+        assert rows.bytes[name] == sampled.value(name, metric="bytes") < 20_000
+    real = keylab.bench([in_a_bitmap], ["2M"]).table.bytes[0]
+    bitmap = sampled.rows("2M")[2].figures["bytes"]
+    assert bitmap.low <= real <= bitmap.high < 1.4 * bitmap.low
+    assert rows.bytes[["by_square_root", "in_fixed_buckets"]].isna().all()
+    assert "not in proportion" in rows.reason["by_square_root"]
+    assert "encoding's limit" in rows.reason["in_fixed_buckets"]
+    assert sampled.verdict(size="100M", max_memory="1MB").winners == []
+    assert len(sampled.verdict(size="100M").winners) >= 3
+    with pytest.raises(ValueError, match="not in proportion"):
+        sampled.value("by_square_root", metric="bytes", size="100M")
 
 
 @pytest.mark.parametrize("small", [run("A", 100), run("A", 3_000, shards=32)])
@@ -69,15 +140,10 @@ def test_a_sample_in_compact_encodings_is_refused(small):
 
 
 def test_a_forecast_respects_a_layouts_limit_and_a_ceiling_over_its_whole_interval():
-    rivals = result(
-        run("Capped", max_size=5_000),
-        run("Vague", stall=900),
-        run("Capped", 2_000, max_size=5_000),
-        run("Vague", 2_000, stall=880),
-    )
-    verdict = rivals.verdict(size="1M", max_stall_ms=0.89)
+    rivals = result(run("Capped", max_size=5_000), run("Vague", memory={"error": 0.2}))
+    verdict = rivals.verdict(size="1M", max_memory="110MB")
     assert "at most 5,000" in verdict.losers["Capped"]
-    assert "≈880 µs to ≈900 µs" in verdict.losers["Vague"]
+    assert "≈100 MB (≈80 MB to ≈120 MB), perhaps over" in verdict.losers["Vague"]
 
 
 def test_sample_sizes_are_halvings():
@@ -105,10 +171,10 @@ def test_a_table_follows_the_curve_that_was_measured_on_its_server():
     valkey = [(8_193, 131_072), (14_336, 131_072), (14_337, 262_144), (16_383, 262_144)]
     tables = {"table_kinds": ["set"], "growth_curves": {"set": valkey}}
     rivals = result(*(run("A", n, memory={"tables": [n], **tables}) for n in (1_792, 3_584)))
-    full, doubled = (rivals.rows(size)[0] for size in (7 * 2**17, 7 * 2**17 + 1))
+    full, doubled = (rivals.forecast(size).table.iloc[-1] for size in (7 * 2**17, 7 * 2**17 + 1))
     assert full["bytes_per_item"] == pytest.approx(100)
     assert doubled["bytes_per_item"] == pytest.approx(100 + 64 / 7, rel=1e-4)
-    assert rivals.rows("900k")[0]["doubles_at"] == 7 * 2**17
+    assert rivals.rows("900k")[0].doubles_at == 7 * 2**17
 
 
 @pytest.mark.parametrize("layout", [sets.SinterCard, timers.ShadowKeys])
@@ -132,7 +198,7 @@ def test_a_size_between_two_measured_ones_has_figures(tables):
 def test_a_slots_own_cost_is_not_scaled_and_a_sample_must_fill_the_slots():
     def on_a_cluster(size):
         memory = {
-            "node_bytes": [100 * size + 16_384 * 2_000],
+            "node_bytes": [100 * size + round(16_384 * (1 - math.exp(-size / 16_384))) * 2_000],
             "tables": [size],
             "table_kinds": ["keys"],
             "growth_curves": {"keys": [(8_193, 81_930), (16_384, 163_840)]},

@@ -8,6 +8,7 @@ import pytest
 
 import keylab
 from tests.made_up import result, run
+from tests.support import ROOT
 
 RIVALS = result(
     *(
@@ -58,6 +59,45 @@ def test_a_file_that_cannot_be_opened_says_why(tmp_path, change, message):
         keylab.load(path)
 
 
+def test_a_saved_result_keeps_its_constraints(tmp_path):
+    RIVALS.with_constraints(goal="memory", size="1M").save(tmp_path / "saved.json")
+    loaded = keylab.load(tmp_path / "saved.json")
+    assert loaded.verdict().headline.startswith("Pick Lean for the least memory at 1M")
+    assert loaded.verdict(goal="time", size="4k").winners == ["Quick"]
+
+
+def places(part):
+    """Each dict in a document, with each of its keys; and the same for a list's first item."""
+    if isinstance(part, dict | list):
+        for key in list(part) if isinstance(part, dict) else range(len(part))[:1]:
+            yield part, key
+            yield from places(part[key])
+
+
+@pytest.mark.parametrize("kind", ["result", "curves"])
+@pytest.mark.parametrize("damage", ["drop", None, "text", [], 0])
+def test_damage_anywhere_is_refused_by_load_or_harmless(tmp_path, kind, damage):
+    text, path = (ROOT / f"tests/format-1/{kind}.json").read_text(), tmp_path / "saved.json"
+    refused = 0
+    for index in range(len(list(places(json.loads(text))))):
+        document = json.loads(text)
+        part, key = list(places(document))[index]
+        if damage == "drop":
+            del part[key]
+        else:
+            part[key] = damage
+        path.write_text(json.dumps(document))
+        try:
+            loaded = keylab.load(path)
+        except keylab.FormatError:
+            refused += 1
+            continue
+        assert len(loaded.table) and loaded.provenance
+        if kind == "result":
+            assert loaded.verdict(size="1M", goal="memory").headline
+    assert refused >= 10
+
+
 def test_a_saved_file_may_gain_a_bom(tmp_path):
     path = tmp_path / "saved.json"
     RIVALS.save(path)
@@ -93,8 +133,9 @@ def test_the_panel_follows_its_controls_without_a_server(monkeypatch):
     panel.rtt.value = 1
     assert "Pick Lean" in panel.words.value and bytes(panel.picture.value) != picture
     panel.stall.value = "5"
-    panel.size.value = 10**8
-    assert "Pick Quick at 100M things (forecast)" in panel.words.value
+    assert "Pick Quick" in panel.words.value
+    panel.stall.value, panel.memory.value, panel.size.value = "", "3GB", 10**8
+    assert "Pick Lean at 100M things (forecast)" in panel.words.value
     panel.memory.value = "1GB"
     assert "No layout meets" in panel.words.value
     panel.memory.value = "<plenty>"

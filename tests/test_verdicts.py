@@ -53,7 +53,9 @@ def test_ties_are_admitted(other, best):
 def test_an_unsafe_layout_is_not_recommended_over_a_safe_one():
     unsafe = run("Unsafe", read=1, write=1, bytes_each=1, safety={**SAFE, "resend": False})
     both = result(unsafe, run("Safe"))
-    assert both.verdict().losers == {"Unsafe": "does not survive a resend"}
+    assert both.verdict().losers == {
+        "Unsafe": "takes ≈1 kB, ≈1 µs per call, but does not survive a resend"
+    }
     assert both.verdict(max_memory=5_000).winners == []
     assert "Beware: Unsafe" in repr(result(unsafe).verdict())
     assert "not been shown to survive" in repr(result(run("Unknown", safety={})).verdict())
@@ -109,3 +111,27 @@ def test_units():
     for ambiguous in ("1,5M", "1.5", "-3"):
         with pytest.raises((ValueError, TypeError)):
             units.parse_count(ambiguous)
+
+
+def test_only_the_mixs_operations_count_and_the_rest_is_mentioned():
+    unsafe = {**SAFE, "resend": False}
+    by_operation = {"read": SAFE, "write": unsafe}
+    both = result(run("A", read=1, safety=unsafe, safety_by_operation=by_operation), run("B"))
+    reads = both.verdict({"read": 1, "write": 0})
+    assert reads.winners == ["A"]
+    assert reads.notes == ["Outside this mix, A does not survive a resend."]
+    assert both.verdict({"read": 99, "write": 1}).winners == ["B"]
+
+
+def test_the_winners_drawback_and_a_tight_ceiling_are_part_of_the_verdict():
+    one = result(run("A", drawback="breaks if anything else writes"))
+    assert one.verdict(max_memory="200kB").notes == ["A breaks if anything else writes."]
+    assert "fills ≈90.9% of the ceiling" in one.verdict(max_memory="110kB").notes[1]
+
+
+@pytest.mark.parametrize(("each", "winner"), [(76, "Plain"), (75, "Packed")])
+def test_an_awkward_layout_has_to_save_enough(each, winner):
+    both = result(run("Plain"), run("Packed", bytes_each=each, awkward=True, drawback="is odd"))
+    assert both.verdict(goal="memory", min_saving=0.25).winners == [winner]
+    assert both.verdict(goal="memory").winners == ["Packed"]
+    assert both.verdict(goal="memory", min_saving=0.25, max_memory="90kB").winners == ["Packed"]

@@ -19,37 +19,41 @@ if TYPE_CHECKING:
     from keylab.advice.advising import advise
     from keylab.explorer.safety import explore_layout
     from keylab.explorer.search import explore
+    from keylab.lab.bench import bench
     from keylab.lab.check import check
     from keylab.lab.compare import compare
     from keylab.lab.memory import scratch_bytes
     from keylab.lab.source import source
+    from keylab.lab.under_load import under_load
+    from keylab.saved import load
     from keylab.servers.cluster import cluster
     from keylab.servers.single import server
     from keylab.servers.tracing import trace
-    from keylab.show.result import load
 
 __version__ = "0.1.0"
 
 # The lab loads on first use, so an application that imports a layout gets no pandas.
 _LAB = {
     "advise": "advice.advising",
+    "bench": "lab.bench",
     "check": "lab.check",
     "cluster": "servers.cluster",
     "compare": "lab.compare",
     "explore": "explorer.search",
     "explore_layout": "explorer.safety",
-    "load": "show.result",
+    "load": "saved",
     "scratch_bytes": "lab.memory",
     "server": "servers.single",
     "source": "lab.source",
     "trace": "servers.tracing",
+    "under_load": "lab.under_load",
 }
 
 __all__ = [
     "AnyOrder", "Call", "ExploreError", "FormatError", "Job", "KeylabError", "Layout", "MissingKey",
-    "Scenario", "ServerError", "TooBig", "Trial", "Workload", "WrongType", "advise", "check",
-    "cluster", "compare", "explore", "explore_layout", "load", "scratch_bytes", "server", "source",
-    "trace",
+    "Scenario", "ServerError", "TooBig", "Trial", "Workload", "WrongType", "advise", "bench",
+    "check", "cluster", "compare", "explore", "explore_layout", "load", "scratch_bytes", "server",
+    "source", "trace", "under_load",
 ]  # fmt: skip
 
 

@@ -1,23 +1,29 @@
-"""Figures for a size that was not measured, from the sizes that were."""
+"""Memory at a size that was not measured, from the sizes that were.
+
+Times are not forecast: caches, early exits and costs that a round trip hides at small sizes put
+most such figures far outside any interval that is narrow enough to be of use.
+"""
 
 import math
-from statistics import NormalDist
-from typing import Any, NamedTuple
+from dataclasses import replace
+from statistics import NormalDist, median
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from keylab import units
-from keylab.results.stats import Estimate
-from keylab.results.tables import SAMPLED, Row, as_columns, figure_in, rows_of
+from keylab.results.runs import Curve, Memory, Run, Setup
+from keylab.results.tables import Row, memory_figures
 
-Curve = list[tuple[int, int]]  # see measure/growth.py
 PLAIN_CURVE = [(8_193, 131_072), (16_384, 131_072)]  # Redis 7.0's, for a result that has none
 NOTICEABLE = 0.01  # a doubling that adds less of the total is not worth a warning
-LEAST_GROWTH = 0.5
 KEYS_PER_SLOT = 6
 EVEN_QUANTILES = [NormalDist().inv_cdf((n + 0.5) / 40) for n in range(40)]
+IN_PROPORTION = 0.25  # how far a smaller load may lie from its share of a larger one
+COMPACT_ENCODINGS = {"listpack", "listpackex", "intset"}
+MOST_SPARE, SIZE_CLASS_STEP = 2**20, 1.25  # what Redis, and then jemalloc, may add to a string
 
 
 class Table(NamedTuple):
@@ -26,14 +32,15 @@ class Table(NamedTuple):
     entries: float
     copies: int
     curve: Curve
-    fixed: float = 0  # bytes of each copy, whatever it holds
+    fixed: float = 0  # bytes of each copy that is in use
 
     def bytes_at(self, scale: float) -> float:
-        mean = self.entries * scale
-        spread = math.sqrt(mean) * (self.copies > 1)  # keys fall into slots by chance
+        mean, spread, in_use = self.entries * scale, 0.0, 1.0
+        if self.copies > 1:  # keys fall into slots by chance
+            spread, in_use = math.sqrt(mean), 1 - math.exp(-mean)
         sizes = [max(round(mean + spread * z), 1) for z in EVEN_QUANTILES]
         per_entry = sum(size * _per_entry(self.curve, size) for size in sizes) / sum(sizes)
-        return self.copies * (self.fixed + mean * per_entry)
+        return self.copies * (self.fixed * in_use + mean * per_entry)
 
 
 def sample_size(size: int, at_most: int) -> int:
@@ -41,72 +48,108 @@ def sample_size(size: int, at_most: int) -> int:
     return round(size / (1 << max(math.ceil(math.log2(size / at_most)), 0)))
 
 
-def past_its_limit(max_size: int) -> dict[str, Any]:
-    reason = f"takes a size of at most {max_size:,}"
-    return {"status": "left out", "reason": reason, "memory": None, "samples": {}}
+def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
+    """The rows of one layout at `size`, from its runs in order of size."""
+    above = next((index for index, run in enumerate(runs) if run.size > size), len(runs) - 1)
+    nearest, before = runs[above], runs[max(above - 1, 0)]
+    run, doubles_at = replace(nearest, size=size, loads={}, answer_errors={}), math.nan
+    run.hold_to_max_size()
+    if run.memory:
+        tables = _tables(run.memory, run.shards)
+        smallest = _smallest_sample(nearest, tables, setup)
+        if size < runs[0].size or nearest.size < min(size, smallest):
+            raise ValueError(
+                f"cannot forecast a size of {size:,} from {nearest.size:,}: "
+                f"measure a size from {min(size, smallest):,} to {size:,} first"
+            )
+        smaller = before.memory if size < nearest.size else nearest.smaller or before.memory
+        run.memory, run.reason = _follow(run.memory, smaller, tables, size, size / nearest.size)
+        if run.memory and tables and not run.reason:
+            doubles_at = _doubles_at(tables, nearest.size, size, run.memory.total)
+    figures = memory_figures(run)
+    return [
+        Row(run, name, "forecast", figures, 0, _growth(before, nearest, name), doubles_at)
+        for name in setup["operations"]
+    ]
 
 
-def forecast_rows(runs: list[dict[str, Any]], setup: dict[str, Any], size: int) -> list[Row]:
-    """The rows of one rival at `size`, from its runs in order of size."""
-    above = next((index for index, run in enumerate(runs) if run["size"] > size), len(runs) - 1)
-    nearest = runs[above]
-    operations, smallest = setup["operations"], setup["smallest_sample"] * nearest.get("shards", 1)
-    if size > (nearest.get("max_size") or size):
-        nearest = {**nearest, **past_its_limit(nearest["max_size"])}
-    if nearest["status"] != "ok":
-        return rows_of({**nearest, "size": size}, operations, "forecast")
-    tables = _tables(nearest["memory"], nearest.get("shards", 1))
-    for table in tables:
-        if table.copies > 1:  # until every slot is in use, each key seems to cost a slot too
-            smallest = max(smallest, math.ceil(nearest["size"] * KEYS_PER_SLOT / table.entries))
-    if size < runs[0]["size"] or nearest["size"] < min(size, smallest):
-        raise ValueError(
-            f"cannot forecast a size of {size:,} from {nearest['size']:,}: "
-            f"measure a size from {min(size, smallest):,} to {size:,} first"
-        )
-    scale = size / nearest["size"]
-    run = {
-        **nearest,
-        "size": size,
-        "memory": _memory(nearest["memory"], tables, size, scale),
-        "samples": {},
-    }
-    rows = rows_of(run, operations, "forecast")
-    if tables:
-        entries, _, curve, _ = max(tables)
-        jump, edge = _doubling(curve)
-        added = jump * scale * sum(table.entries * table.copies for table in tables)
-        if added > NOTICEABLE * rows[0]["bytes"]:
-            full = edge * 2.0 ** math.ceil(math.log2(round(entries * scale, 6) / edge))
-            for row in rows:
-                row["doubles_at"] = math.floor(round(full * nearest["size"] / entries, 6))
-    if above and runs[above - 1]["status"] == "ok":  # growth takes two sizes to see
-        smaller, larger = (rows_of(each, operations, "") for each in runs[above - 1 : above + 1])
-        for row, near, far in zip(rows, smaller, larger, strict=True):
-            row |= _times(near, far, size)
-    return rows
+def _smallest_sample(run: Run, tables: list[Table], setup: Setup) -> int:
+    # Until every slot is in use, each key seems to cost a slot too.
+    filling = [run.size * KEYS_PER_SLOT / table.entries for table in tables if table.copies > 1]
+    return math.ceil(max([setup["smallest_sample"] * run.shards, *filling]))
 
 
-def _times(near: Row, far: Row, size: int) -> Row:
-    fits = {metric: _along(near, far, metric, size) for metric in SAMPLED}
-    (latency, growth), (server, server_growth) = fits["latency_us"], fits["server_us"]
-    if server_growth and not growth:  # so far, the client's fixed cost has hidden it
-        added = (max(end - far["server_us"], 0) for end in server)
-        fits["latency_us"] = Estimate(*map(sum, zip(latency, added, strict=True))), server_growth
-    columns = {"repeats": min(near["repeats"], far["repeats"]), "growth": fits["latency_us"][1]}
-    for metric, (figure, _) in fits.items():
-        columns |= as_columns(metric, figure)
-    return columns
+def _growth(before: Run, run: Run, operation: str) -> float:
+    if before is run or operation not in before.samples or operation not in run.samples:
+        return math.nan
+    near, far = (median(each.samples[operation]["latency_us"]) for each in (before, run))
+    return math.log(far / near, run.size / before.size)
 
 
-def _tables(memory: dict[str, Any], shards: int) -> list[Table]:
-    if "table_kinds" not in memory:
-        return [Table(entries, 1, PLAIN_CURVE) for entries in memory["tables"] if entries > 128]
-    found = list(zip(memory["table_kinds"], memory["tables"], strict=True))
-    curves, per_slot = memory["growth_curves"], memory.get("slot_bytes", {})
+def _follow(
+    memory: Memory, smaller: Memory | None, tables: list[Table], size: int, scale: float
+) -> tuple[Memory | None, str]:
+    """The memory at `scale` times the items, if a smaller load shows a rule; and any remark."""
+    forecast = _in_proportion(memory, tables, size, scale)
+    if not smaller or (share := smaller.items / memory.items) > 1 / 2:
+        return forecast, ""
+    seen = (
+        f"took ≈{units.memory(smaller.total)} for {units.count(smaller.items)} items "
+        f"and ≈{units.memory(memory.total)} for {units.count(memory.items)}"
+    )
+    if math.isclose(smaller.total, memory.total, rel_tol=0.02):
+        return replace(memory, items=forecast.items), f"{seen}, and is taken to stay there"
+    if memory.string_bytes:
+        excess = smaller.string_bytes / (memory.string_bytes * share) - 1
+    else:
+        excess = smaller.total / max(_total(memory, tables, share), 1) - 1
+    left_compact = excess < 0 and memory.encodings.keys() != smaller.encodings.keys()
+    if scale > 1 and left_compact and tables:  # the smaller load says nothing of what follows
+        return forecast, ""
+    if abs(excess) > IN_PROPORTION:
+        return None, f"{seen}, which is not in proportion"
+    more_entries = sum(memory.tables) > 1.5 * sum(smaller.tables)
+    if scale > 1 and not more_entries and COMPACT_ENCODINGS & memory.encodings.keys():
+        return None, "grows inside compact collections, which will pass their encoding's limit"
+    # The excess may come of a fixed part, which would not grow with the rest.
+    forecast.error += abs(excess) * share / (1 - share)
+    return forecast, ""
+
+
+def _in_proportion(memory: Memory, tables: list[Table], size: int, scale: float) -> Memory:
+    total, error = _total(memory, tables, scale), memory.error
+    if memory.extra_per_item:  # for ids of another length. Short ids' share falls as 1/size.
+        sizes, extras = zip(*memory.extra_per_item, strict=True)
+        total += float(np.interp(-1 / size, [-1 / each for each in sizes], extras)) * size
+    if memory.string_bytes:  # a string's spare room comes and goes as it grows
+        length, strings = memory.string_bytes * scale, sum(memory.encodings.values())
+        most = (length + min(length, MOST_SPARE * strings)) * SIZE_CLASS_STEP
+        total, error = (most + length) / 2, (most - length) / (most + length)
+    factor = total / memory.total if memory.total else scale
+    return replace(
+        memory,
+        items=memory.items * scale,
+        node_bytes=[round(each * factor) for each in memory.node_bytes],
+        largest_key_bytes=round(memory.largest_key_bytes * factor),
+        error=error,
+    )
+
+
+def _total(memory: Memory, tables: list[Table], scale: float) -> float:
+    """Entries grow in proportion, and hash tables in steps."""
+    steps = sum(table.bytes_at(scale) - table.bytes_at(1) * scale for table in tables)
+    return memory.total * scale + steps
+
+
+def _tables(memory: Memory, shards: int) -> list[Table]:
+    if not memory.growth_curves:
+        return [Table(entries, 1, PLAIN_CURVE) for entries in memory.tables if entries > 128]
+    found = list(zip(memory.table_kinds, memory.tables, strict=True))
+    curves, per_slot = memory.growth_curves, memory.slot_bytes
     tables = [Table(entries, 1, curves[kind]) for kind, entries in found if kind not in per_slot]
-    slots = shards if shards > 1 else REDIS_CLUSTER_HASH_SLOTS
-    slots = slots if memory.get("clustered") else 1
+    slots = 1
+    if memory.clustered:
+        slots = shards if shards > 1 else REDIS_CLUSTER_HASH_SLOTS
     for kind, fixed in per_slot.items():
         if entries := sum(entries for each, entries in found if each == kind):
             tables.append(Table(entries / slots, slots, curves[kind], fixed))
@@ -120,69 +163,34 @@ def _per_entry(curve: Curve, entries: int) -> float:
     return float(np.interp(math.ceil(alike), sizes, totals)) / alike
 
 
-def _doubling(curve: Curve) -> tuple[float, int]:
-    """The bytes per entry that a doubling adds, and a number of entries that just fits before."""
+def _doubles_at(tables: list[Table], measured: int, size: int, total: int) -> float:
+    """The size from `size` on at which the largest table doubles, if that would show."""
+    (entries, _, curve, _), scale = max(tables), size / measured
     edges = [entries - 1 for entries, _ in curve]
-    return max((_per_entry(curve, edge + 1) - _per_entry(curve, edge - 1), edge) for edge in edges)
+    jump, edge = max((_per_entry(curve, at + 1) - _per_entry(curve, at - 1), at) for at in edges)
+    if jump * scale * sum(table.entries * table.copies for table in tables) <= NOTICEABLE * total:
+        return math.nan
+    full = edge * 2.0 ** math.ceil(math.log2(round(entries * scale, 6) / edge))
+    return math.floor(round(full * measured / entries, 6))
 
 
-def _memory(memory: dict[str, Any], tables: list[Table], size: int, scale: float) -> dict[str, Any]:
-    """Entries grow in proportion, and hash tables in steps."""
-    measured = sum(memory["node_bytes"])
-    steps = sum(table.bytes_at(scale) - table.bytes_at(1) * scale for table in tables)
-    # A job may say what longer ids add at other sizes. Short ids' share falls as 1/size.
-    sizes, extras = zip(*memory.get("extra_per_item", [(size, 0)]), strict=True)
-    extra = float(np.interp(-1 / size, [-1 / each for each in sizes], extras)) * size
-    factor = scale + (steps + extra) / measured if measured else scale
-    return {
-        **memory,
-        "items": memory["items"] * scale,
-        "node_bytes": [round(each * factor) for each in memory["node_bytes"]],
-        "largest_key_bytes": round(memory["largest_key_bytes"] * factor),
-        "encodings": None,
-    }
+def nodes_needed(runs: list[Run], usable: float) -> pd.DataFrame:
+    """How many primaries hold each layout's data, given that keys and shards cannot be split."""
+    answers = [(run.name, *_nodes(run, usable)) for run in runs if run.status == "ok"]
+    table = pd.DataFrame(answers, columns=["rival", "bytes", "nodes", "note"])
+    return table.astype({"nodes": "Int64"})
 
 
-def _along(smaller: Row, larger: Row, metric: str, size: int) -> tuple[Estimate, float]:
-    """Follow the power law through two sizes, and give its exponent.
-
-    Sizes are timed one after another, so a busy moment can pass for slow growth, and extrapolation
-    would blow it up. Anything under LEAST_GROWTH is therefore flat.
-    """
-    near, far = figure_in(smaller, metric), figure_in(larger, metric)
-    span = math.log(larger["size"] / smaller["size"])
-    if (
-        near.low <= 0
-        or far.low <= 0
-        or far.value < near.value * max(math.exp(LEAST_GROWTH * span), 2)
-    ):
-        return Estimate(far.value, min(near.low, far.low), max(near.high, far.high)), 0.0
-    reach = math.log(size / larger["size"]) / span
-
-    def through(start: float, end: float) -> float:
-        return float(end * (end / start) ** reach)
-
-    corners = [through(start, end) for start in near[1:] for end in far[1:]]
-    figure = Estimate(through(near.value, far.value), min(corners), max(corners))
-    return figure, math.log(far.value / near.value) / span
-
-
-def nodes_needed(rows: list[Row], usable: float) -> pd.DataFrame:
-    """How many primaries hold each rival's data, given that keys and shards cannot be split."""
-    answers = []
-    for row in rows:
-        shards = row["shards"] if row["shards"] > 1 else math.inf
-        nodes, note = None, ""
-        if row["largest_key_bytes"] > usable:
-            note = f"one key of ≈{units.memory(row['largest_key_bytes'])} cannot be split"
-        elif row["bytes"] / shards > usable:
-            note = f"its {shards:.0f} shards are too few: create it with a larger shards="
-        else:
-            piece = max(row["bytes"] / shards, row["largest_key_bytes"], 1)
-            pieces_per_node = usable // piece
-            nodes = math.ceil(round(row["bytes"] / piece / pieces_per_node, 6))
-            nodes = 1 if row["bytes"] <= usable else nodes
-        answers.append({"rival": row["rival"], "bytes": row["bytes"], "nodes": nodes, "note": note})
-    return pd.DataFrame(answers, columns=["rival", "bytes", "nodes", "note"]).astype(
-        {"nodes": "Int64"}
-    )
+def _nodes(run: Run, usable: float) -> tuple[float, int | None, str]:
+    if not run.memory:
+        return math.nan, None, run.reason
+    total, largest = run.memory.total, run.memory.largest_key_bytes
+    shard = total / run.shards if run.shards > 1 else 0
+    if total <= usable:
+        return total, 1, ""
+    if largest > usable:
+        return total, None, f"one key of ≈{units.memory(largest)} cannot be split"
+    if shard > usable:
+        return total, None, f"its {run.shards} shards are too few: create it with a larger shards="
+    piece = max(shard, largest, 1)
+    return total, math.ceil(round(total / piece / (usable // piece), 6)), ""

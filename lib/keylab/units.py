@@ -36,7 +36,7 @@ def duration(microseconds: float) -> str:
 
 
 def share(fraction: float) -> str:
-    return f"{number(fraction * 100)}%"
+    return f"{number(fraction * 100)}%" if math.isfinite(fraction) else "∞%"
 
 
 FORMATS = {"count": count, "memory": memory, "duration": duration, "share": share}
@@ -48,7 +48,8 @@ def times(ratio: float) -> str:
 
 
 def listing(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def parse_count(value: int | float | str) -> int:

@@ -3,7 +3,7 @@
 import sys
 
 import keylab
-from keylab.lab.machine import machine
+from keylab.lab.machine import origin
 from keylab.servers.single import describe
 from tests.benchmarks import cluster, lab_accuracy, lab_speed, layouts  # noqa: F401
 from tests.benchmarks.targets import BENCHMARKS
@@ -16,7 +16,9 @@ chosen = [
 if not chosen:
     sys.exit(f"No such benchmark. There are: {', '.join(run.__name__ for run in BENCHMARKS)}")
 with keylab.server() as r:
-    print(f"{describe(r)}; {'; '.join(f'{name} {value}' for name, value in machine().items())}")
+    print(
+        describe(r), *(f"{name} {value}" for name, value in origin({}).items() if value), sep="; "
+    )
 for heading in dict.fromkeys(run.heading for run in chosen):
     print(f"\n## {heading}\n\n| work | against | measured | target | |\n|---|---|---|---|---|")
     for run in (run for run in chosen if run.heading == heading):

@@ -4,17 +4,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import repeat
 from statistics import median
 
 import keylab
-from keylab import Call, Trial
-from keylab.experiments.crosschecks import longest_ping, settle_by_reading
-from keylab.experiments.records import forecast_errors
 from keylab.jobs import reminders, sets
 from keylab.lab.loading import load
 from keylab.lab.timing import Series, Stopwatch
+from tests.benchmarks.real_loads import forecast_errors
 from tests.benchmarks.targets import at_most, pipe, section, tool, within, write_commands
+from tests.crosschecks import longest_ping, settle_by_reading
 
 benchmark = section("The lab against other tools")
 
@@ -22,11 +20,8 @@ benchmark = section("The lab against other tools")
 def lab_figure(r, function, metric):
     """What `compare` would report for this call."""
 
-    class Subject:
-        def run(self):
-            function()
-
-    series = Series(Stopwatch(r, Subject()), repeat(Trial(Call("run"))), 1000, 25, 3)
+    stopwatch = Stopwatch(r)
+    series = Series(lambda calls: stopwatch.time([function] * calls)[0], 1000, 25, 3)
     for round_number in range(1, 26):
         series.take(round_number)
     return median(series.samples[metric])
@@ -109,16 +104,18 @@ def forecasts():
     for name in (layout.__name__ for layout in layouts):
         ours, theirs = (each.value(name, metric="bytes", size=size) for each in (sampled, real))
         yield within(f"memory of 3M users in `{name}`, from 30k", "a real load", ours, theirs, 2)
-    for point in forecast_errors([size]).points:
-        work = f"`advise`, memory of 3M records in `{point['series']}`"
-        yield within(work, "a real load", point["forecast"], point["real"], 2)
+    for name, forecast, real in forecast_errors(size):
+        work = f"`advise`, memory of 3M records in `{name}`"
+        yield within(work, "a real load", forecast, real, 2)
 
 
 class Copy(reminders.SortedSet):
-    pass
+    bulk = reminders.SortedSet.bulk
 
 
 class Slower(reminders.SortedSet):
+    bulk = reminders.SortedSet.bulk
+
     def claim_due(self, now, limit=100):
         start = time.perf_counter()
         claimed = super().claim_due(now, limit)

@@ -1,4 +1,4 @@
-"""A year of the bot's events, and the cliff that Buckets stays clear of."""
+"""A year of the bot's events."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -8,11 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from keylab import units
 from keylab.job import TenDigitIds
-from keylab.lab.memory import bytes_of
-from keylab.layout import batched, flat
-from keylab.show.curves import Curves
 
 NEW_YEAR, DAY = datetime(2025, 1, 1, tzinfo=UTC), timedelta(days=1)
 
@@ -49,30 +45,3 @@ def replay(pool: Any, events: pd.DataFrame) -> list[tuple[datetime, str]]:
         else:
             pool.convert(user)
     return reminders
-
-
-def encoding_cliff(users: int = 20_000) -> Curves:
-    """Memory per user when the same users are split into keys of different lengths."""
-    curves = Curves(
-        ["users in each key", "count", "log"],
-        ["memory per user", "memory", "linear"],
-        colours={"ZSET": 4, "HASH": 3},
-    )
-    due, findings = 1_770_000_000, []
-    with curves.server() as r:
-        for kind, command in (("ZSET", "ZADD"), ("HASH", "HSET")):
-            (limit,) = map(int, r.config_get(f"{kind.lower()}-max-listpack-entries").values())
-            for length in sorted({4, 8, 16, 32, 64, limit, limit + 1, 256, 1000, 2000}):
-                count = users // length * length
-                ids = TenDigitIds(0).first(count)
-                pairs = ((due, user) if kind == "ZSET" else (user, due) for user in ids)
-                commands = (
-                    (command, n, *flat(some)) for n, some in enumerate(batched(pairs, length))
-                )
-                curves.add(kind, length, bytes_of(r, commands) / count)
-            below, above = (
-                units.memory(curves.value(kind, length)) for length in (limit, limit + 1)
-            )
-            findings.append(f"a {kind} of {limit} from {below} to {above} per user")
-    curves.finding = f"One more entry takes {units.listing(findings)}"
-    return curves

@@ -17,6 +17,7 @@ from keylab.jobs.timers.recommended import Scheduler
 from keylab.jobs.timers.rivals import NOTIFICATIONS_ON, ExpiryTimers
 from keylab.jobs.timers.workload import DAY
 from keylab.lab.loading import stream
+from keylab.lab.machine import origin, server_facts
 from keylab.layout import Client
 from keylab.results.stats import estimate
 from keylab.servers.cluster import Cluster
@@ -76,11 +77,12 @@ class _Watch:
         # One that has not come counts as being as late as it is by now.
         lateness = [max(ran.get(name, now) - due, 1e-4) * 1e6 for name, due in self.due.items()]
         missing = [(now - due) * 1e6 for name, due in self.due.items() if name not in ran]
-        figure, counts = estimate(lateness), {"delivered": len(ran), "timers": len(self.due)}
+        figure = estimate(lateness)
         cut_short = bool(missing) and min(missing) <= figure.value
-        curves.add(series, others, figure, cut_short, **counts)
+        point = curves.add(series, others, figure, cut_short)
+        point["delivered"], point["timers"] = len(ran), len(self.due)
         if series == "ExpiryTimers":
-            curves.add(SLOWEST, others, max(lateness), bool(missing), **counts)
+            curves.add(SLOWEST, others, max(lateness), bool(missing))
 
 
 def lateness(
@@ -88,15 +90,10 @@ def lateness(
 ) -> Curves:
     """Median lateness among other keys with long TTLs. It waits `wait` seconds for stragglers."""
     colours = {**COLOURS, SLOWEST: COLOURS["ExpiryTimers"], OWN_DATABASE: 2}
-    curves = Curves(
-        ["other keys with a TTL", "count", "log"],
-        ["median lateness", "duration", "log"],
-        colours=colours,
-    )
+    x, y = ("other keys with a TTL", "count", "log"), ("median lateness", "duration", "log")
     with ExitStack() as stack:
-        servers = {
-            others: stack.enter_context(curves.server(NOTIFICATIONS_ON)) for others in other_keys
-        }
+        servers = {others: stack.enter_context(server(NOTIFICATIONS_ON)) for others in other_keys}
+        curves = Curves(x, y, origin({"": server_facts(servers[other_keys[0]])}), colours=colours)
         for others, r in servers.items():
             stream(r, (("SET", f"session:{number}", "", "EX", 86_400) for number in range(others)))
         # One at a time: these are late by less than a thread switch.
@@ -117,21 +114,21 @@ def lateness(
     last = next(
         p for p in curves.points if (p["series"], p["x"]) == ("ExpiryTimers", max(other_keys))
     )
+    late = ("more than " if last["at_least"] else "") + units.duration(last["y"])
     curves.finding = (
-        f"Among {units.count(last['x'])} other TTL keys, an expiry notification is "
-        f"{'more than ' * last['at_least']}{units.duration(last['y'])} late ({last['delivered']} "
-        f"of {timers} came); Scheduler is {units.duration(curves.value('Scheduler'))} late"
+        f"Among {units.count(last['x'])} other TTL keys, an expiry notification is {late} late "
+        f"({last['delivered']} of {timers} came); "
+        f"Scheduler is {units.duration(curves.value('Scheduler'))} late"
     )
     return curves
 
 
 def drift(ticks: int = 12, interval: timedelta = timedelta(milliseconds=250)) -> Curves:
     """How far the nth run falls behind n intervals."""
-    curves = Curves(
-        ["tick", "count", "linear"], ["time behind schedule", "duration", "linear"], colours=COLOURS
-    )
+    x, y = ("tick", "count", "linear"), ("time behind schedule", "duration", "linear")
     runs: dict[str, list[float]] = {name: [] for name in COLOURS}
-    with curves.server(NOTIFICATIONS_ON) as r, ExitStack() as stack:
+    with server(NOTIFICATIONS_ON) as r, ExitStack() as stack:
+        curves = Curves(x, y, origin({"": server_facts(r)}), colours=COLOURS)
         for layout in Recurring.layouts:
             timers = layout(r)
             stack.enter_context(

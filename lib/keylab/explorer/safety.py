@@ -10,6 +10,7 @@ from keylab.explorer.findings import Exploration
 from keylab.explorer.search import explore
 from keylab.job import Job, Scenario, find_job
 from keylab.layout import Layout
+from keylab.results.runs import HAZARDS, Safety, least_safe
 from keylab.servers.processes import Binary
 
 FAULTS = {"race": (0, 0), "crash": (1, 0), "resend": (0, 1)}  # crashes, resends
@@ -32,13 +33,10 @@ def explore_layout(
     return _explore(scenarios[scenario], crashes, resends, **options)
 
 
-def survives(
+def survival(
     job: Job, layout: type[Layout], config: Mapping[str, Any] | None = None, binary: Binary = None
-) -> dict[str, bool | None]:
-    """For each hazard: True, False, or None where the search could not finish.
-
-    A scenario that fails by a race alone says nothing about crashes and resends.
-    """
+) -> tuple[Safety, dict[str, Safety]]:
+    """What the layout survives as a whole, and in the scenarios that test each operation."""
     options: dict[str, Any] = {"stop_at_first": True, "max_seconds": 20, "binary": binary}
 
     def outcome(scenario: Scenario, hazard: str) -> bool | None:
@@ -46,22 +44,25 @@ def survives(
             found = _explore(scenario, *FAULTS[hazard], config=config or job.config, **options)
         except ExploreError:
             return None
-        return False if found.failures else found.ok or None
+        if found.failures:
+            return False
+        return True if found.ok else None
 
-    scenarios = job.scenarios(partial(job.build, layout))
-    raced = [outcome(scenario, "race") for scenario in scenarios]
-    verdicts: dict[str, bool | None] = {}
-    for hazard in FAULTS:
-        pairs = zip(scenarios, raced, strict=True)
-        outcomes = (
-            raced
-            if hazard == "race"
-            else [outcome(each, hazard) if ok else None for each, ok in pairs]
+    def safety_in(scenario: Scenario) -> Safety:
+        if not (raced := outcome(scenario, "race")):  # which says nothing of the other two
+            return {"race": raced, "crash": None, "resend": None}
+        return {"race": True, **{hazard: outcome(scenario, hazard) for hazard in HAZARDS[1:]}}
+
+    tested = [(each, safety_in(each)) for each in job.scenarios(partial(job.build, layout))]
+    if not tested:
+        return dict.fromkeys(HAZARDS), {}
+    by_operation = {
+        name: least_safe(
+            safety for each, safety in tested if name in each.operations or not each.operations
         )
-        verdicts[hazard] = (
-            False if False in outcomes else (bool(outcomes) and all(outcomes)) or None
-        )
-    return verdicts
+        for name in job.operations
+    }
+    return least_safe(safety for _, safety in tested), by_operation
 
 
 def _explore(scenario: Scenario, crashes: int, resends: int, **options: Any) -> Exploration:

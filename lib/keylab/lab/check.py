@@ -1,6 +1,5 @@
 """Prove a layout against its job's model, on seeded random sequences of calls."""
 
-import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +10,7 @@ from typing import Any
 from keylab.arguments import positive
 from keylab.errors import ServerError
 from keylab.job import Call, Job, find_job
+from keylab.lab.agreement import SHOW
 from keylab.layout import AS_BYTES, Client, Layout
 from keylab.servers.cluster import start
 from keylab.servers.processes import Binary
@@ -134,20 +134,15 @@ def disagreement(
 
 def mismatch(answer: Any, expected: Any) -> str:
     """What is wrong with an answer, or nothing. Either may be an exception."""
-    if (
-        isinstance(answer, type(expected))
-        if isinstance(expected, Exception)
-        else expected == answer
-    ):
+    must_raise = isinstance(expected, Exception)
+    if isinstance(answer, type(expected)) if must_raise else expected == answer:
         return ""
-    show = reprlib.Repr()
-    show.maxother = show.maxstring = 160
     if isinstance(answer, Exception):
         return f"raised {type(answer).__name__}: {answer}"
-    did = f"returned {show.repr(answer)}"
-    if isinstance(expected, Exception):
+    did = f"returned {SHOW.repr(answer)}"
+    if must_raise:
         return f"{did}, but should raise {type(expected).__name__}"
-    return f"{did}, but should return {show.repr(expected)}"
+    return f"{did}, but should return {SHOW.repr(expected)}"
 
 
 def _shrink(r: Client, job: Job, layout: type[Layout], failure: Disagreement) -> Disagreement:

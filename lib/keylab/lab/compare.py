@@ -1,34 +1,25 @@
-"""`compare`: check the layouts, explore them, then measure those that are right."""
+"""`compare`: check a job's layouts against its model, explore them, and measure the right ones."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from keylab import units
-from keylab.arguments import positive
-from keylab.errors import TooBig
-from keylab.explorer.safety import survives
-from keylab.job import Job, find_job
-from keylab.lab.capacity import estimate_bytes, require_room
-from keylab.lab.check import check_on, missing_commands
-from keylab.lab.machine import machine, server_facts
-from keylab.lab.measuring import Plan, Rival, measure_size
-from keylab.lab.progress import progress_bar
+from keylab.explorer.safety import survival
+from keylab.job import Call, Job, Trial, Workload, find_job
+from keylab.lab.check import check_on, mismatch, missing_commands
+from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed
+from keylab.lab.failures import WrongAnswer, recording_failure
+from keylab.lab.loading import load
+from keylab.lab.timing import Sample, Series, Stopwatch
 from keylab.layout import Client, Layout
-from keylab.servers.cluster import start
 from keylab.servers.processes import Binary
+from keylab.shards import Sharded
 from keylab.show.result import Result
 
 CHECK_SEQUENCES = 20
-
-
-class Interrupted(KeyboardInterrupt):
-    """`compare` was interrupted. `.result` holds the sizes that it had finished."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__("the finished sizes are in .result (in a notebook: sys.last_value.result)")
-        self.result = result
+SLOW_TO_LOAD = 20_000  # from this size on, a load by single calls is worth a word
 
 
 def compare(
@@ -52,103 +43,109 @@ def compare(
     choices to set side by side. An operation is sampled once in each of `rounds`, or less often if
     that would take more than `budget` seconds. `safety=False` skips the search for races.
     """
-    chosen = [] if layouts is None else _listed(layouts, "layouts")
+    chosen = [] if layouts is None else listed(layouts, "layouts")
     job = find_job(job, chosen)
-    chosen = chosen or _listed(job.layouts, "layouts")
-    if repeated := [name for name, n in Counter(c.__name__ for c in chosen).items() if n > 1]:
-        raise ValueError(f"two layouts are named {repeated[0]}: give each a name of its own")
-    ordered = sorted(
-        {*map(units.parse_count, _listed(job.sizes if sizes is None else sizes, "sizes"))}
-    )
-    timed = _listed(job.operations if operations is None else operations, "operations")
+    chosen = chosen or listed(job.layouts, "layouts")
+    timed = listed(job.operations if operations is None else operations, "operations")
     if unknown := [name for name in timed if name not in job.operations]:
         raise ValueError(
             f"{job.name} has no operation {unknown[0]!r}, only {', '.join(job.operations)}"
         )
-    plan = Plan(job, list(dict.fromkeys(timed)), seed, positive(rounds, "rounds"), budget)
-    launches = _launches(job, {"config": config, "binary": binary, "nodes": nodes}, servers)
-
+    launches = launches_of(Launch({**job.config, **(config or {})}, binary, nodes, {}), servers)
     colours = list(dict.fromkeys([*job.palette, *job.layouts, *chosen]))
-    rivals = [
-        Rival(layout, name, launch, colours.index(layout))
+    entries = [
+        entry
         for layout in chosen
-        for name, launch in launches.items()
+        for entry in enter(layout, layout.__name__, colours.index(layout), launches)
     ]
-    setup: dict[str, Any] = {
-        "job": job.name,
-        "item": job.item,
-        "size_unit": job.size_unit,
-        "operations": plan.operations,
-        "smallest_sample": job.smallest_sample,
-        "seed": seed,
-        "servers": {},
-        **machine(),
-    }
-    runs: list[dict[str, Any]] = []
-    with progress_bar(len(rivals) * (1 + 2 * len(ordered))) as bar:
-        needed: Counter[int] = Counter()
-        for name, launch in launches.items():
-            with start(**launch) as r:
-                setup["servers"][name] = server_facts(r)
-                for rival in (rival for rival in rivals if rival.server == name):
-                    bar.set_description(f"checking {rival.layout.__name__}")
-                    needed.update(_admit(r, plan, rival, ordered))
-                    for size in reversed(ordered):
-                        require_room(needed[size], job, size)
-        for rival in rivals:
-            if safety and rival.status == "ok":
-                bar.set_description(f"exploring {rival.layout.__name__}")
-                rival.safety = survives(
-                    job, rival.layout, rival.launch["config"], rival.launch["binary"]
-                )
-            bar.update()
-        try:
-            for size in ordered:
-                runs += measure_size(plan, rivals, size, bar)
-        except KeyboardInterrupt:
-            if not runs:
-                raise
-            raise Interrupted(Result(setup, runs)) from None
-        bar.n = bar.total  # a bar that closes short of its end stays on screen, in red
-    return Result(setup, runs)
+    contest = JobContest(job, timed, safety, seed, rounds, budget)
+    return contest.run(entries, job.sizes if sizes is None else sizes)
 
 
-def _listed(values: Iterable[Any], name: str) -> list[Any]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise TypeError(f"{name} must be a list, as in {name}=[{values!r}]")
-    if not (listed := list(values)):
-        raise ValueError(f"{name} is empty")
-    return listed
+class JobContest(Contest):
+    """A layout is a class, and the job has the data, the calls and the right answers."""
 
+    def __init__(self, job: Job, operations: list[str], safety: bool, *sampling: Any) -> None:
+        super().__init__(*sampling)
+        self.job, self.safety, self.operations = job, safety, list(dict.fromkeys(operations))
+        self.name, self.item, self.size_unit = job.name, job.item, job.size_unit
+        self.smallest_sample = job.smallest_sample
 
-def _launches(
-    job: Job, shared: dict[str, Any], servers: Mapping[str, Mapping[str, Any]] | None
-) -> dict[str, dict[str, Any]]:
-    launches = {}
-    for name, own in (servers or {"": {}}).items():
-        if not isinstance(own, Mapping) or own.keys() - shared.keys():
-            raise ValueError(
-                f"servers[{name!r}] must be a dict with any of config, binary and nodes"
+    def items(self, size: int) -> int:
+        return self.job.workload(size, self.seed).item_count
+
+    def admit(self, r: Client, entry: Entry, largest: int) -> None:
+        layout, run = entry.layout, entry.run
+        run.max_size, run.pitfall, run.drawback = layout.max_size, layout.pitfall, layout.drawback
+        if lacking := missing_commands(r, layout) or self.job.rules_out(layout):
+            run.withdraw("left out", lacking)
+        elif found := check_on(r, self.job, layout, CHECK_SEQUENCES, self.seed).counterexample:
+            run.withdraw("fails" if found.raised else "wrong", found.summary)
+        elif largest >= SLOW_TO_LOAD and "bulk" not in vars(layout) and hasattr(layout, "bulk"):
+            parent = layout.__bases__[0].__name__
+            self.notes.append(
+                f"{run.layout} was loaded a call at a time. If it stores just what {parent} does, "
+                f"give it `bulk = {parent}.bulk`, which is much faster."
             )
-        config = {**job.config, **(shared["config"] or {}), **(own.get("config") or {})}
-        launches[name] = {**shared, **own, "config": config}
-    return launches
+
+    def explore(self, entry: Entry) -> None:
+        if self.safety:
+            found = survival(self.job, entry.layout, entry.launch.config, entry.launch.binary)
+            entry.run.safety, entry.run.safety_by_operation = found
+
+    def load(self, r: Client, layout: type[Layout], size: int) -> Workload:
+        workload = self.job.workload(size, self.seed)
+        load(r, self.job.build(layout, r), workload)
+        return workload
+
+    def prepare(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            with recording_failure(entry.run):
+                layout = self.job.build(entry.layout, entry.r)
+                if isinstance(layout, Sharded):
+                    entry.run.shards = len(layout.homes())
+                referee = Referee(self.job, layout, entry.loaded)
+                for name in self.operations:
+                    sample = partial(referee.sample, entry.loaded.trials(name))
+                    entry.series[name] = Series(sample, entry.run.size, self.rounds, self.budget)
 
 
-def _admit(r: Client, plan: Plan, rival: Rival, sizes: list[int]) -> dict[int, float]:
-    """Check a rival and set its status. Returns the memory that it will need at each size."""
-    if lacking := missing_commands(r, rival.layout) or plan.job.rules_out(rival.layout):
-        rival.status, rival.reason = "left out", lacking
-    elif found := check_on(r, plan.job, rival.layout, CHECK_SEQUENCES, plan.seed).counterexample:
-        rival.status, rival.reason = "fails" if found.raised else "wrong", found.summary
-    sizes = [size for size in sizes if rival.run(size)["status"] == "ok"]
-    if not sizes:
-        return {}
-    try:
-        needed = estimate_bytes(r, plan.job, rival.layout, sizes[-1], plan.seed)
-    except TooBig:
-        raise
-    except Exception as error:
-        rival.status, rival.reason = "fails", f"loading raised {type(error).__name__}: {error}"
-        return {}
-    return {size: needed * size / sizes[-1] for size in sizes}
+class Referee:
+    """Times a loaded layout's trials. Answers are judged and data restored outside the timer."""
+
+    def __init__(self, job: Job, layout: Layout, workload: Workload) -> None:
+        self.job, self.layout, self.workload = job, layout, workload
+        self.stopwatch = Stopwatch(layout.r)
+        self.several_are_right = type(job).expected is not Job.expected
+        self.unplayed: list[tuple[Call, Any]] = []  # calls that the model has yet to follow
+
+    def sample(self, trials: Iterator[Trial], count: int) -> Sample:
+        batch = list(islice(trials, count))
+        costs, answers = self.stopwatch.time([partial(each.call.on, self.layout) for each in batch])
+        for trial, answer in zip(batch, answers, strict=True):
+            problem = mismatch(answer, trial.answer)
+            self._note(trial.call, answer)
+            if problem and self.several_are_right:
+                problem = mismatch(answer, self._models_answer())
+            if problem:
+                raise WrongAnswer(f"{trial.call} {problem}")
+        for call in (call for trial in batch for call in trial.undo):
+            self._note(call, call.on(self.layout))
+        return costs
+
+    def _note(self, call: Call, answer: Any) -> None:
+        if self.several_are_right:
+            self.unplayed.append((call, answer))
+
+    def _models_answer(self) -> Any:
+        answers = [self.job.expected(self._model, *played) for played in self.unplayed]
+        self.unplayed.clear()
+        return answers[-1]
+
+    @cached_property
+    def _model(self) -> Any:
+        """Filled only when an answer is not the trial's own, since that is slow at a large size."""
+        model, fresh = self.job.model(), self.job.workload(self.workload.size, self.workload.seed)
+        for item in fresh.items():
+            fresh.add(model, item)
+        return model

@@ -53,7 +53,8 @@ def slot_bytes(r: Client) -> dict[str, float]:
 def _filling(kind: str, entries: int) -> list[Command]:
     names = TenDigitIds(0, "u").first(entries)
     if kind in ("keys", "expires"):
-        return [("SET", name, 1, *("EX", 3600) * (kind == "expires")) for name in names]
+        expiry = ("EX", 3600) if kind == "expires" else ()
+        return [("SET", name, 1, *expiry) for name in names]
     command = {"set": "SADD", "hash": "HSET", "zset": "ZADD"}[kind]
     rows = ({"set": (name,), "hash": (name, 1), "zset": (1, name)}[kind] for name in names)
     return [(command, "table", *flat(batch)) for batch in batched(rows)]

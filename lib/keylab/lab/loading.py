@@ -7,7 +7,7 @@ from typing import Any
 from redis import RedisCluster, ResponseError
 
 from keylab.job import Workload
-from keylab.layout import Client, Command, Layout
+from keylab.layout import Client, Command
 from keylab.servers.wire import pack
 
 # Well under a socket's buffer, so the server works on one chunk while we make the next.
@@ -15,16 +15,11 @@ CHUNK_BYTES = 32_768
 
 
 def load(r: Client, layout: Any, workload: Workload) -> None:
-    if has_own_bulk(type(layout)):
+    if vars(type(layout)).get("bulk"):  # an inherited one would load what the parent stores
         stream(r, layout.bulk(workload.items(), workload.size))
     else:
         for item in workload.items():
             workload.add(layout, item)
-
-
-def has_own_bulk(layout: type[Layout]) -> bool:
-    """An inherited `bulk` doesn't count: it would load what the parent stores."""
-    return vars(layout).get("bulk") is not None
 
 
 def stream(r: Client, commands: Iterable[Command]) -> None:

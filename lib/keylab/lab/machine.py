@@ -4,38 +4,46 @@ import os
 import platform
 import re
 import subprocess
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import psutil
 import redis
 
-import keylab
 from keylab.layout import Client
+from keylab.results.runs import Origin, ServerFacts
 from keylab.servers.single import describe
 from keylab.servers.wire import node_clients
 
-
-def machine() -> dict[str, str]:
-    return {
-        "cpu": f"{_cpu_name()} ({platform.machine()}), {os.cpu_count()} cores",
-        "date": datetime.now(UTC).date().isoformat(),
-        "keylab": keylab.__version__,
-        "redis_py": redis.__version__,
-    }
+SECRET = re.compile("pass|auth|^user$", re.IGNORECASE)  # results are passed round
 
 
-def server_facts(r: Client) -> dict[str, Any]:
+def origin(servers: dict[str, ServerFacts]) -> Origin:
+    return Origin(
+        servers=servers,
+        cpu=f"{_cpu_name()} ({platform.machine()}), {os.cpu_count()} cores",
+        date=datetime.now(UTC).date().isoformat(),
+        keylab=version("keylab"),
+        redis_py=redis.__version__,
+    )
+
+
+def server_facts(r: Client, config: Mapping[str, Any] | None = None) -> ServerFacts:
     nodes = node_clients(r)
     limits = nodes[0].config_get("*-max-listpack-*", "set-max-intset-entries")
-    return {
-        "version": describe(r),
-        "allocator": nodes[0].info("memory")["mem_allocator"],
-        "nodes": len(nodes) if isinstance(r, redis.RedisCluster) else None,
-        "limits": {name: int(limits[name]) for name in sorted(limits)},
-    }
+    return ServerFacts(
+        version=describe(r),
+        allocator=nodes[0].info("memory")["mem_allocator"],
+        nodes=len(nodes) if isinstance(r, redis.RedisCluster) else None,
+        limits={name: int(limits[name]) for name in sorted(limits)},
+        config={
+            name: str(value) for name, value in (config or {}).items() if not SECRET.search(name)
+        },
+    )
 
 
 @cache

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
@@ -11,26 +10,14 @@ from keylab.errors import ServerError
 from keylab.lab.loading import stream
 from keylab.layout import Client, Command
 from keylab.lua import Script
+from keylab.results.runs import Memory
 from keylab.servers.single import Server
 from keylab.servers.wire import node_clients
 
 SURVEY = Script(__file__, "survey.lua")
 COMPACT = 128
+STRINGS = {"raw", "embstr", "int"}
 GROWING_SHARE = 200  # a collection that holds 1/200 of the items is taken to grow with them
-
-
-@dataclass
-class Memory:
-    items: int
-    node_bytes: list[int] = field(default_factory=list)
-    encodings: dict[str, int] = field(default_factory=dict)  # keys of each
-    tables: list[int] = field(default_factory=list)  # entries of each growing hash table
-    table_kinds: list[str] = field(default_factory=list)  # keys, expires, set, hash or zset
-    largest_key_bytes: int = 0  # among the growing collections
-
-    @property
-    def total(self) -> int:
-        return sum(self.node_bytes)
 
 
 def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
@@ -40,6 +27,7 @@ def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
     _settle(r, items)
     for node in node_clients(r):
         node.execute_command("FLUSHALL", "SYNC")  # Valkey's default frees in the background
+        node.execute_command("FUNCTION", "FLUSH", "SYNC")
     before = _used(r)
     fill()
     memory = _settle(r, items)
@@ -52,7 +40,7 @@ def bytes_of(r: Client, commands: Iterable[Command]) -> int:
 
 
 def _settle(r: Client, items: int) -> Memory:
-    memory, long_from = Memory(items), max(items // GROWING_SHARE, COMPACT + 1)
+    memory, long_from = Memory(items, [], {}, [], 0), max(items // GROWING_SHARE, COMPACT + 1)
     encodings: Counter[str] = Counter()
     for node in r.connect_to_nodes():
         with node:
@@ -74,10 +62,16 @@ def _settle(r: Client, items: int) -> Memory:
             if long:
                 largest = node.memory_usage(max(long, key=lambda key: long[key][1]), samples=1000)
                 memory.largest_key_bytes = max(memory.largest_key_bytes, largest)
-            node.execute_command("SCRIPT", "FLUSH", "SYNC")
             node.slowlog_reset()
     memory.encodings = dict(sorted(encodings.items()))
+    if "raw" in encodings and encodings.keys() <= STRINGS and encodings.total() <= COMPACT:
+        memory.string_bytes = sum(map(_string_bytes, r.connect_to_nodes()))
     return memory
+
+
+def _string_bytes(node: Client) -> int:
+    with node:
+        return sum(map(node.strlen, node.keys()))
 
 
 def _used(r: Client) -> list[int]:
@@ -89,7 +83,8 @@ def _used(r: Client) -> list[int]:
         with node:
             node.client_kill_filter(_type="normal", skipme=True)
             # Its own buffers differ by 20 KB on Valkey, by how its handshake happened to arrive.
-            return int(node.info("memory")["used_memory"]) - int(node.client_info()["tot-mem"])
+            info, own = node.info("memory"), int(node.client_info()["tot-mem"])
+            return int(info["used_memory"] - info["used_memory_scripts"] - own)
 
     # The server's timer may trim the new connection's buffer before one reading, but not most.
     rounds = [list(map(reading, r.connect_to_nodes())) for _ in range(5)]

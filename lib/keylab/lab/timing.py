@@ -3,42 +3,38 @@
 import gc
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from keylab.job import Trial
-from keylab.lab.check import mismatch
 from keylab.layout import Client
+from keylab.results.runs import Samples
 from keylab.servers.wire import Request, tap, unpack
+
+Sample = dict[str, float]  # the mean cost of a call, by metric
 
 BATCH_US, MOST_PER_BATCH = 2_000, 20  # the server counts whole microseconds, so batch quick calls
 TINY_US, TINY_BATCH = 4, 100  # a batch's first few calls run cold, which shows at this scale
 SLOW_US = 250_000  # past this, a first call's set-up is lost in the noise and it counts
 VERY_SLOW_US = 10_000_000  # past this, one sample has to do
-FEWEST_REPEATS = 3
+FEWEST_REPEATS, WARM_UP_CALLS = 3, 5
 HISTOGRAM_END_US = 1_000_000
 OWN_COMMANDS = ("config|resetstat", "latency|reset", "info")
 RESETSTAT_REPLY = len(b"+OK\r\n")
 
 
-class WrongAnswer(Exception):
-    pass
-
-
 class Stopwatch:
     """Measures calls on one layout, which has its server to itself."""
 
-    def __init__(self, r: Client, layout: Any) -> None:
-        self.r, self.layout = r, layout
+    def __init__(self, r: Client) -> None:
+        self.r = r
         self.nodes = r.connect_to_nodes()
         for node in self.nodes:
             node.config_set("latency-tracking", "yes")
             node.config_set("latency-tracking-info-percentiles", 100)
             node.config_set("latency-monitor-threshold", HISTOGRAM_END_US // 2000)
 
-    def sample(self, trials: Sequence[Trial]) -> dict[str, float]:
-        """The mean cost of the trials. Answers are checked and data restored outside the timer."""
+    def time(self, calls: Sequence[Callable[[], Any]]) -> tuple[Sample, list[Any]]:
+        """The mean cost of the calls, and their answers."""
         for node in self.nodes:
             node.execute_command("LATENCY", "RESET")
             node.config_resetstat()
@@ -48,20 +44,15 @@ class Stopwatch:
             gc.disable()
             try:
                 start = time.perf_counter()
-                answers = [trial.call.on(self.layout) for trial in trials]
+                answers = [call() for call in calls]
                 seconds = time.perf_counter() - start
             finally:
                 if collecting:
                     gc.enable()
-        costs = self._costs(writes, len(trials))
-        for trial, answer in zip(trials, answers, strict=True):
-            if problem := mismatch(answer, trial.answer):
-                raise WrongAnswer(f"{trial.call} {problem}")
-            for call in trial.undo:
-                call.on(self.layout)
-        return {"latency_us": seconds * 1e6 / len(trials), **costs}
+        costs = self._costs(writes, len(calls))
+        return {"latency_us": seconds * 1e6 / len(calls), **costs}, answers
 
-    def _costs(self, writes: list[Any], calls: int) -> dict[str, float]:
+    def _costs(self, writes: list[Any], calls: int) -> Sample:
         infos = [node.info("commandstats", "latencystats", "stats") for node in self.nodes]
         chunks = [chunk for write in writes for chunk in write]
         requests = unpack(chunks)
@@ -90,8 +81,8 @@ def _server_time(requests: list[Request], infos: list[dict[str, Any]]) -> tuple[
     for info in infos:
         for field, row in info.items():
             if field.startswith("cmdstat_"):
-                microseconds[field[8:]] += row["usec"]
-                calls[field[8:]] += row["calls"]
+                microseconds[field.removeprefix("cmdstat_")] += row["usec"]
+                calls[field.removeprefix("cmdstat_")] += row["calls"]
     outermost: Counter[str] = Counter()
     queueing = False
     for request in requests:
@@ -117,7 +108,7 @@ def _longest_command(node: Client, info: dict[str, Any]) -> float:
     rows = [
         row
         for field, row in info.items()
-        if field.startswith(prefix) and field[len(prefix) :] not in OWN_COMMANDS
+        if field.startswith(prefix) and field.removeprefix(prefix) not in OWN_COMMANDS
     ]
     longest = max((row["p100"] for row in rows), default=0)
     if longest >= HISTOGRAM_END_US:
@@ -129,31 +120,29 @@ class Series:
     """The samples of one operation on one layout, spread evenly over the rounds."""
 
     def __init__(
-        self, stopwatch: Stopwatch, trials: Iterator[Trial], size: int, rounds: int, budget: float
+        self, sample: Callable[[int], Sample], most_calls: int, rounds: int, budget: float
     ) -> None:
-        self.stopwatch, self.trials, self.rounds = stopwatch, trials, rounds
-        self.samples: dict[str, list[float]] = {"latency_us": []}
-        first = stopwatch.sample([next(trials)])
+        """`sample(n)` times n calls, and is given at most `most_calls`."""
+        self.sample, self.rounds = sample, rounds
+        self.samples: Samples = {"latency_us": []}
+        first = sample(1)
         if first["latency_us"] > SLOW_US:
             self._keep(first)
         else:
-            warm = [
-                stopwatch.sample([next(trials)])
-                for _ in range(1 + 3 * (first["latency_us"] < BATCH_US))
-            ]
-            first = min(warm, key=lambda sample: sample["latency_us"])
+            more = WARM_UP_CALLS - 1 if first["latency_us"] < BATCH_US else 1
+            first = min((sample(1) for _ in range(more)), key=lambda each: each["latency_us"])
         each = first["latency_us"]
-        self.batch = max(1, min(int(BATCH_US / each), MOST_PER_BATCH, size))
+        self.batch = max(1, min(int(BATCH_US / each), MOST_PER_BATCH, most_calls))
         if first["server_us"] <= TINY_US and self.batch == MOST_PER_BATCH:
-            self.batch = min(TINY_BATCH, size)
+            self.batch = min(TINY_BATCH, most_calls)
         affordable = max(int(budget * 1e6 / (each * self.batch)), FEWEST_REPEATS)
         self.repeats = 1 if each > VERY_SLOW_US else min(affordable, rounds)
 
     def take(self, round_number: int) -> None:
         """Take a sample if this round, counted from 1, is one of ours."""
         if len(self.samples["latency_us"]) < self.repeats * round_number // self.rounds:
-            self._keep(self.stopwatch.sample(list(islice(self.trials, self.batch))))
+            self._keep(self.sample(self.batch))
 
-    def _keep(self, sample: dict[str, float]) -> None:
+    def _keep(self, sample: Sample) -> None:
         for metric, value in sample.items():
             self.samples.setdefault(metric, []).append(round(value, 2))

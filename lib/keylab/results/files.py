@@ -6,6 +6,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from keylab.errors import FormatError
 
 FilePath = str | os.PathLike[str]
@@ -31,7 +33,8 @@ def write_atomically(path: FilePath, text: str) -> None:
 
 def save(path: FilePath, kind: str, content: dict[str, Any]) -> None:
     document = {"format": f"keylab-{kind}", "version": VERSION, **content}
-    write_atomically(path, json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n")
+    plain = msgspec.to_builtins(document, enc_hook=float)  # NumPy's numbers
+    write_atomically(path, json.dumps(plain, allow_nan=False, separators=(",", ":")) + "\n")
 
 
 def read(path: FilePath) -> tuple[str, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Medians with intervals, and the rule that says when two figures tie."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import comb
 from statistics import median
 from typing import NamedTuple
@@ -15,6 +15,10 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def exactly(value: float) -> Estimate:
+    return Estimate(value, value, value)
 
 
 def estimate(samples: Sequence[float]) -> Estimate:
@@ -33,13 +37,11 @@ def time_margin(repeats: float) -> float:
     return TIME_MARGIN if repeats >= FEW_SAMPLES else FEW_SAMPLES_MARGIN
 
 
-def lowest(estimates: Mapping[str, Estimate], margins: Mapping[str, float]) -> list[str]:
-    """The names that no other clearly beats: by the margin, from one interval to the other."""
+def lowest(estimates: Sequence[Estimate], margins: Sequence[float]) -> list[int]:
+    """The indexes that no other clearly beats: by the margin, from one interval to the other."""
+    entries = list(zip(estimates, margins, strict=True))
     return [
-        name
-        for name, own in estimates.items()
-        if not any(
-            other.high * (1 + max(margins[name], margins[rival])) < own.low
-            for rival, other in estimates.items()
-        )
+        index
+        for index, (own, margin) in enumerate(entries)
+        if not any(other.high * (1 + max(margin, theirs)) < own.low for other, theirs in entries)
     ]

@@ -1,14 +1,15 @@
-"""From raw runs to the table that every chart and verdict reads."""
+"""From raw runs to the rows that every table, chart and verdict reads."""
 
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from keylab import units
-from keylab.results.stats import MEMORY_MARGIN, Estimate, estimate, lowest, time_margin
-
-Row = dict[str, Any]
-HAZARDS = ("race", "crash", "resend")
+from keylab.results.runs import HAZARDS, Run, Safety
+from keylab.results.stats import MEMORY_MARGIN, Estimate, estimate, exactly, lowest, time_margin
 
 
 class Metric(NamedTuple):
@@ -16,99 +17,158 @@ class Metric(NamedTuple):
     unit: str  # a key of units.FORMATS
 
 
-METRICS = {
+OF_MEMORY = {
     "bytes_per_item": Metric("memory per {item}", "memory"),
+    "bytes": Metric("memory", "memory"),
+    "fullest_node_share": Metric("share of memory on the fullest node", "share"),
+}
+SAMPLED = {
     "server_us": Metric("server time", "duration"),
     "latency_us": Metric("latency", "duration"),
     "stall_us": Metric("stall", "duration"),
     "round_trips": Metric("round-trip count", "count"),
     "commands": Metric("command count", "count"),
     "wire_bytes": Metric("traffic", "memory"),
-    "bytes": Metric("memory", "memory"),
-    "fullest_node_share": Metric("share of memory on the fullest node", "share"),
 }
-SAMPLED = ("server_us", "latency_us", "stall_us", "round_trips", "commands", "wire_bytes")
-COLUMNS = [
-    "layout", "size", "operation", *METRICS,
-    *(f"{metric}_{end}" for metric in SAMPLED for end in ("low", "high")),
-    "repeats", *HAZARDS, "status", "reason", "pitfall", "basis", "growth", "doubles_at",
-    "node_bytes", "largest_key_bytes", "shards", "encodings", "server", "rival", "colour",
-]  # fmt: skip
+UNDER_LOAD = {
+    "calls_per_second": Metric("calls a second", "count"),
+    "p50_us": Metric("callers' p50", "duration"),
+    "p99_us": Metric("callers' p99", "duration"),
+    "round_trips_under_load": Metric("round trips under load", "count"),
+    "server_busy": Metric("the server's busy time", "share"),
+    "neighbour_p50_us": Metric("neighbours' p50", "duration"),
+    "neighbour_p99_us": Metric("neighbours' p99", "duration"),
+    "neighbour_max_us": Metric("neighbours' longest wait", "duration"),
+    "idle_p50_us": Metric("neighbours' p50 when idle", "duration"),
+    "idle_p99_us": Metric("neighbours' p99 when idle", "duration"),
+    "idle_max_us": Metric("neighbours' longest wait when idle", "duration"),
+}
+METRICS = {**OF_MEMORY, **SAMPLED, **UNDER_LOAD}
+UNKNOWN = exactly(math.nan)
 
 
-def rows_of(run: dict[str, Any], operations: list[str], basis: str) -> list[Row]:
-    """A row per operation. A rival that was not measured has its reason and no figures."""
-    shared = {name: run[name] for name in run.keys() & set(COLUMNS)}
-    shared |= {hazard: run["safety"].get(hazard) for hazard in HAZARDS}
-    rival = f"{run['layout']} ({run['server']})" if run["server"] else run["layout"]
-    shared |= {"rival": rival, "basis": basis}
-    if memory := run["memory"]:
-        total = sum(memory["node_bytes"])
-        shared |= {name: memory[name] for name in ("node_bytes", "largest_key_bytes", "encodings")}
-        shared |= {"bytes": total, "bytes_per_item": total / memory["items"]}
-        shared["fullest_node_share"] = max(memory["node_bytes"]) / total if total else 1.0
-    rows = []
-    for operation in operations:
-        row = {**shared, "operation": operation}
-        for metric, samples in run["samples"].get(operation, {}).items():
-            row |= as_columns(metric, estimate(samples)) | {"repeats": len(samples)}
-        rows.append(row)
-    return rows
+@dataclass(frozen=True)
+class Row:
+    """One operation of one run. A figure that was neither measured nor forecast is absent."""
+
+    run: Run
+    operation: str
+    basis: str  # measured, recorded or forecast
+    figures: dict[str, Estimate]
+    repeats: int = 0
+    growth: float = math.nan  # latency's exponent between the two nearest measured sizes
+    doubles_at: float = math.nan
+
+    @property
+    def name(self) -> str:
+        return self.run.name
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (pitfall)" if self.run.pitfall else self.name
+
+    def about(self, metric: str) -> str:
+        """A figure in words. Memory that is uncertain by more than 2% is given with its range."""
+        value, low, high = self.figures[metric]
+        if metric in OF_MEMORY and high > value * 1.02:
+            return f"{about(value, metric)} ({about(low, metric)} to {about(high, metric)})"
+        return about(value, metric)
+
+    def latency_over(self, rtt_ms: float) -> Estimate:
+        """The latency if each round trip crossed a network."""
+        pairs = zip(self.figures["latency_us"], self.figures["round_trips"], strict=True)
+        return Estimate(*(local + trips * rtt_ms * 1000 for local, trips in pairs))
+
+
+def memory_figures(run: Run) -> dict[str, Estimate]:
+    if not (memory := run.memory):
+        return {}
+    total = Estimate(*(memory.total * max(1 + side * memory.error, 0) for side in (0, -1, 1)))
+    return {
+        "bytes": total,
+        "bytes_per_item": Estimate(*(end / memory.items for end in total)),
+        "fullest_node_share": exactly(max(memory.node_bytes) / memory.total if memory.total else 1),
+    }
+
+
+def row_of(run: Run, operation: str, basis: str) -> Row:
+    figures, repeats = memory_figures(run), 0
+    if operation in run.samples:
+        samples = run.samples[operation]
+        figures |= {metric: estimate(samples[metric]) for metric in SAMPLED}
+        repeats = len(samples["latency_us"])
+    if load := run.loads.get(operation):
+        figures |= {metric: exactly(getattr(load, metric)) for metric in UNDER_LOAD}
+    return Row(run, operation, basis, figures, repeats)
 
 
 def frame(rows: list[Row]) -> pd.DataFrame:
-    # True, False or None, whichever of them this table happens to hold.
-    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(HAZARDS, object))
+    # The hazards are True, False or None, whichever of them this table happens to hold.
+    return pd.DataFrame(map(_columns, rows)).astype(dict.fromkeys(HAZARDS, object))
 
 
-def as_columns(metric: str, figure: Estimate) -> Row:
-    return {metric: figure.value, f"{metric}_low": figure.low, f"{metric}_high": figure.high}
+def _columns(row: Row) -> dict[str, Any]:
+    run, memory, load = row.run, row.run.memory, row.run.loads.get(row.operation)
+    columns: dict[str, Any] = {"layout": run.layout, "size": run.size, "operation": row.operation}
+    for metric in [*OF_MEMORY, *SAMPLED]:
+        columns[metric] = row.figures.get(metric, UNKNOWN).value
+    if load:
+        columns |= {name: getattr(load, name) for name in [*UNDER_LOAD, "limited_by", "clients"]}
+    for metric in ["bytes", *SAMPLED]:
+        _, columns[f"{metric}_low"], columns[f"{metric}_high"] = row.figures.get(metric, UNKNOWN)
+    return columns | {
+        "repeats": row.repeats or math.nan,
+        "answer_error": run.answer_errors.get(row.operation, math.nan),
+        **{hazard: run.safety.get(hazard) for hazard in HAZARDS},
+        "status": run.status,
+        "reason": run.reason,
+        "pitfall": run.pitfall,
+        "basis": row.basis,
+        "growth": row.growth,
+        "doubles_at": row.doubles_at,
+        "node_bytes": memory.node_bytes if memory else None,
+        "largest_key_bytes": memory.largest_key_bytes if memory else None,
+        "shards": run.shards,
+        "encodings": memory.encodings if memory and row.basis != "forecast" else None,
+        "server": run.server,
+        "rival": run.name,
+    }
 
 
-def figure_in(row: Row, metric: str) -> Estimate:
-    value: float = row[metric]
-    return Estimate(value, row.get(f"{metric}_low", value), row.get(f"{metric}_high", value))
-
-
-def latency_over(row: Row, rtt_ms: float) -> Estimate:
-    """A row's latency if each of its round trips crossed a network."""
-    pairs = zip(figure_in(row, "latency_us"), figure_in(row, "round_trips"), strict=True)
-    return Estimate(*(local + trips * rtt_ms * 1000 for local, trips in pairs))
-
-
-def best_of(rows: list[Row], metric: str, name: str = "rival") -> list[str]:
+def best_of(rows: list[Row], metric: str) -> list[Row]:
     """Those that nothing clearly beats on this metric."""
-
-    def margin(row: Row) -> float:
-        if metric.endswith("_us"):
-            return time_margin(row["repeats"])
-        return 0 if metric in ("round_trips", "commands") else MEMORY_MARGIN
-
-    figures = {row[name]: figure_in(row, metric) for row in rows}
-    return lowest(figures, {row[name]: margin(row) for row in rows})
+    costs, margins = zip(*(_cost(row, metric) for row in rows), strict=True)
+    return [rows[index] for index in lowest(costs, margins)]
 
 
-def failed(row: Row) -> list[str]:
-    return [f"a {hazard}" for hazard in HAZARDS if row[hazard] is False]
+def _cost(row: Row, metric: str) -> tuple[Estimate, float]:
+    """The figure as something to keep low, and the margin by which another has to beat it."""
+    figure = row.figures[metric]
+    if metric == "calls_per_second":
+        each = 1 / figure.value  # where the server was not the limit, it may manage any number
+        servers_own = row.run.loads[row.operation].limited_by == "server"
+        return Estimate(each, each if servers_own else 0, each), time_margin(1)
+    if metric in UNDER_LOAD:
+        return figure, time_margin(1)
+    if metric in OF_MEMORY:  # a sample's error is much the same for every layout
+        return exactly(figure.value), MEMORY_MARGIN
+    if metric.endswith("_us"):
+        return figure, time_margin(row.repeats)
+    return figure, MEMORY_MARGIN if metric == "wire_bytes" else 0
 
 
-def label(row: Row, name: str = "rival") -> str:
-    return str(row[name]) + " (pitfall)" * bool(row["pitfall"] and name == "rival")
+def hazards(safety: Safety, outcome: bool | None) -> list[str]:
+    """Those with this outcome, in words."""
+    return [f"a {hazard}" for hazard in HAZARDS if safety.get(hazard) is outcome]
 
 
 def about(value: float, metric: str) -> str:
     """A measured figure in words. The sign tells readers, and nbval, that it varies by run."""
+
     return "≈" + units.FORMATS[METRICS[metric].unit](value)
 
 
-def about_in(row: Row, metric: str) -> str:
-    """A row's figure in words. A forecast time is only ever given as its interval."""
-    if row["basis"] == "forecast" and metric in SAMPLED:
-        return " to ".join(about(end, metric) for end in figure_in(row, metric)[1:])
-    return about(row[metric], metric)
-
-
-def one_of(value: Any, known: Any, what: str) -> Any:
+def one_of(value: str, known: Collection[str], what: str) -> str:
     if value not in known:
-        raise ValueError(f"there is no {what} {value!r}, only {', '.join(map(str, known))}")
+        raise ValueError(f"there is no {what} {value!r}, only {', '.join(known)}")
     return value

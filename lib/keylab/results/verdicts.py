@@ -1,38 +1,30 @@
 """Which layout to pick under the user's constraints, and why each of the others lost."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from keylab import units
+from keylab.results.runs import Run, Safety, least_safe
 from keylab.results.stats import Estimate
-from keylab.results.tables import (
-    HAZARDS,
-    Row,
-    about,
-    about_in,
-    as_columns,
-    best_of,
-    failed,
-    latency_over,
-    one_of,
-)
+from keylab.results.tables import Row, best_of, hazards, one_of
 
 DOUBLING_SOON = 1.25
+CROWDED = 0.75  # of a memory ceiling
+GOALS = {"time": "latency_us", "memory": "bytes"}
+STATUS = {"wrong": "is wrong", "fails": "fails", "left out": "is left out"}
 
 
-@dataclass(frozen=True)
-class Constraints:
-    mix: Mapping[str, float]
-    max_memory: float | None = None
-    max_stall_ms: float | None = None
-    rtt_ms: float = 0
-    goal: str = "time"
+class Constraints(NamedTuple):
+    mix: dict[str, float]  # only the operations that have a weight
+    max_memory: float | None
+    max_stall_ms: float | None
+    rtt_ms: float
+    goal: str
+    min_saving: float  # what an awkward layout has to save against the smallest ordinary one
 
     @classmethod
     def of(
@@ -40,36 +32,35 @@ class Constraints:
         operations: Sequence[str],
         mix: Mapping[str, float] | None = None,
         max_memory: float | str | None = None,
-        **others: Any,
-    ) -> Constraints:
+        max_stall_ms: float | None = None,
+        rtt_ms: float = 0,
+        goal: str = "time",
+        min_saving: float = 0,
+    ) -> "Constraints":
         mix = dict.fromkeys(operations, 1) if mix is None else mix
         if not isinstance(mix, Mapping):
             raise TypeError(f"mix gives each operation a weight, as in {{{operations[0]!r}: 1}}")
-        for operation in mix:
-            one_of(operation, operations, "operation")
-        return cls(mix, None if max_memory is None else units.parse_memory(max_memory), **others)
-
-    def __post_init__(self) -> None:
-        one_of(self.goal, ("time", "memory"), "goal")
-        amounts: dict[str, Any] = {
-            **self.mix,
-            "rtt_ms": self.rtt_ms,
-            "max_stall_ms": self.max_stall_ms or 0,
-        }
+        limits = {"rtt_ms": rtt_ms, "max_stall_ms": max_stall_ms or 0, "min_saving": min_saving}
+        amounts: dict[str, Any] = {**mix, **limits}
         for name, amount in amounts.items():
             if not isinstance(amount, Real) or not 0 <= float(amount) < math.inf:
                 raise ValueError(f"{name} must be a number from 0 up, not {amount!r}")
-        if not any(self.mix.values()):
+        for operation in mix:
+            one_of(operation, operations, "operation")
+        if not (used := {name: float(weight) for name, weight in mix.items() if weight}):
             raise ValueError("the mix needs an operation with a weight above zero")
+        ceiling = None if max_memory is None else units.parse_memory(max_memory)
+        return cls(used, ceiling, max_stall_ms, rtt_ms, one_of(goal, GOALS, "goal"), min_saving)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    winners: list[str]  # several if they tie, the smallest in memory first; none if all are out
+    winners: list[str]  # several if they tie or cannot be told apart; none if none qualifies
     losers: dict[str, str]  # why each lost
     headline: str
     notes: list[str]
-    rows: list[Row]  # for each rival: memory, and the mix's mean latency and longest stall
+    rows: list[Row]  # for each layout: memory, and the mix's mean latency and longest stall
+    constraints: Constraints
 
     def __repr__(self) -> str:
         reasons = [f"  {name} {reason}." for name, reason in self.losers.items()]
@@ -85,107 +76,149 @@ class Verdict:
 
 def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
     """`rows` are the table's rows at one size, and `where` says that size in words."""
-    names = dict.fromkeys(row["rival"] for row in rows)
-    rivals = [_under_mix([row for row in rows if row["rival"] == name], wanted) for name in names]
-    right = [rival for rival in rivals if rival["status"] == "ok" and not rival["pitfall"]]
-    untimed = any(math.isnan(rival["latency_us"]) for rival in right)
-    if untimed and (wanted.goal == "time" or wanted.max_stall_ms is not None):
-        raise ValueError(
-            "times are forecast only from two or more sizes: measure another, or use goal='memory'"
-        )
-    any_safe = any(all(rival[hazard] is True for hazard in HAZARDS) for rival in right)
-    losers = {
-        rival["rival"]: why for rival in rivals if (why := _ruled_out(rival, wanted, any_safe))
-    }
-    running = [rival for rival in rivals if rival["rival"] not in losers]
-    if not running:
-        return Verdict([], losers, f"No layout meets the constraints {where}.", [], rivals)
-
-    metric = "latency_us" if wanted.goal == "time" else "bytes"
-    best = best_of(running, metric)
-    winners = sorted(
-        (rival for rival in running if rival["rival"] in best), key=lambda rival: rival["bytes"]
-    )
-    leader = min(winners, key=lambda rival: rival[metric])
-    for rival in running:
-        if rival["rival"] not in best:
-            ratio = rival[metric] / leader[metric] if leader[metric] else math.inf
-            more = f"≈{units.times(ratio)}"
-            losers[rival["rival"]] = f"takes {more} the {wanted.goal}, {about_in(rival, metric)}"
-    names_won = [rival["rival"] for rival in winners]
-    first = winners[0]
-    figures = about(first["bytes"], "bytes") + (
-        "" if untimed else f", {about_in(first, 'latency_us')} per call"
-    )
-    why = " for the least memory" * (wanted.goal == "memory")
-    headline = f"Pick {first['rival']}{why} {where}: {figures}."
-    if len(winners) > 1:
-        headline = (
-            f"{units.listing(names_won)} tie on {wanted.goal} {where}. The first takes {figures}."
-        )
+    names = dict.fromkeys(row.name for row in rows)
+    layouts = [_under_mix([row for row in rows if row.name == name], wanted) for name in names]
+    losers = {row.name: why for row in layouts if (why := _unfit(row.run, wanted))}
+    fit = [row for row in layouts if row.name not in losers]
+    any_safe = any(all(_safety(row.run, wanted).values()) for row in fit)
+    losers |= {row.name: why for row in fit if (why := _objections(row, wanted, any_safe))}
+    losers |= _too_awkward([row for row in fit if row.name not in losers], wanted)
+    running = [row for row in fit if row.name not in losers]
+    winners, headline = _choose(running, wanted, where)
+    metric = GOALS[wanted.goal]
+    if ranked := [row.figures[metric].value for row in winners if metric in row.figures]:
+        for row in running:
+            if row not in winners:
+                ratio = row.figures[metric].value / min(ranked) if min(ranked) else math.inf
+                more = f"≈{units.times(ratio)} the {wanted.goal}"
+                losers[row.name] = f"takes {more}, {row.about(metric)}"
+    notes = [f"{row.name} {row.run.reason}." for row in fit if row.run.reason]
+    notes += [note for row in winners for note in _warnings(row, wanted)]
     ordered = {name: losers[name] for name in names if name in losers}
-    return Verdict(
-        names_won,
-        ordered,
-        headline,
-        [note for rival in winners for note in _warnings(rival)],
-        rivals,
+    return Verdict([row.name for row in winners], ordered, headline, notes, layouts, wanted)
+
+
+def _choose(running: list[Row], wanted: Constraints, where: str) -> tuple[list[Row], str]:
+    if not running:
+        return [], f"No layout meets the constraints {where}."
+    for ceiling, metric, what in [
+        (wanted.max_memory, "bytes", "memory"),
+        (wanted.max_stall_ms, "stall_us", "stall"),
+    ]:
+        unknown = [row.name for row in running if metric not in row.figures]
+        if ceiling is not None and unknown:
+            return [], (
+                f"No pick {where}: the {what} of {units.listing(unknown)} is not known, "
+                "so the ceiling cannot be checked. Measure at that size."
+            )
+    metric = GOALS[wanted.goal]
+    known = [row for row in running if metric in row.figures]
+    winners = sorted(best_of(known, metric), key=_memory) if known else []
+    winners += [row for row in running if metric not in row.figures]
+    names, cost = units.listing([row.name for row in winners]), _cost(winners[0])
+    if len(winners) == 1:
+        why = " for the least memory" if wanted.goal == "memory" and not wanted.min_saving else ""
+        return winners, f"Pick {names}{why} {where}: {cost}."
+    if len(known) == len(running):
+        return winners, f"{names} tie on {wanted.goal} {where}. The first takes {cost}."
+    return winners, (
+        f"Any of {names} may take the least {wanted.goal} {where}. Measure at that size to tell."
     )
+
+
+def _memory(row: Row) -> float:
+    return row.figures["bytes"].value if "bytes" in row.figures else math.inf
+
+
+def _cost(row: Row) -> str:
+    parts = [row.about("bytes") if "bytes" in row.figures else "unknown memory"]
+    if "latency_us" in row.figures:
+        parts.append(f"{row.about('latency_us')} per call")
+    return ", ".join(parts)
 
 
 def _under_mix(rows: list[Row], wanted: Constraints) -> Row:
-    """One row for a rival: its mean latency over the mix on the user's network, and worst stall."""
-    used = [row for row in rows if wanted.mix.get(row["operation"])]
-    total = sum(wanted.mix.values())
-
-    def mean(end: int) -> float:
-        weighted = (
-            wanted.mix[row["operation"]] * latency_over(row, wanted.rtt_ms)[end] for row in used
-        )
-        return sum(weighted) / total
-
-    worst = max(used, key=lambda row: row["stall_us"])
-    repeats = min(row["repeats"] for row in used)
-    return {**worst, **as_columns("latency_us", Estimate(*map(mean, range(3)))), "repeats": repeats}
+    """One row for a layout: its mean latency on the user's network, and its worst stall."""
+    used = [row for row in rows if row.operation in wanted.mix]
+    if untimed := [row for row in used if "latency_us" not in row.figures]:
+        return untimed[0]
+    shares = [wanted.mix[row.operation] / sum(wanted.mix.values()) for row in used]
+    ends = zip(*(row.latency_over(wanted.rtt_ms) for row in used), strict=True)
+    mean = Estimate(*(sum(map(math.prod, zip(shares, end, strict=True))) for end in ends))
+    worst = max(used, key=lambda row: row.figures["stall_us"])
+    repeats = min(row.repeats for row in used)
+    return replace(worst, figures={**worst.figures, "latency_us": mean}, repeats=repeats)
 
 
-def _ruled_out(rival: Row, wanted: Constraints, any_safe: bool) -> str:
-    if rival["status"] != "ok":
-        verb = {"wrong": "is wrong", "fails": "fails", "left out": "is left out"}[rival["status"]]
-        return f"{verb}: {rival['reason']}"
-    if rival["pitfall"]:
-        return f"is a pitfall: {rival['pitfall']}"
+def _unfit(run: Run, wanted: Constraints) -> str:
+    if run.status != "ok":
+        return f"{STATUS[run.status]}: {run.reason}"
+    if run.pitfall:
+        return f"is a pitfall: {run.pitfall}"
+    lacking = [name for name in wanted.mix if name and name not in run.samples]
+    return f"has no operation {units.listing(lacking)}" if lacking else ""
+
+
+def _safety(run: Run, wanted: Constraints) -> Safety:
+    """Only the operations in the mix count."""
+    return least_safe(run.safety_by_operation.get(name, run.safety) for name in wanted.mix)
+
+
+def _objections(row: Row, wanted: Constraints, any_safe: bool) -> str:
     reasons = []
-    if any_safe and failed(rival):
-        reasons.append(f"does not survive {units.listing(failed(rival))}")
-    if wanted.max_memory is not None and rival["bytes"] > wanted.max_memory:
+    if any_safe and (failed := hazards(_safety(row.run, wanted), False)):
+        reasons.append(f"takes {_cost(row)}, but does not survive {units.listing(failed)}")
+    memory, stall = row.figures.get("bytes"), row.figures.get("stall_us")
+    if wanted.max_memory is not None and memory and memory.high > wanted.max_memory:
+        over = "over" if memory.value > wanted.max_memory else "perhaps over"
+        ceiling = units.memory(wanted.max_memory)
+        reasons.append(f"needs {row.about('bytes')}, {over} the ceiling of {ceiling}")
+    if wanted.max_stall_ms is not None and stall and stall.value > wanted.max_stall_ms * 1000:
         reasons.append(
-            f"needs {about(rival['bytes'], 'bytes')}, over the ceiling of "
-            f"{units.memory(wanted.max_memory)}"
-        )
-    # A forecast has to stay under the ceiling over its whole interval.
-    stall = rival["stall_us_high" if rival["basis"] == "forecast" else "stall_us"]
-    if wanted.max_stall_ms is not None and stall > wanted.max_stall_ms * 1000:
-        reasons.append(
-            f"stalls the server for {about_in(rival, 'stall_us')} in {rival['operation']}, "
+            f"stalls the server for {row.about('stall_us')} in {row.operation}, "
             f"over the ceiling of {units.duration(wanted.max_stall_ms * 1000)}"
         )
     return "; it also ".join(reasons)
 
 
-def _warnings(rival: Row) -> list[str]:
-    name, notes = rival["rival"], []
-    if failed(rival):
+def _too_awkward(running: list[Row], wanted: Constraints) -> dict[str, str]:
+    sized = [row for row in running if "bytes" in row.figures]
+    ordinary = min((row for row in sized if not row.run.awkward), key=_memory, default=None)
+    if not ordinary or not wanted.min_saving or wanted.goal != "memory":
+        return {}
+    return {
+        row.name: f"takes {row.about('bytes')}, which is not {units.share(wanted.min_saving)} "
+        f"less than {ordinary.name}, and {row.run.drawback}"
+        for row in sized
+        if row.run.awkward and _memory(row) > _memory(ordinary) * (1 - wanted.min_saving)
+    }
+
+
+def _warnings(row: Row, wanted: Constraints) -> list[str]:
+    name, run, safety = row.name, row.run, _safety(row.run, wanted)
+    notes = [f"{name} {run.drawback}."] if run.drawback else []
+    if errors := [
+        error for each, error in run.answer_errors.items() if each in wanted.mix and error
+    ]:
+        notes.append(f"The answers of {name} were up to ≈{units.share(max(errors))} off.")
+    if failed := hazards(safety, False):
         notes.append(
-            f"Beware: {name} does not survive {units.listing(failed(rival))}, "
-            "and no rival survives all three."
+            f"Beware: {name} does not survive {units.listing(failed)}, "
+            "and no other layout survives all three."
         )
-    elif unknown := [f"a {hazard}" for hazard in HAZARDS if rival[hazard] is not True]:
+    elif elsewhere := hazards(run.safety, False):
+        notes.append(f"Outside this mix, {name} does not survive {units.listing(elsewhere)}.")
+    elif unknown := hazards(safety, None):
         notes.append(f"{name} has not been shown to survive {units.listing(unknown)}.")
-    if rival["doubles_at"] <= rival["size"] * DOUBLING_SOON:
+    if wanted.max_memory is not None and _memory(row) > CROWDED * wanted.max_memory:
+        notes.append(
+            f"{name} fills ≈{units.share(_memory(row) / wanted.max_memory)} of the ceiling. That "
+            "is used_memory, so little room is left for fragmentation and snapshots."
+        )
+    if row.doubles_at <= run.size * DOUBLING_SOON:
         notes.append(
             f"The largest hash table of {name} is about to double, "
-            f"at a size of ≈{units.count(rival['doubles_at'])}: "
+            f"at a size of ≈{units.count(row.doubles_at)}: "
             "memory steps up there, and briefly holds both tables."
         )
     return notes

@@ -1,53 +1,57 @@
-"""The outcome of an experiment that varies something other than size."""
+"""Figures against something other than size, such as time or the network's delay."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import NotRequired, TypedDict
 
 import pandas as pd
 
-from keylab.lab.machine import machine, server_facts
 from keylab.results import files
-from keylab.results.stats import Estimate
-from keylab.servers.single import Server, server
+from keylab.results.runs import Origin
+from keylab.results.stats import Estimate, exactly
+from keylab.show.figure import MEDIANS, Chart, colour, which_run
+from keylab.show.panels import PLOT_INCHES, Line, Plot, Point, draw_plots
 from keylab.show.summaries import provenance
 
-if TYPE_CHECKING:
-    from keylab.show.figure import Chart
+STYLES = ("-", "--", ":", "-.")  # for series that share a colour
+MARKS = {True: "at least", False: ""}
+Axis = tuple[str, str, str]  # a label, a unit, and "log" or "linear"
 
 
-@dataclass
+class CurvePoint(TypedDict):
+    series: str
+    x: int | float
+    y: float
+    low: float
+    high: float
+    at_least: bool  # a wait that was cut short: the true figure is `y` or more
+    delivered: NotRequired[int]  # of `timers`
+    timers: NotRequired[int]
+    forecast: NotRequired[float]  # bytes, against `real`
+    real: NotRequired[float]
+
+
+@dataclass(repr=False)
 class Curves:
-    """Named series of points. `x` and `y` are each a label, a unit and "log" or "linear"."""
+    """Named series of points."""
 
-    x: list[str]
-    y: list[str]
-    finding: str = ""  # made from the points by the experiment, and the chart's title
-    points: list[dict[str, Any]] = field(default_factory=list)
+    x: Axis
+    y: Axis
+    setup: Origin
+    finding: str = ""  # made from the points, and the chart's title
+    points: list[CurvePoint] = field(default_factory=list)
     colours: dict[str, int] = field(default_factory=dict)
-    setup: dict[str, Any] = field(default_factory=dict)
     recorded: bool = False
 
-    def add(
-        self, series: str, x: float, y: float | Estimate, at_least: bool = False, **more: Any
-    ) -> None:
-        """`at_least` marks a wait that was cut short: the true figure is `y` or more."""
-        value, low, high = y if isinstance(y, Estimate) else (y, y, y)
-        figure = {"y": value, "low": low, "high": high, "at_least": at_least}
-        self.points.append({"series": series, "x": x, **figure, **more})
-
-    def server(self, config: Mapping[str, Any] | None = None) -> Server:
-        """Start a server to measure on, and note it as the source of the figures."""
-        r = server(config)
-        self.setup = {"servers": {"": server_facts(r)}, **machine()}
-        return r
+    def add(self, series: str, x: float, y: float | Estimate, at_least: bool = False) -> CurvePoint:
+        value, low, high = y if isinstance(y, Estimate) else exactly(y)
+        point = CurvePoint(series=series, x=x, y=value, low=low, high=high, at_least=at_least)
+        self.points.append(point)
+        return point
 
     def value(self, series: str, x: float | None = None) -> float:
         """A series' figure at `x`, or its last."""
         own = {point["x"]: point["y"] for point in self.points if point["series"] == series}
-        return float(own[max(own) if x is None else x])
+        return own[max(own) if x is None else x]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -57,17 +61,36 @@ class Curves:
     def provenance(self) -> str:
         return provenance(self.setup, self.recorded)
 
-    def plot(self, recorded: Curves | None = None) -> Chart:
-        from keylab.show.curve_charts import experiment
+    def plot(self, recorded: "Curves | None" = None) -> Chart:
+        runs = [self, recorded] if recorded else [self]
+        finding = runs[-1].finding + (" (recorded)" if runs[-1].recorded else "")
+        footer = [run.provenance for run in runs]
+        if any(point["low"] < point["high"] for run in runs for point in run.points):
+            footer[-1] += f" {MEDIANS}"
+        chart = Chart(repr(self).removeprefix("Curves: "), finding, footer, PLOT_INCHES + 1.4)
+        plots = []
+        for run in runs:
+            title = run.y[0] + (which_run(run.recorded) if recorded else "")
+            plots.append(Plot(run._lines(), run.x, [title, *run.y[1:]]))
+        draw_plots(chart, plots, share_y=True)
+        return chart
 
-        return experiment([self, *filter(None, [recorded])])
+    def _lines(self) -> list[Line]:
+        lines: list[Line] = []
+        for index, name in enumerate(dict.fromkeys(point["series"] for point in self.points)):
+            points = [
+                Point(p["x"], Estimate(p["y"], p["low"], p["high"]), MARKS[p["at_least"]])
+                for p in self.points
+                if p["series"] == name
+            ]
+            own = colour(self.colours.get(name, index))
+            style = STYLES[sum(line.colour == own for line in lines) % len(STYLES)]
+            lines.append(Line(name, own, sorted(points), style))
+        return lines
 
     def save(self, path: files.FilePath) -> None:
-        files.save(
-            path,
-            "curves",
-            {name: part for name, part in asdict(self).items() if name != "recorded"},
-        )
+        saved = ("x", "y", "finding", "points", "colours", "setup")
+        files.save(path, "curves", {name: getattr(self, name) for name in saved})
 
     def __repr__(self) -> str:
         series = dict.fromkeys(point["series"] for point in self.points)

@@ -1,22 +1,17 @@
 """One HTML file with verdict, charts, table and set-up. It loads nothing and runs no script."""
 
-from __future__ import annotations
-
 from base64 import b64encode
-from collections.abc import Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from keylab import units
-from keylab.results.tables import HAZARDS, METRICS, SAMPLED
-from keylab.show.comparisons import verdict_chart
+from keylab.results.measurements import Measurements
+from keylab.results.runs import HAZARDS
+from keylab.results.tables import METRICS, SAMPLED
+from keylab.show.comparisons import comparison, verdict_chart
 from keylab.show.figure import Chart
-
-if TYPE_CHECKING:
-    from keylab.results.verdicts import Verdict
-    from keylab.show.result import Result
+from keylab.show.summaries import as_html
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
@@ -29,11 +24,11 @@ pre { background: #f6f6f6; padding: .8em; overflow-x: auto }
 """
 
 
-def page(result: Result, verdict: Verdict, constraints: Mapping[str, Any]) -> str:
+def page(result: Measurements) -> str:
+    verdict, constraints = result.verdict(), result.constraints
     size = constraints.get("size")
     title = escape(f"keylab: {result.setup['job']} {result.where(size)}")
     asked = ", ".join(f"{name} = {value}" for name, value in constraints.items() if value)
-    notes = "".join(f"<li>{escape(note)}</li>" for note in result.setup.get("notes", []))
     commands = result.setup.get("commands", {}).get(verdict.winners[0]) if verdict.winners else None
     table = (result.forecast(size) if size else result).table
     setup = {
@@ -53,12 +48,11 @@ def page(result: Result, verdict: Verdict, constraints: Mapping[str, Any]) -> st
 {verdict._repr_html_()}
 <p>Constraints: {escape(asked) or "none, and every operation counts equally"}.</p>
 {_image(verdict_chart(result, verdict))}
-{f"<h2>Findings</h2><ul>{notes}</ul>" if notes else ""}
 {f"<h2>The winner's commands</h2><pre>{escape(commands)}</pre>" if commands else ""}
 <h2>Against size</h2>
-{_image(result.plot())}
+{_image(comparison([result], None, result.operations[:1], None, None, None))}
 <h2>Figures</h2>
-<div class="wide">{result._repr_html_()}</div>
+<div class="wide">{as_html(result)}</div>
 <details><summary>Every size and operation</summary>
 <div class="wide">{_figures(table)}</div></details>
 <h2>Set-up</h2>

@@ -1,18 +1,14 @@
 """Controls over a result's verdict. They redraw from the table, and measure nothing."""
 
-from __future__ import annotations
-
 from base64 import b64encode
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as widgets
 
 from keylab import units
+from keylab.results.measurements import Measurements
 from keylab.show.comparisons import verdict_chart
-
-if TYPE_CHECKING:
-    from keylab.show.result import Result
 
 LOOK = {"style": {"description_width": "110px"}, "continuous_update": False}
 
@@ -20,11 +16,12 @@ LOOK = {"style": {"description_width": "110px"}, "continuous_update": False}
 class WhatIf:
     """Shows as widgets; where they can't run, as a picture of the starting position."""
 
-    def __init__(self, result: Result, **constraints: Any) -> None:
-        self.result, self.verdict = result, result.verdict(**constraints)
+    def __init__(self, result: Measurements) -> None:
+        self.result, self.verdict = result, result.verdict()
+        constraints = result.constraints
         mix, max_memory, max_stall_ms = map(constraints.get, ("mix", "max_memory", "max_stall_ms"))
         rtt_ms, goal = constraints.get("rtt_ms", 0), constraints.get("goal", "time")
-        start = self.verdict.rows[0]["size"]
+        start = self.verdict.rows[0].run.size
         larger = [10**power for power in range(4, 10) if 10**power > result.measured_sizes[-1]]
         sizes = [(units.count(each), each) for each in sorted({*result.sizes, *larger, start})]
         self.size = widgets.SelectionSlider(

@@ -1,0 +1,121 @@
+"""Callers that repeat an operation, and a neighbour that sends GETs on a fixed schedule."""
+
+import os
+import select
+import socket
+import time
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any, Literal
+
+import numpy as np
+import psutil
+
+from keylab.lab.forks import forked
+from keylab.layout import Client
+from keylab.results.runs import Load
+from keylab.servers.wire import pack, tap
+
+GET, NIL = pack(("GET", "keylab:neighbour")), b"$-1\r\n"  # of no key, so the data stays as it is
+IDLE_SECONDS = 1
+SATURATED = 0.9  # of the server's one thread, or of all the cores
+TIMELINE_POINTS = 600
+LAST_CALL_SECONDS = 60  # how long a call may go on after the time is up
+NICENESS = 10  # real callers are on other machines, and take no core from the server
+
+
+@dataclass(frozen=True)
+class Crowd:
+    clients: int
+    neighbours: int  # GETs a second
+    seconds: float
+
+    def repeat(self, r: Client, operation: Callable[[int], Any]) -> Load:
+        neighbour = partial(self._waits, r.process.socket_path)
+        callers = [partial(self._calls, r, operation, first) for first in range(self.clients)]
+        # The system is asked how busy the server is: INFO would queue behind the callers.
+        server = psutil.Process(r.info("server")["process_id"])
+        patience = self.seconds + LAST_CALL_SECONDS
+        with forked([partial(neighbour, min(self.seconds, IDLE_SECONDS))]) as run:
+            (idle,) = run(patience)
+        with forked([partial(neighbour, self.seconds), *callers]) as run:
+            start, server_before = time.monotonic(), sum(server.cpu_times()[:2])
+            psutil.cpu_percent()
+            waits, *calls = run(patience)
+            cores_busy = psutil.cpu_percent() / 100
+            elapsed = max(end for _, _, end in calls) - start
+            busy = min((sum(server.cpu_times()[:2]) - server_before) / elapsed, 1)
+        latencies = np.concatenate([each for each, _, _ in calls])
+        limited_by: Literal["server", "clients", "cores"] = "server"
+        if busy < SATURATED:
+            limited_by = "cores" if cores_busy >= SATURATED else "clients"
+        return Load(
+            self.clients,
+            len(latencies) / elapsed,
+            *_percentiles(latencies)[:2],
+            sum(round_trips for _, round_trips, _ in calls) / len(latencies),
+            busy,
+            limited_by,
+            *_percentiles(waits),
+            *_percentiles(idle),
+            self._timeline(waits),
+        )
+
+    def _calls(
+        self, r: Client, operation: Callable[[int], Any], first: int
+    ) -> tuple["array[float]", int, float]:
+        """One caller's latencies, its round trips, and when it ended."""
+        os.nice(NICENESS)
+        latencies, round_trips = array("d"), 0
+
+        def note_a_write(_: object) -> None:
+            nonlocal round_trips
+            round_trips += 1
+
+        r.ping()  # to connect
+        with tap(r, note_a_write):
+            now = began = time.monotonic()
+            for i in count(first, self.clients):
+                start = now
+                operation(i)
+                latencies.append((now := time.monotonic()) - start)
+                if now - began > self.seconds:
+                    break
+        return latencies, round_trips, now
+
+    def _waits(self, path: str, seconds: float) -> "array[float]":
+        """Each GET's wait from when it was due. Waiting for replies would hide a stall."""
+        waits, total = array("d"), max(round(seconds * self.neighbours), 1)
+        sent = received = 0
+        with socket.socket(socket.AF_UNIX) as line:
+            line.connect(path)
+            start = time.monotonic()
+            while len(waits) < total:
+                due = min(int((time.monotonic() - start) * self.neighbours) + 1, total)
+                if due > sent:
+                    line.sendall(GET * (due - sent))
+                    sent = due
+                pause = max(start + sent / self.neighbours - time.monotonic(), 0)
+                if select.select([line], [], [], pause if sent < total else None)[0]:
+                    replies, now = line.recv(65_536), time.monotonic() - start
+                    if not replies or replies.strip(NIL):
+                        raise ConnectionError(f"a neighbour's GET was refused: {replies[:80]!r}")
+                    received += len(replies)
+                    answered = range(len(waits), received // len(NIL))
+                    waits.extend(now - number / self.neighbours for number in answered)
+        return waits
+
+    def _timeline(self, waits: "array[float]") -> list[tuple[float, float]]:
+        step = -(-len(waits) // TIMELINE_POINTS)
+        return [
+            (round(first / self.neighbours, 4), round(max(waits[first : first + step]) * 1e6))
+            for first in range(0, len(waits), step)
+        ]
+
+
+def _percentiles(seconds: Any) -> tuple[float, float, float]:
+    p50, p99, longest = np.percentile(seconds, [50, 99, 100]).tolist()
+    return round(p50 * 1e6, 1), round(p99 * 1e6, 1), round(longest * 1e6, 1)

@@ -1,0 +1,177 @@
+"""The runs of one comparison, and the questions that can be put to them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import pandas as pd
+
+from keylab import forecasts, units
+from keylab.results import files, tables
+from keylab.results.runs import Run, Setup
+from keylab.results.tables import METRICS, OF_MEMORY, Row, one_of
+from keylab.results.verdicts import Constraints, Verdict, decide
+
+Size = int | str | None  # by default, the largest
+
+
+@dataclass(repr=False)
+class Measurements:
+    """The part of a Result that draws nothing. It needs no server."""
+
+    setup: Setup
+    runs: list[Run]
+    forecast_sizes: list[int] = field(default_factory=list)
+    constraints: dict[str, Any] = field(default_factory=dict)  # the defaults of `verdict`
+    recorded: bool = False
+
+    @property
+    def operations(self) -> list[str]:
+        return self.setup["operations"]
+
+    @property
+    def measured_sizes(self) -> list[int]:
+        return sorted({run.size for run in self.runs})
+
+    @property
+    def sizes(self) -> list[int]:
+        return sorted([*self.measured_sizes, *self.forecast_sizes])
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row per layout, size and operation."""
+        return tables.frame([row for size in self.sizes for row in self.rows(size)])
+
+    def rows(self, size: Size = None, operation: str | None = None) -> list[Row]:
+        """The table's rows at one size, forecast if it wasn't measured."""
+        size, rows = self._size(size), []
+        basis = "recorded" if self.recorded else "measured"
+        for name in dict.fromkeys(run.name for run in self.runs):
+            own = {run.size: run for run in self.runs if run.name == name}
+            if size in own:
+                rows += [tables.row_of(own[size], each, basis) for each in self.operations]
+            else:
+                rows += forecasts.forecast_rows(list(own.values()), self.setup, size)
+        if operation is None:
+            return rows
+        one_of(operation, self.operations, "operation")
+        return [row for row in rows if row.operation == operation]
+
+    def value(
+        self,
+        layout: str,
+        operation: str | None = None,
+        metric: str = "latency_us",
+        size: Size = None,
+    ) -> float:
+        """One figure from the table."""
+        rows = {row.name: row for row in self.rows(size, operation or self.operations[0])}
+        row = rows[one_of(layout, rows, "layout")]
+        self._require(row, one_of(metric, METRICS, "metric"))
+        return float(row.figures[metric].value)
+
+    def best(
+        self, operation: str | None = None, metric: str = "latency_us", size: Size = None
+    ) -> list[str]:
+        """The names of the best on one metric at the largest size; several if they tie."""
+        one_of(metric, METRICS, "metric")
+        rows = [
+            row
+            for row in self.rows(size, operation or self.operations[0])
+            if row.run.status == "ok" and not row.run.pitfall
+        ]
+        if metric not in OF_MEMORY and any(row.operation in row.run.samples for row in rows):
+            rows = [row for row in rows if row.operation in row.run.samples]
+        for row in rows:
+            self._require(row, metric)
+        return [row.name for row in tables.best_of(rows, metric)] if rows else []
+
+    def verdict(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Verdict:
+        """The layout to pick, and why each other one lost.
+
+        `mix` weighs the operations (equally by default), and `rtt_ms` is added for each round trip.
+        Of the layouts under `max_memory` and `max_stall_ms` at `size`, the least mean time wins,
+        or with `goal="memory"` the least memory.
+        """
+        asked = {**self.constraints, **constraints}
+        if mix is not None:
+            asked["mix"] = mix
+        size = self._size(asked.pop("size", None))
+        wanted, rows = Constraints.of(self.operations, **asked), self.rows(size)
+        if size in self.measured_sizes:
+            return decide(rows, wanted, self.where(size))
+        nearest = self.nearest_measured(size)
+        if self.setup.get("constant_time"):
+            rows = [
+                replace(row, figures=timed.figures | row.figures, repeats=timed.repeats)
+                for row, timed in zip(rows, self.rows(nearest), strict=True)
+            ]
+            note = f"Times are those {self.where(nearest)}: more data adds cache misses."
+        elif wanted.goal == "time" or wanted.max_stall_ms is not None:
+            measured = decide(
+                self.rows(nearest), wanted._replace(max_memory=None), self.where(nearest)
+            )
+            note = f"Times are not forecast. With no ceiling on memory: {measured.headline}"
+            rows.sort(key=lambda row: row.name not in measured.winners)  # the likeliest first
+        else:
+            note = "The forecast takes further items, and their ids, to be like those measured."
+        verdict = decide(rows, wanted, self.where(size))
+        return replace(verdict, notes=[*verdict.notes, note])
+
+    def with_constraints(self, **constraints: Any) -> Self:
+        """This result with other defaults for `verdict`, `report` and `what_if`. They are saved."""
+        changed = replace(self, constraints={**self.constraints, **constraints})
+        changed.verdict()  # refuse bad constraints here, and not at their first use
+        return changed
+
+    def forecast(self, size: int | str) -> Self:
+        """This result with memory at another size, marked "forecast" in the `basis` column."""
+        size = units.parse_count(size)
+        if size in self.sizes:
+            return self
+        self.rows(size)  # refuse an impossible forecast here, and not at its first use
+        return replace(self, forecast_sizes=sorted([*self.forecast_sizes, size]))
+
+    def shards_needed(
+        self, size: int | str, node_memory: float | str, fill: float = 0.75
+    ) -> pd.DataFrame:
+        """How many cluster primaries each layout needs, if each may be `fill` full."""
+        if not 0 < fill <= 1:
+            raise ValueError(f"fill must be above 0 and at most 1, not {fill}")
+        runs = [row.run for row in self.rows(size, self.operations[0])]
+        return forecasts.nodes_needed(runs, units.parse_memory(node_memory) * fill)
+
+    def save(self, path: files.FilePath) -> None:
+        """Write the raw samples, the set-up and the constraints as JSON, for `keylab.load`."""
+        saved = ("setup", "runs", "forecast_sizes", "constraints")
+        files.save(path, "result", {name: getattr(self, name) for name in saved})
+
+    def nearest_measured(self, size: Size = None) -> int:
+        """The first measured size from `size` on, or else the largest."""
+        larger = [each for each in self.measured_sizes if each >= self._size(size)]
+        return min(larger, default=self.measured_sizes[-1])
+
+    def where(self, size: Size = None) -> str:
+        """A size in words, such as "at 1M users (forecast)"."""
+        size = self._size(size)
+        words = f"at {units.count(size)} {self.setup['size_unit']}"
+        if size not in self.measured_sizes:
+            return f"{words} (forecast)"
+        return f"{words} (recorded)" if self.recorded else words
+
+    def _size(self, size: Size) -> int:
+        return self.sizes[-1] if size is None else units.parse_count(size)
+
+    def _require(self, row: Row, metric: str) -> None:
+        if metric in row.figures:
+            return
+        if row.run.status != "ok":
+            raise ValueError(f"{row.name} has no figures: {row.run.reason}")
+        if row.basis != "forecast":
+            raise ValueError(f"{metric} of {row.operation!r} was not measured for {row.name}")
+        why = f"{row.name} {row.run.reason}" if metric in OF_MEMORY else "only memory is"
+        raise ValueError(
+            f"{metric} is not forecast ({why}): measure a size of {row.run.size:,}, "
+            f"or pass size={self.nearest_measured(row.run.size):_}"
+        )

@@ -1,0 +1,127 @@
+"""What a result keeps, as typed records. Saved files hold these under the same names."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NotRequired, TypedDict
+
+HAZARDS = ("race", "crash", "resend")
+Safety = dict[str, bool | None]  # whether each hazard is survived; None if not shown either way
+Samples = dict[str, list[float]]  # by metric
+Curve = list[tuple[int, int]]  # a hash table's entries and bytes, over one doubling
+
+
+def least_safe(several: Iterable[Safety]) -> Safety:
+    """For each hazard, the worst outcome."""
+    outcomes, worst_first = list(several), [False, None, True]
+    return {
+        hazard: min((each.get(hazard) for each in outcomes), key=worst_first.index, default=True)
+        for hazard in HAZARDS
+    }
+
+
+class ServerFacts(TypedDict):
+    version: str
+    allocator: str
+    nodes: int | None
+    limits: dict[str, int]
+    config: NotRequired[dict[str, str]]  # the settings that were asked for
+
+
+class Origin(TypedDict):
+    """Where and when figures were taken."""
+
+    servers: dict[str, ServerFacts]
+    cpu: str
+    date: str
+    keylab: str
+    redis_py: str
+
+
+class Setup(Origin):
+    job: str
+    item: str  # what memory is given per
+    size_unit: str
+    operations: list[str]  # [""] if only memory was measured
+    smallest_sample: int  # per shard; below it, compact encodings would mislead a forecast
+    seed: int
+    notes: NotRequired[list[str]]
+    commands: NotRequired[dict[str, str]]  # by layout: how to make it, and what it sends
+    constant_time: NotRequired[bool]  # each operation touches one item, whatever the size
+
+
+@dataclass
+class Memory:
+    items: float
+    node_bytes: list[int]
+    encodings: dict[str, int]  # keys of each
+    tables: list[int]  # entries of each growing hash table
+    largest_key_bytes: int  # among the growing collections
+    table_kinds: list[str] = field(default_factory=list)  # keys, expires, set, hash or zset
+    growth_curves: dict[str, Curve] = field(default_factory=dict)  # by kind of table
+    slot_bytes: dict[str, float] = field(default_factory=dict)  # of a slot in use, by kind
+    clustered: bool = False
+    string_bytes: int = 0  # their length, where the data is a few strings, such as bitmaps
+    extra_per_item: list[tuple[int, float]] = field(default_factory=list)  # at other sizes
+    error: float = 0  # the share by which the true figure may lie to either side
+
+    @property
+    def total(self) -> int:
+        return sum(self.node_bytes)
+
+
+@dataclass
+class Load:
+    """One operation repeated by several callers, and what other clients waited meanwhile."""
+
+    clients: int
+    calls_per_second: float
+    p50_us: float
+    p99_us: float
+    round_trips_under_load: float
+    server_busy: float
+    limited_by: Literal["server", "clients", "cores"]
+    neighbour_p50_us: float
+    neighbour_p99_us: float
+    neighbour_max_us: float
+    idle_p50_us: float
+    idle_p99_us: float
+    idle_max_us: float
+    timeline: list[tuple[float, float]]  # seconds since the callers began, and the longest wait
+
+
+@dataclass
+class Run:
+    """One layout, on one kind of server, at one size."""
+
+    layout: str
+    server: str
+    size: int
+    status: Literal["ok", "wrong", "fails", "left out"]
+    reason: str
+    colour: int
+    memory: Memory | None
+    samples: dict[str, Samples]  # by operation
+    safety: Safety
+    pitfall: str
+    drawback: str = ""
+    summary: str = ""  # what the layout is, in a line
+    awkward: bool = False  # worth picking only for a large saving
+    max_size: int | None = None
+    shards: int = 1
+    safety_by_operation: dict[str, Safety] = field(default_factory=dict)
+    smaller: Memory | None = None  # with fewer items, which shows how memory grows
+    answer_errors: dict[str, float] = field(default_factory=dict)  # the largest, by operation
+    loads: dict[str, Load] = field(default_factory=dict)  # by operation
+
+    @property
+    def name(self) -> str:
+        return f"{self.layout} ({self.server})" if self.server else self.layout
+
+    def withdraw(self, status: Literal["wrong", "fails", "left out"], reason: str) -> None:
+        """A layout that is not right has its reason and no figures."""
+        self.status, self.reason, self.memory = status, reason, None
+        self.samples, self.loads, self.answer_errors = {}, {}, {}
+
+    def hold_to_max_size(self) -> None:
+        if self.status == "ok" and self.max_size and self.size > self.max_size:
+            self.withdraw("left out", f"takes a size of at most {self.max_size:,}")

@@ -1,0 +1,45 @@
+"""`load`: open any file that keylab saved."""
+
+from typing import Any
+
+import msgspec
+
+from keylab.errors import FormatError
+from keylab.results import files
+from keylab.show.curves import Curves
+from keylab.show.result import Result
+
+DAMAGE = (msgspec.ValidationError, ValueError, LookupError, TypeError, ArithmeticError)
+
+
+def load(path: files.FilePath) -> Any:
+    """Open what `save` wrote. Its figures are marked as recorded wherever they appear."""
+    kind, content = files.read(path)
+    if kind not in READERS:
+        raise FormatError(f"{path} is a saved {kind!r}, which this version of keylab cannot open")
+    try:
+        return READERS[kind](content)
+    except DAMAGE as error:
+        raise FormatError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _result(content: dict[str, Any]) -> Result:
+    result = msgspec.convert({**content, "recorded": True}, Result)
+    if "commands" in result.setup and "constraints" not in content:  # advice, saved by 0.1.0
+        result.constraints, result.setup["constant_time"] = {"goal": "memory"}, True
+    for run in result.runs:
+        if run.server not in result.setup["servers"] or bool(run.memory) != (run.status == "ok"):
+            raise ValueError(f"the run of {run.name} lacks its server or its memory")
+    # Types alone don't show that the parts fit together.
+    _ = result.table, result.verdict(), repr(result)
+    return result
+
+
+def _curves(content: dict[str, Any]) -> Curves:
+    curves = msgspec.convert({**content, "recorded": True}, Curves)
+    if not curves.points or not curves.setup["servers"]:
+        raise ValueError("it lacks its points or its server")
+    return curves
+
+
+READERS = {"result": _result, "curves": _curves}

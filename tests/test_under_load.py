@@ -1,0 +1,140 @@
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+import keylab
+from tests.support import python, wait_until
+
+BUSY = """
+local function now() local t = redis.call('TIME') return t[1] * 1e6 + t[2] end
+local stop = now() + ARGV[1]
+while now() < stop do end
+"""
+
+
+def freezing(r, n):
+    def call(i):
+        r.eval(BUSY, 0, 200_000)
+        time.sleep(0.15)
+
+    return call
+
+
+def gentle(r, n):
+    return lambda i: time.sleep(0.001) if r.ping() else 1
+
+
+@pytest.fixture(scope="module")
+def result():
+    return keylab.under_load([freezing, gentle], 10, seconds=0.7)
+
+
+def test_a_freeze_shows_in_the_neighbours_percentiles(result):
+    frozen = result.table.set_index("layout").loc["freezing"]
+    assert frozen.neighbour_max_us >= frozen.neighbour_p99_us >= 180_000 > frozen.idle_p50_us
+    assert frozen.p99_us >= frozen.p50_us >= 350_000 and frozen.calls_per_second <= 1 / 0.35
+    assert frozen.stall_us >= 199_000
+    timeline = result.runs[0].loads["call"].timeline
+    assert max(wait for _, wait in timeline) == pytest.approx(frozen.neighbour_max_us, abs=1)
+
+
+def test_the_callers_throughput_is_marked_as_theirs_and_not_ranked(result):
+    assert "server" not in set(result.table.limited_by)
+    assert result.best(metric="calls_per_second") == ["freezing", "gentle"]
+    assert "limited by the" in repr(result)
+
+
+def test_it_saves_loads_and_draws(result, tmp_path):
+    result.save(tmp_path / "saved.json")
+    loaded = keylab.load(tmp_path / "saved.json")
+    assert loaded.runs == result.runs
+    assert len(loaded.plot().axes) == 2 and loaded.plot("neighbour_p99_us")._repr_png_()
+
+
+def test_callers_are_processes_that_share_out_the_numbers_and_really_contend(tmp_path):
+    def watching(r, n):
+        def add_one(pipeline):
+            count = int(pipeline.get("n") or 0)
+            time.sleep(0.001)
+            pipeline.multi()
+            pipeline.set("n", count + 1)
+
+        def call(i):
+            r.transaction(add_one, "n")
+            with (tmp_path / str(os.getpid())).open("a") as file:
+                print(i, file=file)
+
+        return call
+
+    row = keylab.under_load([watching], 10, clients=4, seconds=0.5).table.iloc[0]
+    assert row.round_trips_under_load > 1.2 * row.round_trips
+    (tmp_path / str(os.getpid())).unlink()
+    firsts = sorted(path.read_text().split()[0] for path in tmp_path.iterdir())
+    assert firsts == ["0", "1", "2", "3"]
+
+
+def test_each_operation_starts_from_the_loaded_data():
+    parent = os.getpid()
+
+    def queue(r, n):
+        r.rpush("queue", *range(n))
+
+        def length(i):
+            assert os.getpid() == parent or r.llen("queue") == n
+
+        return {"pop": lambda i: r.lpop("queue"), "length": length}
+
+    assert set(keylab.under_load([queue], 50, seconds=0.1).table.status) == {"ok"}
+
+
+def test_an_error_in_a_caller_is_reported_and_the_others_are_measured():
+    parent = os.getpid()
+
+    def raising(r, n):
+        return lambda i: None if os.getpid() == parent else 1 / 0
+
+    def dying(r, n):
+        return lambda i: None if os.getpid() == parent else os._exit(1)
+
+    children = set(psutil.Process().children())
+    table = keylab.under_load([raising, dying, gentle], 10, clients=2, seconds=0.1).table
+    assert list(table.status) == ["fails", "fails", "ok"]
+    assert "ZeroDivisionError" in table.reason[0] and "else 1 / 0" in table.reason[0]
+    assert "died" in table.reason[1]
+    assert set(psutil.Process().children()) <= children
+
+
+@pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_is_left(end):
+    program = """
+import os, keylab
+parent = os.getpid()
+def blocked(r, n):
+    return lambda i: os.getpid() == parent or (print(flush=True), r.blpop("never"))
+keylab.under_load([blocked], 10, clients=3, seconds=100)
+"""
+    with python(program, stderr=-3) as owner:
+        assert owner.stdout.readline()
+        family = psutil.Process(owner.pid).children(recursive=True)
+        assert len(family) >= 5
+        owner.send_signal(end)
+
+    def gone(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_until(lambda: all(map(gone, family)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"clients": 0}, {"clients": 10_000}, {"neighbours": 0.5}, {"seconds": 0}, {"nodes": 3}],
+)
+def test_bad_arguments(options):
+    with pytest.raises((TypeError, ValueError), match="|".join([*options, "one server"])):
+        keylab.under_load([gentle], **options)
