@@ -1,11 +1,13 @@
 """nbval cannot see inside a chart, so these read the figures themselves."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
 
 import keylab
 from keylab.jobs import reminders
+from keylab.results.tables import UNDER_LOAD
 from keylab.show.curves import Curves
 from tests.made_up import result, run
 from tests.support import ROOT
@@ -35,10 +37,7 @@ def test_lines_show_the_table_and_the_title_is_the_finding():
         (100_000, 51),
     }
     assert len(axes.collections) == 3  # the intervals
-    assert (
-        chart.finding == "At 100k things, latency of read is 50 µs for Index and Twin, "
-        "against 10 ms for Scan (200×)"
-    )
+    assert chart.finding == "At 100k things, “read” takes 50 µs with Index, but 10 ms with Scan"
     assert "Redis 7.0.15" in chart.get_supxlabel()
     assert chart._repr_png_().startswith(b"\x89PNG")
     assert {"100 µs", "10 ms"} <= {label.get_text() for label in axes.get_yticklabels()}
@@ -48,31 +47,97 @@ def test_a_pitfall_is_labelled_and_never_the_titles_best():
     chart = result(
         run("Trap", read=1, pitfall="it bites"), run("Sound"), run("Slow", read=300)
     ).plot("latency_us")
-    assert "100 µs for Sound, against 300 µs for Slow" in chart.finding
+    assert "100 µs with Sound, but 300 µs with Slow" in chart.finding
     assert chart.axes[0].get_yticklabels()[0].get_text() == "Trap (pitfall)"
 
 
 def test_one_size_gives_bars():
     (axes,) = RIVALS.plot("bytes_per_item", size=1_000).axes
     assert [bar.get_width() for bar in axes.patches] == [100, 100, 100]
-    assert "for all 3, a tie" in axes.figure.finding
+    assert "each thing takes 100 B with Scan, Index and Twin" in axes.figure.finding
 
 
 def test_a_layout_keeps_its_colour():
     recorded = keylab.load(ROOT / "data/reminders.json")
     alone = keylab.compare(reminders, [reminders.Buckets], [100], safety=False, rounds=1)
-    assert set(alone.table.colour) == set(recorded.table.query("layout == 'Buckets'").colour)
+    assert {alone.runs[0].colour} == {
+        run.colour for run in recorded.runs if run.layout == "Buckets"
+    }
 
 
-def test_forecasts_and_recordings_are_marked(tmp_path):
-    RIVALS.save(tmp_path / "saved.json")
-    chart = RIVALS.forecast("10M").plot("latency_us", recorded=keylab.load(tmp_path / "saved.json"))
-    assert [axes.get_title("left") for axes in chart.axes] == [
-        "latency of read (this run), log scale",
-        "latency of read (recorded), log scale",
-    ]
-    assert "(recorded)" in chart.finding and "are forecasts" in chart.get_supxlabel()
+def test_a_notebook_words_its_own_title_which_nbval_does_not_see():
+    assert RIVALS.about("Scan") == "≈10 ms"
+    assert RIVALS.about("Scan", metric="bytes", size="1k") == "≈100 kB"
+    for shown in (RIVALS, RIVALS.over_network("read")):
+        chart = shown.plot(title=f"Scanning takes {RIVALS.about('Scan')}")
+        assert chart.finding == "Scanning takes 10 ms"
+        assert repr(chart) == repr(shown.plot())
+
+
+def test_a_tie_gives_each_layout_its_own_figure():
+    chart = RIVALS.plot("latency_us", contrast=["Index", "Twin"])
+    assert chart.finding.endswith(
+        "50 µs with Index and 51 µs with Twin, which is too close to call"
+    )
+
+
+def test_a_forecast_is_dotted():
+    chart = RIVALS.forecast("10M").plot("bytes")
+    assert "(forecast)" in chart.finding and "are forecasts" in chart.get_supxlabel()
     assert sum(line.get_linestyle() == ":" for line in chart.axes[0].lines) == 3
+
+
+def live_points(axes):
+    return {(*line.get_xydata()[0],) for line in axes.lines if line.get_marker() == "D"}
+
+
+def test_a_live_run_is_points_over_the_recorded_lines_and_bars():
+    live, recorded = (
+        result(run("Scan", read=90), run("New", read=70)),
+        replace(RIVALS, recorded=True),
+    )
+    chart = live.plot("latency_us", recorded=recorded)
+    (axes,) = chart.axes
+    assert live_points(axes) == {(1_000, 90), (1_000, 70)} and (100_000, 51) in points(axes)
+    assert sorted(text.get_text() for text in axes.texts) == ["Index", "New", "Scan", "Twin"]
+    assert [text.get_text() for text in axes.get_legend().texts] == ["recorded", "this run"]
+    assert chart.finding.startswith("At 100k things (recorded)")
+    (axes,) = live.plot("latency_us", size="1k", recorded=recorded).axes
+    assert [bar.get_width() for bar in axes.patches] == [100, 50, 50]
+    assert live_points(axes) == {(90, 0), (70, 1)}
+    (axes,) = live.over_network("read", [1]).plot(recorded.over_network("read", [1])).axes
+    assert live_points(axes) == {(1_000, 1_090), (1_000, 1_070)} and len(axes.texts) == 4
+
+
+def loaded(name, calls, limited_by, longest):
+    load = dict.fromkeys(UNDER_LOAD, 100) | {"calls_per_second": calls, "neighbour_max_us": longest}
+    load |= {"clients": 2, "limited_by": limited_by, "timeline": [(0, 100), (1, longest), (2, 90)]}
+    return run(name, loads={"read": load})
+
+
+LOADED = result(
+    loaded("Freezes", 4, "server", 300_000),
+    loaded("Steps", 8, "server", 2_000),
+    loaded("Idle", 900, "clients", 3_000),
+)
+
+
+def test_under_load_each_layout_has_a_timeline_on_the_same_scale():
+    chart = LOADED.plot()
+    assert [axes.get_title("left") for axes in chart.axes] == ["Freezes", "Steps", "Idle"]
+    assert len({(axes.get_xlim(), axes.get_ylim()) for axes in chart.axes}) == 1
+    peaks = [axes.collections[0].get_paths()[0].vertices[:, 1].max() for axes in chart.axes]
+    assert peaks == [300_000, 2_000, 3_000]
+    assert chart.finding.endswith("wait up to 2 ms with Steps, but 300 ms with Freezes")
+    assert len(LOADED.plot(recorded=replace(LOADED, recorded=True)).axes) == 3
+    with pytest.raises(ValueError, match="no layout was put under load with write"):
+        LOADED.plot(operation="write")
+
+
+def test_throughput_that_the_clients_limited_is_marked_and_not_ranked():
+    chart = LOADED.plot("calls_per_second")
+    assert chart.finding.endswith("8 times a second with Steps, but 4 with Freezes")
+    assert chart.axes[0].texts[-1].get_text() == "900 (the limit of the clients)"
 
 
 def test_network_latency_is_added_per_round_trip():
@@ -94,7 +159,7 @@ def test_recorded_charts_draw_without_a_server_and_no_labels_overlap(path, monke
     saved = keylab.load(path)
     chart = saved.plot()
     chart.canvas.draw()
-    assert "(recorded)" in chart.finding
+    assert "Recorded on" in chart.get_supxlabel()
     for axes in chart.axes:
         names = [text for text in axes.texts if text.get_fontweight() == "bold"]
         assert names or not isinstance(saved, Curves)
@@ -107,8 +172,8 @@ def test_recorded_charts_draw_without_a_server_and_no_labels_overlap(path, monke
 
 def test_the_title_can_contrast_two_named_layouts():
     chart = RIVALS.plot("latency_us", contrast=["Scan", "Twin"])
-    assert "51 µs for Twin, against 10 ms for Scan" in chart.finding
-    with pytest.raises(ValueError, match="no rival 'Nobody'"):
+    assert "51 µs with Twin, but 10 ms with Scan" in chart.finding
+    with pytest.raises(ValueError, match="no layout 'Nobody'"):
         RIVALS.plot(contrast=["Nobody"])
 
 

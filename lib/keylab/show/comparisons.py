@@ -1,55 +1,68 @@
-"""Charts of a `compare` result. They read its table and its set-up, and nothing else."""
+"""Charts of a result's figures: lines against size, or bars at one size."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from matplotlib.lines import Line2D
+
 from keylab import units
 from keylab.results.measurements import Measurements
-from keylab.results.tables import METRICS, OF_MEMORY, Row, best_of, hazards, one_of
-from keylab.results.verdicts import Verdict
-from keylab.show.figure import MEDIANS, Chart, colour, which_run
-from keylab.show.panels import (
-    PLOT_INCHES,
-    Bar,
-    Line,
-    Plot,
-    Point,
-    draw_bars,
-    draw_plots,
-    spans_decades,
-)
+from keylab.results.tables import METRICS, OF_MEMORY, SAMPLED, Row, best_of, hazards, one_of
+from keylab.results.verdicts import STATUS, Verdict
+from keylab.show import panels, titles
+from keylab.show.figure import COLOURS, MEDIANS, PALE, Chart, colour
+from keylab.show.panels import Bar, Line, Plot, Point, draw_bars
 from keylab.show.summaries import provenance
 
 STYLES = ("-", "--", "-.")  # one per server
 # Darker than the layouts' colours, so that no operation is taken for a layout.
 OPERATION_COLOURS = ("#222255", "#997700", "#225522", "#994455", "#777777", "#6699CC")
-BAR_INCHES = 0.3
+VERDICT_METRICS = {
+    "bytes": "memory",
+    "latency_us": "mean time per call",
+    "stall_us": "longest stall",
+}
 
 
 class View:
-    """What one panel shows. Its series are the rivals, or the operations of one `layout`."""
+    """What one panel shows. Its series are the layouts, or the operations of one `layout`.
+
+    Of two results, the first is the live run and the second the recorded one.
+    """
 
     def __init__(
         self,
-        result: Measurements,
+        results: Sequence[Measurements],
         metric: str,
-        operations: list[str],
+        operations: Sequence[str],
         layout: str | None,
-        size: int | None,
+        size: int | None = None,
     ) -> None:
-        self.result, self.metric, self.by_operation = result, metric, bool(layout)
-        wanted = [one_of(each, result.operations, "operation") for each in operations]
-        rows = [row for each in ([size] if size else result.sizes) for row in result.rows(each)]
+        self.results, self.metric, self.by_operation = results, metric, bool(layout)
+        known = dict.fromkeys(name for result in results for name in result.operations)
+        wanted = [one_of(each, known, "operation") for each in operations]
         if layout:
-            one_of(layout, dict.fromkeys(row.name for row in rows), "layout")
-        self.rows = [row for row in rows if row.operation in wanted and layout in (None, row.name)]
+            one_of(layout, dict.fromkeys(r.name for each in results for r in each.runs), "layout")
+        self.rows_by_result = [
+            [
+                row
+                for each in result.sizes
+                for row in result.rows(each)
+                if size in (None, each) and row.operation in wanted and layout in (None, row.name)
+            ]
+            for result in results
+        ]
+        self.rows = [row for rows in self.rows_by_result for row in rows]
         self.drawn = [row for row in self.rows if metric in row.figures]
         self.names = list(dict.fromkeys(map(self.series, self.rows)))
-        self.unit = METRICS[metric].unit
-        self.label = METRICS[metric].label.format(item=result.setup["item"])
-        if metric not in OF_MEMORY:
-            self.label += f" of {layout or operations[0]}"
+        self.unit, self.item = METRICS[metric].unit, results[-1].setup["item"]
+        self.label = METRICS[metric].label.format(item=self.item)
+        doer = layout if layout else operations[0]
+        if metric in SAMPLED:
+            self.label += f" of {doer}"
+        elif metric not in OF_MEMORY:
+            self.label += f" during {doer}"
 
     def series(self, row: Row) -> str:
         return row.operation if self.by_operation else row.name
@@ -57,45 +70,70 @@ class View:
     def caption(self, row: Row) -> str:
         return row.operation if self.by_operation else row.label
 
-    def value(self, row: Row) -> float:
-        return row.figures[self.metric].value
-
     def colour(self, row: Row) -> str:
         if self.by_operation:
             return OPERATION_COLOURS[self.names.index(row.operation) % len(OPERATION_COLOURS)]
-        return colour(row.run.colour)
+        first = {run.layout: colour(run.colour) for run in self.results[0].runs}
+        if row.run.layout in first:
+            return first[row.run.layout]
+        own = colour(row.run.colour)  # only in the recorded run, where it may have another's colour
+        free = [each for each in COLOURS if each not in first.values()]
+        return free[row.run.colour % len(free)] if free and own not in free else own
 
-    def lines(self) -> list[Line]:
-        servers, lines = list(self.result.setup["servers"]), []
-        for name in self.names:
-            if own := [row for row in self.drawn if self.series(row) == name]:
-                points = [Point(row.run.size, row.figures[self.metric], _mark(row)) for row in own]
-                style = STYLES[servers.index(own[0].run.server) % len(STYLES)]
-                lines.append(Line(self.caption(own[0]), self.colour(own[0]), points, style))
-        return lines
-
-    def finding(self, contrast: Sequence[str] | None) -> tuple[float, int, str]:
-        """How far best and worst lie apart, at the largest size that has the most series."""
+    def fullest(self, contrast: Sequence[str] | None = None) -> tuple[str, list[Row]]:
+        """The rows of the largest size that has the most series, and that size in words."""
         kind = "operation" if self.by_operation else "layout"
         named = [one_of(name, self.names, kind) for name in contrast or self.names]
-        drawn = [row for row in self.drawn if self.series(row) in named]
-        if not drawn:
-            return 0, self.result.sizes[-1], f"no layout has a figure for {self.label}"
-        sizes = [row.run.size for row in drawn]
-        size = max(sizes, key=lambda each: (sizes.count(each), each))
-        rows = sorted((row for row in drawn if row.run.size == size), key=self.value)
-        sound = [row for row in rows if not row.run.pitfall] or rows  # a pitfall is never the best
-        low, high = self.value(sound[0]), self.value(rows[-1])
-        best = list(map(self.series, best_of(sound, self.metric)))
-        tied = len(best) == sum(self.value(row) >= low for row in rows)
-        many = f"all {len(best)}" if tied else f"{len(best)} that tie"
-        who = units.listing(best) if len(best) <= 2 else many
-        words = units.FORMATS[self.unit]
-        said = f"{self.label} is {words(low)} for {who}"
-        if tied:
-            return 1, size, f"{said}, a tie" if len(best) > 1 else said
-        ratio, worst = high / low if low else math.inf, self.caption(rows[-1])
-        return ratio, size, f"{said}, against {words(high)} for {worst} ({units.times(ratio)})"
+        groups = defaultdict(list)
+        for index, rows in enumerate(self.rows_by_result):
+            for row in rows:
+                if self.metric in row.figures and self.series(row) in named:
+                    groups[row.run.size, index].append(row)
+        if not groups:
+            return "", []
+        size, index = max(groups, key=lambda place: (len(groups[place]), place))
+        where = self.results[index].where(size)
+        if len(self.results) == 1:  # the footer says so, and there is no other run to take it for
+            where = where.removesuffix(" (recorded)")
+        return where, groups[size, index]
+
+    def spread(self, contrast: Sequence[str] | None) -> float:
+        values = [row.figures[self.metric].value for row in self.fullest(contrast)[1]]
+        return max(values) / max(min(values), 1e-9) if values else 0
+
+    def lines(self) -> list[Line]:
+        sound = [row for row in self.fullest()[1] if not row.run.pitfall]
+        best = best_of(sound, self.metric) if sound else []
+        stands_out = self.series(best[0]) if len(best) == 1 and not self.by_operation else None
+        servers = list(dict.fromkeys(row.run.server for row in self.rows))
+        lines = []
+        for rows in self.rows_by_result:
+            for name in self.names:
+                own = [r for r in rows if self.series(r) == name and self.metric in r.figures]
+                if own:
+                    lines.append(
+                        Line(
+                            self.caption(own[0]),
+                            self.colour(own[0]),
+                            [Point(r.run.size, r.figures[self.metric], _mark(r)) for r in own],
+                            STYLES[servers.index(own[0].run.server) % len(STYLES)],
+                            live=rows is not self.rows_by_result[-1],
+                            best=name == stands_out,
+                        )
+                    )
+        return lines
+
+    def bars(self) -> list[Bar]:
+        bars: dict[str, Bar] = {}
+        for rows in self.rows_by_result:
+            for row in rows:
+                name, bar = self.series(row), bar_of(row, self.colour(row), self.metric)
+                if rows is not self.rows_by_result[-1]:
+                    bar = bar._replace(figure=None, live=bar.figure)
+                elif name in bars:
+                    bar = bar._replace(live=bars[name].live)
+                bars[name] = bar._replace(name=self.caption(row))
+        return list(bars.values())
 
 
 def comparison(
@@ -105,104 +143,135 @@ def comparison(
     layout: str | None,
     size: int | None,
     contrast: Sequence[str] | None,
+    title: str | None,
 ) -> Chart:
-    """The results side by side. The title speaks of the last."""
-    metrics = ["bytes_per_item", "latency_us"]
-    if metric or layout:
-        metrics = [metric or "latency_us"]
-    elif not any(run.samples for run in results[-1].runs):
-        metrics = ["bytes_per_item"]
-    views = [
-        View(each, shown, list(operations) if layout else [name], layout, size)
-        for shown in metrics
-        for name in (operations if shown not in OF_MEMORY and not layout else operations[:1])
-        for each in results
-    ]
-    findings = [view.finding(contrast) for view in views if view.result is results[-1]]
-    if metric:
-        findings = [max(findings)]
-    headline = "; ".join(text for _, where, text in findings if where == findings[0][1])
-    title = f"A{results[-1].where(findings[0][1])[1:]}, {headline}"
-    labels = list(dict.fromkeys(view.label for view in views))
-    subject = f"{units.listing(labels)}, for {', '.join(views[0].names)}"
-    titles = [view.label + which_run(view.result.recorded) * (len(results) > 1) for view in views]
+    if size:
+        having = [each for each in results if size in each.sizes]
+        results = having if having else [results[-1].forecast(size)]
+    if layout:
+        views = [View(results, metric or "latency_us", operations, layout, size)]
+    elif metric in OF_MEMORY:
+        views = [View(results, metric, operations[:1], None, size)]
+    else:
+        views = [View(results, metric or "latency_us", [name], None, size) for name in operations]
+        if metric is None:
+            memory = View(results, "bytes_per_item", operations[:1], None, size)
+            views = [memory, *(view for view in views if view.drawn)]
+    if title is None:
+        widest = max(views, key=lambda view: view.spread(contrast))
+        title = default_title([widest] if metric else views[:2], contrast)
+    subject = f"{units.listing([view.label for view in views])}, for {', '.join(views[0].names)}"
+    footer = footer_of(views)
+    if any(view.metric in SAMPLED and view.unit == "duration" for view in views):
+        footer[len(results) - 1] += f" {MEDIANS}"
+    sizes = {row.run.size for view in views for row in view.rows}
+    if len(sizes) == 1:
+        at = f"At {units.count(*sizes)} {results[-1].setup['size_unit']}"
+        footer[0] = f"{at}. {footer[0]}"
+        return _bar_chart(views, subject, title, footer)
+    return _line_chart(views, subject, title, footer)
 
-    as_bars = bool(size) or all(len(each.sizes) == 1 for each in results)
-    inches = BAR_INCHES * max(len(view.rows) for view in views) + 0.2 if as_bars else PLOT_INCHES
-    rows_of_panels = 2 if len(views) == 4 else math.ceil(len(views) / 3)
-    chart = Chart(
-        subject, title, _footer(results, views, as_bars), (inches + 0.7) * rows_of_panels + 0.7
+
+def default_title(views: Sequence[View], contrast: Sequence[str] | None) -> str:
+    findings = defaultdict(list)
+    for view in views:
+        where, rows = view.fullest(contrast)
+        if rows:
+            findings[where].append(titles.finding(rows, view.metric, view.item, view.by_operation))
+    if not findings:
+        return f"No layout has a figure for {views[0].label}"
+    return ". ".join(
+        f"{titles.sentence(where)}, {'; '.join(said)}" for where, said in findings.items()
     )
-    if as_bars:
-        panels = chart.panels(len(views), share_y=len({tuple(view.names) for view in views}) == 1)
-        for axes, view, text in zip(panels, views, titles, strict=True):
-            bars = [
-                _bar(row, view.caption(row), view.colour(row), view.metric) for row in view.rows
-            ]
-            draw_bars(axes, bars, view.unit, text)
-        return chart
-    plots = []
-    for view, text in zip(views, titles, strict=True):
-        alike = [
-            each.value(row) for each in views if each.metric == view.metric for row in each.drawn
-        ]
-        x = view.result.setup["size_unit"], "count", "log"
-        y = text, view.unit, "log" if spans_decades(alike) else "linear"
-        plots.append(Plot(view.lines(), x, y))
-    draw_plots(chart, plots, share_y=len(metrics) == 1)
+
+
+def _bar_chart(views: list[View], subject: str, title: str, footer: list[str]) -> Chart:
+    columns = 2 if len(views) == 4 else 3
+    inches = panels.bars_inches([bar.name for bar in views[0].bars()])
+    chart = Chart(subject, title, footer, inches * math.ceil(len(views) / columns) + 0.8)
+    grid = chart.panels(len(views), share_y=True, columns=columns)
+    for axes, view in zip(grid, views, strict=True):
+        draw_bars(axes, view.bars(), view.unit, view.label)
+    if len(views[0].results) > 1:
+        recorded = Line2D([], [], lw=6, color=PALE)
+        live = Line2D([], [], color=PALE, **panels.LIVE)
+        panels.draw_key(grid[0], {"recorded": recorded, "this run": live})
     return chart
 
 
-def _footer(results: Sequence[Measurements], views: list[View], as_bars: bool) -> list[str]:
-    footer = [provenance(each.setup, each.recorded) for each in results]
-    if any(view.unit == "duration" for view in views):
-        footer[-1] += f" {MEDIANS}"
-    if not as_bars and any(each.forecast_sizes for each in results):
-        footer.append("Dotted lines and hollow points are forecasts.")
-    rows = [row for view in views for row in view.rows]
+def _line_chart(views: list[View], subject: str, title: str, footer: list[str]) -> Chart:
+    if any(row.basis == "forecast" for view in views for row in view.drawn):
+        footer = [*footer, "Dotted lines and hollow points are forecasts."]
+    plots = []
+    for view in views:
+        alike = [row for each in views if each.metric == view.metric for row in each.drawn]
+        log = panels.spans_decades([row.figures[view.metric].value for row in alike])
+        x = view.results[-1].setup["size_unit"], "count", "log"
+        plots.append(Plot(view.lines(), x, (view.label, view.unit, "log" if log else "linear")))
+    rows = math.ceil(len(views) / panels.PLOT_COLUMNS)
+    chart = Chart(subject, title, footer, (panels.PLOT_INCHES + 0.7) * rows + 0.7)
+    panels.draw_plots(chart, plots, share_y=len({view.metric for view in views}) == 1)
+    return chart
+
+
+def footer_of(views: Sequence[View]) -> list[str]:
+    """Where the figures were taken, which layouts are unsafe, and why some are not drawn."""
     unsafe: dict[str, dict[str, None]] = defaultdict(dict)
-    for row in rows:
-        if failed := hazards(row.run.safety, False):
-            unsafe[units.listing(failed)][row.name] = None
-    footer += [f"Broken by {why}: {', '.join(names)}." for why, names in unsafe.items()]
     absent: dict[str, str] = {}
-    for row in rows:
-        if row.run.status != "ok":
-            some = any(each.name == row.name and each.run.status == "ok" for each in rows)
-            where = f" at {units.count(row.run.size)}" * some
-            absent.setdefault(row.name, f"{row.run.status}{where}: {row.run.reason}")
-    return footer + [f"{name} {why}"[:300] for name, why in absent.items()]
+    for metric, row in [(view.metric, row) for view in views for row in view.rows]:
+        run = row.run
+        if failed := hazards(run.safety, False):
+            unsafe[units.listing(failed)][row.name] = None
+        if run.status != "ok":
+            at = f"at {units.count(run.size)}"
+            absent.setdefault(row.name, f"{STATUS[run.status]} {at}: {run.reason}")
+        elif metric not in OF_MEMORY and row.operation not in run.samples:
+            absent.setdefault(row.name, f"has no operation “{row.operation}”.")
+        elif row.basis == "forecast" and not run.memory:
+            absent.setdefault(row.name, f"is not forecast: it {run.reason}.")
+    return [
+        *(provenance(each.setup, each.recorded) for each in views[0].results),
+        *(f"Broken by {why}: {', '.join(names)}." for why, names in unsafe.items()),
+        *(f"{name} {why}"[:300] for name, why in absent.items()),
+    ]
 
 
 def _mark(row: Row) -> str:
     return "forecast" if row.basis == "forecast" else ""
 
 
-def _bar(row: Row, name: str, fill: str, metric: str) -> Bar:
-    if metric in row.figures:
-        return Bar(name, fill, row.figures[metric])
+def bar_of(row: Row, fill: str, metric: str) -> Bar:
     if row.run.status != "ok":
-        return Bar(name, fill, None, row.run.status)
-    return Bar(name, fill, None, "not forecast" if row.basis == "forecast" else "not measured")
+        return Bar(row.label, fill, None, row.run.status)
+    if metric not in row.figures:
+        why = "not forecast" if row.basis == "forecast" else "not measured"
+        return Bar(row.label, fill, None, why)
+    if metric == "calls_per_second":
+        limit = row.run.loads[row.operation].limited_by
+        if limit != "server":
+            return Bar(row.label, PALE, row.figures[metric], f"(the limit of the {limit})")
+    return Bar(row.label, fill, row.figures[metric])
+
+
+def verdict_bars(verdict: Verdict) -> dict[str, list[Bar]]:
+    """For memory, and for mean time and stall where they are known: the winners in colour."""
+    return {
+        metric: [
+            bar_of(row, colour(row.run.colour) if row.name in verdict.winners else PALE, metric)
+            for row in verdict.rows
+        ]
+        for metric in VERDICT_METRICS
+        if metric == "bytes" or any(metric in row.figures for row in verdict.rows)
+    }
 
 
 def verdict_chart(result: Measurements, verdict: Verdict) -> Chart:
-    """Memory, mean time and stall under a verdict's constraints, with its losers in grey."""
-    shown = {
-        "bytes": "memory",
-        "latency_us": "mean time per call",
-        "stall_us": "worst operation's stall",
-    }
-    subject = f"{', '.join(shown.values())}, for {', '.join(row.name for row in verdict.rows)}"
-    footer = [f"{provenance(result.setup, result.recorded)} {MEDIANS} The pick is in colour."]
-    chart = Chart(subject, verdict.headline, footer, BAR_INCHES * len(verdict.rows) + 1.6)
-    fills = [
-        colour(row.run.colour) if row.name in verdict.winners else "#bbbbbb" for row in verdict.rows
-    ]
+    shown, names = verdict_bars(verdict), [row.label for row in verdict.rows]
+    subject = f"{', '.join(VERDICT_METRICS[metric] for metric in shown)}, for {', '.join(names)}"
+    footer = f"{provenance(result.setup, result.recorded)} The pick is in colour."
+    if "latency_us" in shown:
+        footer += f" {MEDIANS}"
+    chart = Chart(subject, verdict.headline, [footer], panels.bars_inches(names) + 0.7)
     for axes, metric in zip(chart.panels(len(shown), share_y=True), shown, strict=True):
-        bars = [
-            _bar(row, row.label, fill, metric)
-            for row, fill in zip(verdict.rows, fills, strict=True)
-        ]
-        draw_bars(axes, bars, METRICS[metric].unit, shown[metric])
+        draw_bars(axes, shown[metric], METRICS[metric].unit, VERDICT_METRICS[metric])
     return chart

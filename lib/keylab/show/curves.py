@@ -8,7 +8,7 @@ import pandas as pd
 from keylab.results import files
 from keylab.results.runs import Origin
 from keylab.results.stats import Estimate, exactly
-from keylab.show.figure import MEDIANS, Chart, colour, which_run
+from keylab.show.figure import MEDIANS, Chart, colour
 from keylab.show.panels import PLOT_INCHES, Line, Plot, Point, draw_plots
 from keylab.show.summaries import provenance
 
@@ -61,32 +61,37 @@ class Curves:
     def provenance(self) -> str:
         return provenance(self.setup, self.recorded)
 
-    def plot(self, recorded: "Curves | None" = None) -> Chart:
+    def plot(self, recorded: "Curves | None" = None, *, title: str | None = None) -> Chart:
+        """With `recorded`, this run is drawn as points over that one's lines."""
         runs = [self, recorded] if recorded else [self]
-        finding = runs[-1].finding + (" (recorded)" if runs[-1].recorded else "")
+        main = runs[-1]
+        if title is None:
+            title = f"{main.finding} (recorded)" if recorded else main.finding
         footer = [run.provenance for run in runs]
         if any(point["low"] < point["high"] for run in runs for point in run.points):
             footer[-1] += f" {MEDIANS}"
-        chart = Chart(repr(self).removeprefix("Curves: "), finding, footer, PLOT_INCHES + 1.4)
-        plots = []
-        for run in runs:
-            title = run.y[0] + (which_run(run.recorded) if recorded else "")
-            plots.append(Plot(run._lines(), run.x, [title, *run.y[1:]]))
-        draw_plots(chart, plots, share_y=True)
+        names = dict.fromkeys(point["series"] for run in runs for point in run.points)
+        indexes = {name: index for index, name in enumerate(names)} | main.colours | self.colours
+        lines: list[Line] = []
+        for position, name in enumerate(names):
+            alike = [indexes[each] for each in names][:position].count(indexes[name])
+            style = STYLES[alike % len(STYLES)]
+            for run in runs:
+                if points := run._points_of(name):
+                    lines.append(Line(name, colour(indexes[name]), points, style, run is not main))
+        label, unit, scale = main.y
+        if self.y[0] != label:
+            label = f"{label} (this run: {self.y[0]})"
+        chart = Chart(repr(self).removeprefix("Curves: "), title, footer, PLOT_INCHES + 1.4)
+        draw_plots(chart, [Plot(lines, main.x, (label, unit, scale))], share_y=False)
         return chart
 
-    def _lines(self) -> list[Line]:
-        lines: list[Line] = []
-        for index, name in enumerate(dict.fromkeys(point["series"] for point in self.points)):
-            points = [
-                Point(p["x"], Estimate(p["y"], p["low"], p["high"]), MARKS[p["at_least"]])
-                for p in self.points
-                if p["series"] == name
-            ]
-            own = colour(self.colours.get(name, index))
-            style = STYLES[sum(line.colour == own for line in lines) % len(STYLES)]
-            lines.append(Line(name, own, sorted(points), style))
-        return lines
+    def _points_of(self, series: str) -> list[Point]:
+        return sorted(
+            Point(p["x"], Estimate(p["y"], p["low"], p["high"]), MARKS[p["at_least"]])
+            for p in self.points
+            if p["series"] == series
+        )
 
     def save(self, path: files.FilePath) -> None:
         saved = ("x", "y", "finding", "points", "colours", "setup")

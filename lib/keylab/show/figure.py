@@ -1,6 +1,7 @@
 """The frame that every chart shares: a finding for a title, and a footer that names the server."""
 
 import io
+import math
 import re
 import textwrap
 import warnings
@@ -17,7 +18,7 @@ COLOURS = (
     "#999933",
 )  # fmt: skip
 MEDIANS = "Times are medians with 95% intervals (the range, under six samples)."
-GREY = "#555555"
+GREY, PALE = "#555555", "#bbbbbb"
 WIDTH = 10  # inches
 PLAIN: dict[str, Any] = {"parse_math": False}  # a `$` in a user's text is a dollar sign
 
@@ -26,6 +27,7 @@ class Chart(Figure):
     """A matplotlib figure that shows itself in a notebook, without pyplot's global state."""
 
     def __init__(self, subject: str, finding: str, footer: Sequence[str], height: float) -> None:
+        finding = finding.replace("≈", "")  # a picture is not compared from run to run
         title = textwrap.fill(
             re.sub(r"(?<=\d) (?=(µs|ms|s|[kMGT]?B)\b)", "\N{NO-BREAK SPACE}", finding), 96
         )
@@ -38,11 +40,10 @@ class Chart(Figure):
         self.suptitle(title, x=0.01, ha="left", fontsize=12, fontweight="bold", **PLAIN)
         self.supxlabel(notes, x=0.01, ha="left", fontsize=8, color=GREY, **PLAIN)
 
-    def panels(self, count: int, share_y: bool = False) -> list[Axes]:
-        columns = 2 if count == 4 else min(count, 3)
-        grid = list(
-            self.subplots(-(-count // columns), columns, squeeze=False, sharey=share_y).flat
-        )
+    def panels(self, count: int, share_y: bool = False, columns: int = 3) -> list[Axes]:
+        columns = min(count, columns)
+        rows = math.ceil(count / columns)
+        grid = list(self.subplots(rows, columns, squeeze=False, sharey=share_y).flat)
         for axes in grid:
             axes.spines[["top", "right"]].set_visible(False)
             axes.tick_params(labelsize=9)
@@ -62,10 +63,6 @@ class Chart(Figure):
 
     def __repr__(self) -> str:
         return f"<Chart: {self.subject}>"
-
-
-def which_run(recorded: bool) -> str:
-    return " (recorded)" if recorded else " (this run)"
 
 
 def colour(index: int) -> str:

@@ -1,24 +1,28 @@
 """The two kinds of panel: lines labelled at their ends, and one figure per row."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from keylab.results.stats import Estimate
-from keylab.show.figure import GREY, PLAIN, Chart
+from keylab.show.figure import GREY, PALE, PLAIN, Chart
 from keylab.units import FORMATS
 
 GRID = "#e6e6e6"
-PLOT_INCHES, LABEL_INCHES = 3.3, 0.17
+PLOT_INCHES, BAR_INCHES, LABEL_INCHES = 3.3, 0.3, 0.17
+PLOT_COLUMNS = 2  # more would leave no room for the names
 TITLE = {"loc": "left", "fontsize": 10, **PLAIN}
 SMALL = {"va": "center", "fontsize": 8.5, **PLAIN}
 CUT_SHORT = "not delivered by then"
+LIVE: dict[str, Any] = {"marker": "D", "ms": 6, "mec": "black", "mew": 0.8, "ls": "", "zorder": 3}
 LOG_FROM = 25  # a range this wide is drawn on a log scale
 
 
@@ -33,6 +37,8 @@ class Line(NamedTuple):
     colour: str
     points: list[Point]
     style: str = "-"
+    live: bool = False  # drawn as points, over a recorded run
+    best: bool = False
 
 
 class Plot(NamedTuple):
@@ -48,39 +54,79 @@ class Bar(NamedTuple):
     colour: str
     figure: Estimate | None
     note: str = ""
+    live: Estimate | None = None  # drawn as a point, over the recorded figure
 
 
 def spans_decades(values: Sequence[float]) -> bool:
     return bool(values) and min(values) > 0 and max(values) / min(values) > LOG_FROM
 
 
+def wrapped(name: str) -> str:
+    return textwrap.fill(name, 26, max_lines=3, placeholder="…")
+
+
+def bars_inches(names: Sequence[str]) -> float:
+    """The height of a panel with a bar for each."""
+    return max(BAR_INCHES, LABEL_INCHES * _most_lines(names)) * len(names) + 0.9
+
+
+def _most_lines(names: Sequence[str]) -> int:
+    return max((wrapped(name).count("\n") + 1 for name in names), default=1)
+
+
 def draw_plots(chart: Chart, plots: Sequence[Plot], share_y: bool) -> None:
-    panels = list(zip(chart.panels(len(plots), share_y), plots, strict=True))
+    panels = list(zip(chart.panels(len(plots), share_y, PLOT_COLUMNS), plots, strict=True))
     for axes, plot in panels:
         _draw_lines(axes, plot.lines, 0.12 if plot.y[2] == "log" else 0.015)
         _draw_axes(axes, plot)
     for axes, plot in panels:  # only now is a shared axis settled
         _label_ends(axes, plot.lines)
+    lines, key = [line for plot in plots for line in plot.lines], {}
+    if any(line.live for line in lines):
+        key["recorded"] = Line2D([], [], marker="o", ms=4, color=GREY)
+        key["this run"] = Line2D([], [], color=PALE, **LIVE)
+    if any(point.mark == "at least" for line in lines for point in line.points):
+        key[CUT_SHORT] = Line2D([], [], marker="^", ms=8, ls="", color=GREY, mfc="white")
+    draw_key(panels[0][0], key)
+
+
+def draw_key(axes: Axes, key: dict[str, Line2D]) -> None:
+    """Above the panel's title, where it hides nothing."""
+    if key:
+        above = ScaledTranslation(0, 0.25, axes.figure.dpi_scale_trans)
+        axes.legend(
+            key.values(),
+            key,
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            bbox_transform=axes.transAxes + above,
+            ncols=len(key),
+            fontsize=8.5,
+            frameon=False,
+            borderaxespad=0,
+        )
 
 
 def _draw_lines(axes: Axes, lines: Sequence[Line], overlap: float) -> None:
     axes.margins(y=0.1)
-    for index, (_, colour, points, style) in enumerate(lines):
+    for index, (_, colour, points, style, live, best) in enumerate(lines):
+        xs, (_, lows, highs) = [p.x for p in points], zip(*(p.y for p in points), strict=True)
         # Each line that covers others is thinner than they, so that they still show round it.
-        covering = sum(_coincide(points, later.points, overlap) for later in lines[index + 1 :])
-        width, size = 1.8 + 1.8 * covering, (4 if len(points) < 15 else 2) + 2 * covering
+        later = [line for line in lines[index + 1 :] if line.live == live]
+        covering = sum(_coincide(points, line.points, overlap) for line in later)
+        width = (3 if best else 1.6) + 1.8 * covering
+        size = width + (2.5 if len(points) < 15 else 0)
+        if live:
+            width = 0.6
         for start, end in pairwise(points):
             dashes = ":" if "forecast" in (start.mark, end.mark) else style
             axes.plot([start.x, end.x], [start.y.value, end.y.value], c=colour, ls=dashes, lw=width)
         for x, y, mark in points:
-            marker, ms = ("^", 9) if mark == "at least" else ("o", size)
-            axes.plot(x, y.value, marker, ms=ms, c=colour, mfc="white" if mark else colour)
-        lows, highs = ([point.y[end] for point in points] for end in (1, 2))
-        axes.fill_between([p.x for p in points], lows, highs, color=colour, alpha=0.15, lw=0)
-    if any(point.mark == "at least" for line in lines for point in line.points):
-        triangle = Line2D([], [], marker="^", ms=8, ls="", color=GREY, mfc="white")
-        axes.legend([triangle], [CUT_SHORT], loc="upper left", fontsize=8, handletextpad=0)
-        axes.margins(y=0.2)
+            look = LIVE | {"ms": 6 + 3 * covering} if live else {"marker": "o", "ms": size}
+            if mark == "at least":
+                look = look | {"marker": "^", "ms": 9}
+            axes.plot(x, y.value, c=colour, mfc="white" if mark else colour, **look)
+        axes.vlines(xs, lows, highs, color=colour, alpha=0.5, lw=1.5)
 
 
 def _coincide(one: list[Point], other: list[Point], within: float) -> bool:
@@ -97,13 +143,13 @@ def _draw_axes(axes: Axes, plot: Plot) -> None:
     else:
         axes.set_xscale(x_scale)
     axes.set_yscale(y_scale)
-    _ticks(axes.xaxis, x_unit)
-    _ticks(axes.yaxis, y_unit)
+    ticks(axes.xaxis, x_unit)
+    ticks(axes.yaxis, y_unit)
     if x_scale == "log" and len(xs) <= 7:
         axes.set_xticks(xs)
     axes.grid(color=GRID)
     axes.set_xlabel(x_label, color=GREY, **PLAIN)
-    axes.set_title(title + ", log scale" * (y_scale == "log"), **TITLE)
+    axes.set_title(f"{title}, log scale" if y_scale == "log" else title, **TITLE)
 
 
 def _label_ends(axes: Axes, lines: Sequence[Line]) -> None:
@@ -113,54 +159,73 @@ def _label_ends(axes: Axes, lines: Sequence[Line]) -> None:
     scale = axes.yaxis.get_transform()
     bottom, top = scale.transform(axes.get_ylim())
     last_x = max((line.points[-1].x for line in lines), default=0)
-    ordered = sorted(lines, key=lambda line: line.points[-1].y.value)
+    by_reach = sorted(lines, key=lambda line: (line.points[-1].x, not line.live))
+    furthest = {line.name: line for line in by_reach}.values()
+    look = {"va": "center", "fontsize": 9, "fontweight": "bold", **PLAIN}
+    for name, colour, points, *_ in furthest:
+        if points[-1].x < last_x:  # a leader from here would pass for the line going on
+            end = points[-1].x, points[-1].y.value
+            label = axes.annotate(
+                wrapped(name), end, (8, 0), textcoords="offset points", color=colour, **look
+            )
+            label.set_bbox({"color": "white", "alpha": 0.8, "pad": 1})
+    ordered = sorted(
+        (line for line in furthest if line.points[-1].x == last_x),
+        key=lambda line: line.points[-1].y.value,
+    )
     ends = scale.transform([line.points[-1].y.value for line in ordered])
-    heights, gap = list((ends - bottom) / (top - bottom)), LABEL_INCHES / PLOT_INCHES
+    heights = list((ends - bottom) / (top - bottom))
+    gap = LABEL_INCHES * _most_lines([line.name for line in ordered]) / PLOT_INCHES
     for index in range(len(heights)):
         heights[index] = max(heights[index], heights[index - 1] + gap if index else 0.02)
     for index in reversed(range(len(heights))):
         ceiling = heights[index + 1] - gap if index + 1 < len(heights) else 0.98
         heights[index] = min(heights[index], ceiling)
-    for (name, colour, points, _), height in zip(ordered, heights, strict=True):
-        end = points[-1].x, points[-1].y.value
-        look = {"va": "center", "fontsize": 9, "fontweight": "bold", "color": colour, **PLAIN}
-        if end[0] < last_x:  # a leader from here would pass for the line going on
-            axes.annotate(name, end, (-7, 4), textcoords="offset points", ha="right", **look)
-            continue
+    for (name, colour, points, *_), height in zip(ordered, heights, strict=True):
+        end, beside = (last_x, points[-1].y.value), (1.03, height)
         leader = {"arrowstyle": "-", "color": colour, "lw": 0.6, "ls": ":", "relpos": (0, 0.5)}
-        axes.annotate(name, end, (1.03, height), "data", "axes fraction", leader, **look)
+        axes.annotate(
+            wrapped(name), end, beside, "data", "axes fraction", leader, color=colour, **look
+        )
 
 
 def draw_bars(axes: Axes, bars: Sequence[Bar], unit: str, title: str) -> None:
     """Bars from zero, or dots on a log scale, where a bar's length would mean nothing."""
-    figures = [bar.figure for bar in bars if bar.figure]
+    figures = [figure for bar in bars for figure in (bar.figure, bar.live) if figure]
     log = spans_decades([figure.value for figure in figures])
-    for row, (_, colour, figure, note) in enumerate(bars):
-        if not figure:
+    for row, (_, colour, figure, note, live) in enumerate(bars):
+        own = [each for each in (figure, live) if each]
+        if not own:
             axes.text(0.02, row, note, transform=axes.get_yaxis_transform(), color=GREY, **SMALL)
             continue
-        if log:
-            axes.plot(figure.value, row, "o", color=colour, ms=8)
-        else:
-            axes.barh(row, figure.value, height=0.62, color=colour)
-        axes.plot([figure.low, figure.high], [row, row], color="black", lw=1)
-        label = f"{FORMATS[unit](figure.value)} {note}"
-        axes.annotate(label, (figure.high, row), (7, 0), textcoords="offset points", **SMALL)
-    if figures:
-        low, high = min(f.low or f.value for f in figures), max(f.high for f in figures)
-        if log:
-            axes.set_xscale("log")
-            axes.set_xlim(low / 2, high * (high / low) ** 0.4)
-        else:
-            axes.set_xlim(0, high * 1.4 or 1)
-    axes.set_yticks(range(len(bars)), [bar.name for bar in bars], **PLAIN)
+        if figure:
+            if log:
+                axes.plot(figure.value, row, "o", color=colour, ms=8)
+            else:
+                axes.barh(row, figure.value, height=0.62, color=colour)
+            axes.plot([figure.low, figure.high], [row, row], color="black", lw=1)
+        if live:
+            axes.plot(live.value, row, color=colour, **LIVE)
+        label, end = f"{FORMATS[unit](own[0].value)} {note}", max(each.high for each in own)
+        axes.annotate(label, (end, row), (7, 0), textcoords="offset points", **SMALL)
+    axes.set_yticks(range(len(bars)), [wrapped(bar.name) for bar in bars], **PLAIN)
     axes.set_ylim(len(bars) - 0.5, -0.5)
-    _ticks(axes.xaxis, unit, most=4)
+    axes.set_title(f"{title}, log scale" if log else title, **TITLE)
+    if not figures:
+        axes.set_xticks([])
+        return
+    low = min(figure.low if figure.low > 0 else figure.value for figure in figures)
+    high = max(figure.high for figure in figures)
+    if log:
+        axes.set_xscale("log")
+        axes.set_xlim(low / 2, high * (high / low) ** 0.4)
+    else:
+        axes.set_xlim(0, high * 1.4 if high else 1)
+    ticks(axes.xaxis, unit, most=4)
     axes.grid(axis="x", color=GRID)
-    axes.set_title(title, **TITLE)
 
 
-def _ticks(axis: Axis, unit: str, most: int = 8) -> None:
+def ticks(axis: Axis, unit: str, most: int = 8) -> None:
     if axis.get_scale() == "log":
         low, high = axis.get_data_interval()
         narrow = low > 0 and math.isfinite(high) and high / low < 300 and most > 4

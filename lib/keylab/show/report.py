@@ -50,7 +50,7 @@ def page(result: Measurements) -> str:
 {_image(verdict_chart(result, verdict))}
 {f"<h2>The winner's commands</h2><pre>{escape(commands)}</pre>" if commands else ""}
 <h2>Against size</h2>
-{_image(comparison([result], None, result.operations[:1], None, None, None))}
+{_image(comparison([result], None, result.operations[:1], None, None, None, None))}
 <h2>Figures</h2>
 <div class="wide">{as_html(result)}</div>
 <details><summary>Every size and operation</summary>

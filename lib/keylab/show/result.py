@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from keylab import units
 from keylab.results import files
 from keylab.results.measurements import Measurements, Size
-from keylab.results.tables import METRICS, one_of
+from keylab.results.tables import METRICS, about, one_of
 from keylab.show import summaries
 
 # matplotlib and ipywidgets load on first use: a test that only asserts on figures needs neither.
@@ -16,6 +16,16 @@ if TYPE_CHECKING:
 
 
 class Result(Measurements):
+    def about(
+        self,
+        layout: str,
+        operation: str | None = None,
+        metric: str = "latency_us",
+        size: Size = None,
+    ) -> str:
+        """One figure in words, such as "≈1.2 ms"."""
+        return about(self.value(layout, operation, metric, size), metric)
+
     def plot(
         self,
         metric: str | None = None,
@@ -25,25 +35,30 @@ class Result(Measurements):
         size: Size = None,
         recorded: Measurements | None = None,
         contrast: Sequence[str] | None = None,
+        title: str | None = None,
     ) -> "Chart":
         """A metric against size, or at one `size`. With no metric: memory beside latency.
 
-        Several operations give a panel each; `layout` gives that layout's operations as lines;
-        `recorded` is another result to draw beside this one. The title sets the best against the
-        worst, of all or of those named in `contrast`.
+        Several operations give a panel each, and `layout` gives that layout's operations as lines.
+        With `recorded`, this run is drawn as points over that one. The default title sets the best
+        against the worst, of all or of those named in `contrast`.
+        After `under_load`, no metric gives a timeline of the neighbours' waits.
         """
         from keylab.show.comparisons import comparison
+        from keylab.show.waits import waits_chart
 
-        if metric:
-            one_of(metric, METRICS, "metric")
-        if operation is None:
-            operation = self.operations if layout else self.operations[0]
-        operations = [operation] if isinstance(operation, str) else operation
         if isinstance(contrast, str):
             raise TypeError(f"contrast must be a list of names, as in [{contrast!r}, ...]")
+        if operation is None:
+            operation = self.operations if layout else self.operations[0]
+        operations = [operation] if isinstance(operation, str) else list(operation)
+        results: list[Measurements] = [self, recorded] if recorded else [self]
+        if metric:
+            one_of(metric, METRICS, "metric")
+        elif any(run.loads for run in self.runs):
+            return waits_chart(results, operations, layout, contrast, title)
         at = None if size is None else units.parse_count(size)
-        results = [each.forecast(at) if at else each for each in filter(None, [self, recorded])]
-        return comparison(results, metric, operations, layout, at, contrast)
+        return comparison(results, metric, operations, layout, at, contrast, title)
 
     def over_network(
         self, operation: str, rtts_ms: Sequence[float] = (0.1, 0.5, 1, 2, 5)
@@ -64,7 +79,7 @@ class Result(Measurements):
         ends = dict.fromkeys(pick(curves.colours, key=curves.value) for pick in (min, max))
         said = [f"{units.duration(curves.value(name))} with {name}" for name in ends]
         curves.finding = (
-            f"At {size} and {max(rtts_ms):g} ms away, {operation} takes {units.listing(said)}"
+            f"At {size} and {max(rtts_ms):g} ms away, “{operation}” takes {units.listing(said)}"
         )
         return curves
 

@@ -1,5 +1,6 @@
 """A result at its largest size, as text and as an HTML table."""
 
+from collections.abc import Mapping
 from html import escape
 
 from keylab import units
@@ -31,29 +32,49 @@ def as_text(result: Measurements) -> str:
     for name, cells in _cells(result).items():
         said = cells if isinstance(cells, str) else ", ".join(map(" ".join, cells.items()))
         lines.append(f"  {name}: {said}")
+    if loaded := _loaded(result):
+        lines.append(_load_heading(loaded))
+    for row in loaded:
+        lines.append(f"  {_load_name(row, result)}")
+        for who, cells in _under_load(row).items():
+            lines.append(f"    {who}: {', '.join(map(' '.join, cells.items()))}")
     return "\n".join([*lines, *_notes(result), provenance(result.setup, result.recorded)])
 
 
 def as_html(result: Measurements) -> str:
-    layouts = _cells(result)
+    parts = [f"<p>{escape(_heading(result))}</p>", table(_cells(result))]
+    if loaded := _loaded(result):
+        parts.append(f"<p>{escape(_load_heading(loaded))}</p>")
+        figures = {_load_name(row, result): _under_load(row) for row in loaded}
+        waits = {
+            name: {
+                column: f"{wait} (idle {own['when idle'][column]})"
+                for column, wait in own["neighbours wait"].items()
+            }
+            for name, own in figures.items()
+        }
+        calls = {name: own["callers"] for name, own in figures.items()}
+        parts += [table(waits, "neighbours wait"), table(calls, "callers")]
+    notes = "".join(f"<li>{escape(note)}</li>" for note in _notes(result))
+    source = escape(provenance(result.setup, result.recorded))
+    return f"{''.join(parts)}<ul>{notes}</ul><p><small>{source}</small></p>"
+
+
+def table(rows: Mapping[str, Cells | str], corner: str = "") -> str:
+    """A row's text, given in place of its cells, spans the columns."""
     columns = dict.fromkeys(
-        name for cells in layouts.values() if isinstance(cells, dict) for name in cells
+        name for cells in rows.values() if isinstance(cells, dict) for name in cells
     )
     body = ""
-    for name, cells in layouts.items():
+    for name, cells in rows.items():
         if isinstance(cells, str):
             span = max(len(columns), 1)
             said = f'<td colspan="{span}" style="text-align: left">{escape(cells)}</td>'
         else:
             said = "".join(f"<td>{escape(cells.get(column, ''))}</td>" for column in columns)
         body += f"<tr><th>{escape(name)}</th>{said}</tr>\n"
-    head = "".join(f"<th>{escape(column)}</th>" for column in ["", *columns])
-    notes = "".join(f"<li>{escape(note)}</li>" for note in _notes(result))
-    return (
-        f"<p>{escape(_heading(result))}</p>"
-        f"<table><thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody></table><ul>{notes}</ul>"
-        f"<p><small>{escape(provenance(result.setup, result.recorded))}</small></p>"
-    )
+    head = "".join(f"<th>{escape(column)}</th>" for column in [corner, *columns])
+    return f"<table><thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody></table>"
 
 
 def _heading(result: Measurements) -> str:
@@ -93,25 +114,44 @@ def _figures(row: Row, timed: list[Row], item: str) -> Cells:
             error = each.run.answer_errors.get(each.operation)
             off = f" (answers up to ≈{units.share(error)} off)" if error else ""
             cells[each.operation] = each.about("latency_us") + off
-        if each.operation in each.run.loads:
-            cells |= _under_load(each)
     for hazard in HAZARDS:
         if (outcome := run.safety.get(hazard)) is not None:
             cells[hazard] = SURVIVES[outcome]
     return cells
 
 
-def _under_load(row: Row) -> Cells:
-    load, about = row.run.loads[row.operation], row.about
-    limit = f"limited by the {load.limited_by}; server {about('server_busy')} busy"
+def _loaded(result: Measurements) -> list[Row]:
+    return [row for row in result.rows(result.nearest_measured()) if row.operation in row.run.loads]
+
+
+def _load_heading(rows: list[Row]) -> str:
+    clients = rows[0].run.loads[rows[0].operation].clients
+    callers = "1 caller repeats" if clients == 1 else f"{clients} callers repeat"
+    return f"While {callers} an operation, and neighbours send plain GETs:"
+
+
+def _load_name(row: Row, result: Measurements) -> str:
+    return row.label if len(result.operations) == 1 else f"{row.label}, {row.operation}"
+
+
+def _under_load(row: Row) -> dict[str, Cells]:
+    about, limit = row.about, row.run.loads[row.operation].limited_by
     return {
-        f"{row.operation} by {load.clients} at once": (
-            f"{about('calls_per_second')} a second ({limit}), p50 {about('p50_us')}, "
-            f"p99 {about('p99_us')}, {about('round_trips_under_load')} round trips each"
-        ),
-        f"neighbours of {row.operation}": (
-            f"p50 {about('neighbour_p50_us')}, p99 {about('neighbour_p99_us')}, "
-            f"max {about('neighbour_max_us')} (idle: {about('idle_p50_us')}, "
-            f"{about('idle_p99_us')}, {about('idle_max_us')})"
-        ),
+        "neighbours wait": {
+            "p50": about("neighbour_p50_us"),
+            "p99": about("neighbour_p99_us"),
+            "longest": about("neighbour_max_us"),
+        },
+        "when idle": {
+            "p50": about("idle_p50_us"),
+            "p99": about("idle_p99_us"),
+            "longest": about("idle_max_us"),
+        },
+        "callers": {
+            "p50": about("p50_us"),
+            "p99": about("p99_us"),
+            "round trips": about("round_trips_under_load"),
+            "calls a second": f"{about('calls_per_second')} (limited by the {limit})",
+            "server busy": about("server_busy"),
+        },
     }
