@@ -3,8 +3,10 @@
 import os
 import select
 import socket
+import sys
 import time
 from array import array
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +22,7 @@ from keylab.results.runs import Load
 from keylab.servers.wire import pack, tap
 
 GET, NIL = pack(("GET", "keylab:neighbour")), b"$-1\r\n"  # of no key, so the data stays as it is
+CONNECTIONS = 16  # one would fill its buffer in a stall, and take turns of the server to drain
 IDLE_SECONDS = 1
 SATURATED = 0.9  # of the server's one thread, or of all the cores
 TIMELINE_POINTS = 600
@@ -69,6 +72,8 @@ class Crowd:
     ) -> tuple["array[float]", int, float]:
         """One caller's latencies, its round trips, and when it ended."""
         os.nice(NICENESS)
+        if sys.platform == "linux":  # a reply must not wake it on to the server's core
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         latencies, round_trips = array("d"), 0
 
         def note_a_write(_: object) -> None:
@@ -86,29 +91,31 @@ class Crowd:
                     break
         return latencies, round_trips, now
 
-    def _waits(self, path: str, seconds: float) -> "array[float]":
+    def _waits(self, path: str, seconds: float) -> list[float]:
         """Each GET's wait from when it was due. Waiting for replies would hide a stall."""
-        waits, total = array("d"), max(round(seconds * self.neighbours), 1)
-        sent = received = 0
-        with socket.socket(socket.AF_UNIX) as line:
+        waits = [0.0] * max(round(seconds * self.neighbours), 1)
+        lines = [socket.socket(socket.AF_UNIX) for _ in range(CONNECTIONS)]
+        unanswered: dict[socket.socket, deque[int]] = {line: deque() for line in lines}
+        for line in lines:
             line.connect(path)
-            start = time.monotonic()
-            while len(waits) < total:
-                due = min(int((time.monotonic() - start) * self.neighbours) + 1, total)
-                if due > sent:
-                    line.sendall(GET * (due - sent))
-                    sent = due
-                pause = max(start + sent / self.neighbours - time.monotonic(), 0)
-                if select.select([line], [], [], pause if sent < total else None)[0]:
-                    replies, now = line.recv(65_536), time.monotonic() - start
-                    if not replies or replies.strip(NIL):
-                        raise ConnectionError(f"a neighbour's GET was refused: {replies[:80]!r}")
-                    received += len(replies)
-                    answered = range(len(waits), received // len(NIL))
-                    waits.extend(now - number / self.neighbours for number in answered)
+        start, sent = time.monotonic(), 0
+        while (owing := [line for line in lines if unanswered[line]]) or sent < len(waits):
+            pause = start + sent / self.neighbours - time.monotonic() if sent < len(waits) else 1
+            for line in select.select(owing, [], [], max(pause, 0))[0]:
+                replies, now = line.recv(65_536), time.monotonic() - start
+                if not replies or replies.strip(NIL):
+                    raise ConnectionError(f"a neighbour's GET was refused: {replies[:80]!r}")
+                for _ in range(replies.count(b"\n")):
+                    number = unanswered[line].popleft()
+                    waits[number] = now - number / self.neighbours
+            while sent < len(waits) and start + sent / self.neighbours <= time.monotonic():
+                line = lines[sent % CONNECTIONS]
+                line.sendall(GET)
+                unanswered[line].append(sent)
+                sent += 1
         return waits
 
-    def _timeline(self, waits: "array[float]") -> list[tuple[float, float]]:
+    def _timeline(self, waits: list[float]) -> list[tuple[float, float]]:
         step = -(-len(waits) // TIMELINE_POINTS)
         return [
             (round(first / self.neighbours, 4), round(max(waits[first : first + step]) * 1e6))

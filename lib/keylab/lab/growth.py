@@ -3,13 +3,15 @@
 Designs differ by version and by what the table holds, so each is measured and none assumed.
 """
 
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 from redis import RedisCluster
 
 from keylab.job import TenDigitIds
-from keylab.lab.memory import bytes_of
+from keylab.lab.loading import stream
+from keylab.lab.memory import bytes_of, measure_stages
 from keylab.layout import Client, Command, batched, flat
 from keylab.servers.single import server
 
@@ -23,7 +25,9 @@ LEAST_TABLE_BYTES = 30
 def growth_curve(program: str, kind: str) -> list[tuple[int, int]]:
     """Entries and bytes over one doubling, for a kind of table in `Memory.table_kinds`."""
     with server(binary=program) as r:
-        curve = [(entries, bytes_of(r, _filling(kind, entries))) for entries in ENTRIES]
+        steps = [partial(stream, r, _filling(kind, *ends)) for ends in pairwise([0, *ENTRIES])]
+        totals = [memory.total for memory in measure_stages(r, steps, 1)]
+    curve = list(zip(ENTRIES, totals, strict=True))
     if kind == "expires":  # without the keys that bear the TTLs
         keys = dict(growth_curve(program, "keys"))
         return [(entries, total - keys[entries]) for entries, total in curve]
@@ -50,8 +54,8 @@ def slot_bytes(r: Client) -> dict[str, float]:
     return {"keys": keys, "expires": cost("EX", 3600) - keys} if keys > LEAST_TABLE_BYTES else {}
 
 
-def _filling(kind: str, entries: int) -> list[Command]:
-    names = TenDigitIds(0, "u").first(entries)
+def _filling(kind: str, first: int, stop: int) -> list[Command]:
+    names = TenDigitIds(0, "u").between(first, stop)
     if kind in ("keys", "expires"):
         expiry = ("EX", 3600) if kind == "expires" else ()
         return [("SET", name, 1, *expiry) for name in names]

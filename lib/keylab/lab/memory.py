@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 from typing import Any
 
@@ -22,6 +22,13 @@ GROWING_SHARE = 200  # a collection that holds 1/200 of the items is taken to gr
 
 def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
     """What `fill` adds to a server that the lab owns. The server is flushed first."""
+    return next(measure_stages(r, [fill], items))
+
+
+def measure_stages(
+    r: Client, fills: Iterable[Callable[[], object]], items: int
+) -> Iterator[Memory]:
+    """All that has been added, after each of the fills."""
     # A server's first long pipeline and its first survey allocate buffers that it then keeps.
     stream(r, (("SADD", "warm-up", f"m{n}") for n in range(1000)))
     _settle(r, items)
@@ -29,10 +36,11 @@ def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
         node.execute_command("FLUSHALL", "SYNC")  # Valkey's default frees in the background
         node.execute_command("FUNCTION", "FLUSH", "SYNC")
     before = _used(r)
-    fill()
-    memory = _settle(r, items)
-    memory.node_bytes = [after - empty for after, empty in zip(_used(r), before, strict=True)]
-    return memory
+    for fill in fills:
+        fill()
+        memory = _settle(r, items)
+        memory.node_bytes = [after - empty for after, empty in zip(_used(r), before, strict=True)]
+        yield memory
 
 
 def bytes_of(r: Client, commands: Iterable[Command]) -> int:
@@ -80,15 +88,14 @@ def _used(r: Client) -> list[int]:
         client.connection_pool.disconnect()
 
     def reading(node: Client) -> int:
-        with node:
-            node.client_kill_filter(_type="normal", skipme=True)
-            # Its own buffers differ by 20 KB on Valkey, by how its handshake happened to arrive.
-            info, own = node.info("memory"), int(node.client_info()["tot-mem"])
-            return int(info["used_memory"] - info["used_memory_scripts"] - own)
+        node.client_kill_filter(_type="normal", skipme=True)
+        # Its own buffers differ by 20 KB on Valkey, by how its handshake happened to arrive.
+        info, own = node.info("memory"), int(node.client_info()["tot-mem"])
+        node.connection_pool.disconnect()
+        return int(info["used_memory"] - info["used_memory_scripts"] - own)
 
     # The server's timer may trim the new connection's buffer before one reading, but not most.
-    rounds = [list(map(reading, r.connect_to_nodes())) for _ in range(5)]
-    return [int(median(readings)) for readings in zip(*rounds, strict=True)]
+    return [int(median(reading(node) for _ in range(5))) for node in r.connect_to_nodes()]
 
 
 def scratch_bytes(r: Server, function: Callable[..., Any], /, *args: Any) -> int:
