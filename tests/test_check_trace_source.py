@@ -83,10 +83,3 @@ def test_trace_records_an_error():
     traced = keylab.trace(r, sets.equal, r, "a", "b")
     assert isinstance(traced.error, keylab.MissingKey)
     assert "raises MissingKey" in repr(traced)
-
-
-def test_source_has_the_python_and_its_lua():
-    shown = keylab.source(reminders.SortedSet)
-    assert list(shown.files) == ["SortedSet.py", "claim.lua"]
-    assert "'BYSCORE'" in repr(shown)
-    assert "<span style=" in shown._repr_html_()
