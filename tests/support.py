@@ -45,6 +45,7 @@ EVERY_LAYOUT = [
     (records.Records(), records.CompressedString),
     (ONE_VALUE, records.PlainValue),
 ]
+RIVALS = [(job, layout) for job, layout in EVERY_LAYOUT if layout.__module__.endswith(".rivals")]
 RECOMMENDED = [
     (reminders.Reminders(), reminders.SortedSet),
     (reminders.Reminders(), reminders.Buckets),

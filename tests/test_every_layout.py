@@ -13,7 +13,9 @@ from keylab.lab.loading import has_own_bulk, load
 from keylab.lab.timing import Stopwatch
 from tests.support import (
     EVERY_LAYOUT,
+    JOBS,
     RECOMMENDED,
+    RIVALS,
     ROOT,
     TinyBuckets,
     assert_agrees_with_model,
@@ -93,6 +95,50 @@ def test_bulk_builds_what_single_calls_build(r, job, layout):
 @each_of(RECOMMENDED)
 def test_recommended_survives_races_crashes_and_resends(job, layout):
     assert survives(job, layout) == {"race": True, "crash": True, "resend": True}
+
+
+# What each rival fails. One that is not named survives everything.
+HAZARDS = {
+    "resend": (
+        "PlainKeys JoinedSet HashPerUser OneHash FoundByKeys FoundByScan FieldExpiry "
+        "ExpiryTimers ShadowKeys ShadowKeysWithSweep WatchMulti OneScript SortGet NoIndex "
+        "SeparateCalls Pipelined"
+    ),
+    "crash": "ExpiryTimers ShadowKeys ShadowKeysWithSweep SeparateCalls Pipelined",
+    "race": "SeparateCalls Pipelined",
+}
+
+
+@each_of(RIVALS)
+def test_a_rival_is_no_straw_man(r, job, layout):
+    skip_if_unsupported(r, layout)
+    failed = {hazard for hazard, ok in survives(job, layout).items() if not ok}
+    assert failed == {hazard for hazard in HAZARDS if layout.__name__ in HAZARDS[hazard].split()}
+
+
+@each_of(RIVALS)
+def test_a_rival_says_what_it_gives_up_and_stores_only_its_data(r, job, layout):
+    skip_if_unsupported(r, layout)
+    assert layout.drawback or layout.pitfall
+    assert check_on(r, job, layout, sequences=2, seed=0).ok
+    assert not [key for key in snapshot(r) if re.search(rb"claim:|writer:|format|scratch:|\{", key)]
+
+
+@pytest.mark.parametrize(
+    "job", [job for job in JOBS if job.name != "records"], ids=lambda j: j.name
+)
+def test_each_scenario_names_the_operations_that_it_counts_against(job):
+    for scenario in job.scenarios(lambda r: None):
+        assert scenario.operations and set(scenario.operations) <= set(job.operations)
+
+
+def test_every_job_has_the_same_files():
+    folders = [path.parent for path in (ROOT / "lib/keylab/jobs").glob("*/__init__.py")]
+    assert len(folders) == 6
+    for folder in folders:
+        assert {path.stem for path in folder.glob("*.py")} == {
+            "__init__", "base", "recommended", "rivals", "pitfalls", "job", "workload",
+        }  # fmt: skip
 
 
 @each_of(RECOMMENDED)

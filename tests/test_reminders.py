@@ -75,7 +75,9 @@ def test_bad_input_changes_nothing(pool, r, call, message):
     assert snapshot(r) == before
 
 
-def test_a_wrong_typed_key_is_named_and_nothing_changes(pool, r):
+@pytest.mark.parametrize("layout", INDEXED)
+def test_a_wrong_typed_key_is_named_and_nothing_changes(r, layout):
+    pool = layout(r)
     pool.visit("a", JANUARY)
     calls = [lambda p: p.visit("a", MARCH), lambda p: p.convert("a"), lambda p: p.claim_due(MARCH)]
     for key in list(snapshot(r)):

@@ -147,6 +147,30 @@ def test_the_stepped_test_refuses_to_guess_about_changing_sets(r, monkeypatch):
         sets.equal_in_steps(r, "a", "b")
 
 
+def test_scard_then_diff_takes_at_most_one_difference(r):
+    layout = sets.ScardThenDiff(r)
+    for name, members in {"a": "12", "same": "21", "other": "13", "longer": "123"}.items():
+        layout.add(name, members)
+    for name, answer, differences in [("longer", False, 0), ("other", False, 1), ("same", True, 1)]:
+        r.config_resetstat()
+        assert layout.equal("a", name) is answer
+        assert (
+            r.info("commandstats").get("cmdstat_sdiffstore", {"calls": 0})["calls"] == differences
+        )
+    assert r.dbsize() == 4
+
+
+def test_a_write_that_bypasses_digest_falsifies_it(r):
+    layout = sets.Digest(r)
+    for name in "ab":
+        layout.add(name, ["1"])
+    r.sadd(layout.key("a"), "2")
+    assert layout.equal("a", "b") and "bypasses" in layout.drawback
+    r.sadd(layout.key("c"), "1")
+    with pytest.raises(keylab.MissingKey, match="sets:set:c"):
+        layout.equal("b", "c")
+
+
 def test_all_pairs_refuses_past_its_limit(r):
     with pytest.raises(keylab.TooBig, match="1,500"):
         sets.AllPairs(r).duplicates(list(map(str, range(1_501))))

@@ -44,7 +44,8 @@ def reminder_claims():
 @benchmark
 def set_equality():
     job, rival = sets.Equality(["equal", "one_in_common"]), "SDIFFSTORE + DEL"
-    result = compare(job, [sets.SdiffStoreDel, sets.SinterCard, sets.Stepped], [MILLION])
+    layouts = [sets.SdiffStoreDel, sets.ScardThenDiff, sets.SinterCard, sets.Stepped]
+    result = compare(job, layouts, [MILLION])
     yield at_least(
         "`sets.equal`, equal sets of 1M: speed",
         rival,
@@ -57,6 +58,12 @@ def set_equality():
         gain(result, "SinterCard", "SdiffStoreDel", "one_in_common"),
         1000,
     )
+    for shape, work in {
+        "equal": "equal sets of 1M",
+        "one_in_common": "1M each, one in common",
+    }.items():
+        ratio = units.number(gain(result, "SinterCard", "ScardThenDiff", shape))
+        yield f"`sets.equal`, {work}: speed", "SCARD, then one difference", f"{ratio}×", "", ""
     yield at_least(
         "`sets.equal_in_steps`, equal sets of 1M: less stall",
         rival,

@@ -80,6 +80,12 @@ class Activity(Job):
             assert bool(known) == active, "user 42's login and the active list disagree"
 
         return [
-            Scenario("two likes", long_ago, [fan, fan], counted_once_each),
-            Scenario("a login during a sweep", long_ago, [returning_user, other_user], listed),
+            Scenario("two likes", long_ago, [fan, fan], counted_once_each, ["like"]),
+            Scenario(
+                "a login during a sweep",
+                long_ago,
+                [returning_user, other_user],
+                listed,
+                ["login", "active"],
+            ),
         ]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keylab.jobs.activity.recommended import Indexed
+from keylab.jobs.activity.base import Tracker
 from keylab.jobs.activity.rivals import LIKES, LOGIN, FoundByKeys
 from keylab.layout import AS_BYTES, Client
 
@@ -15,11 +15,13 @@ class ProfileByPrefix(FoundByKeys):
         return sorted(map(self.text, self.r.keys(self.prefix + user + self.wildcard)))
 
     def get_both(self, user: str) -> Any:
-        keys = self.keys_found(user)
-        return [
-            next((self.r.get(key) for key in keys if key.endswith(end)), None)
-            for end in (LOGIN, LIKES)
-        ]
+        login = likes = None
+        for key in self.keys_found(user):
+            if key.endswith(LOGIN):
+                login = self.r.get(key)
+            elif key.endswith(LIKES):
+                likes = self.r.get(key)
+        return login, likes
 
 
 class ProfileByUnderscore(ProfileByPrefix):
@@ -27,21 +29,36 @@ class ProfileByUnderscore(ProfileByPrefix):
     wildcard = "_*"
 
 
-class NeverSwept(Indexed):
+class NeverSwept(Tracker):
     pitfall = "a ZSET's members never expire, so the index grows for ever"
 
     def put_login(self, user: str, at: int) -> None:
-        self.r.zadd(self.home(user, write=True) + "logins", {user: at})
+        self.r.zadd(self.prefix + "logins", {user: at})
+
+    def add_like(self, user: str) -> None:
+        self.r.hincrby(f"{self.prefix}user:{user}", "likes")
+
+    def get_login(self, user: str) -> Any:
+        return self.r.zscore(self.prefix + "logins", user)
+
+    def get_both(self, user: str) -> Any:
+        return self.get_login(user), self.r.hget(f"{self.prefix}user:{user}", "likes")
+
+    def drop(self, user: str) -> None:
+        self.r.zrem(self.prefix + "logins", user)
+        self.r.unlink(f"{self.prefix}user:{user}")
+
+    def logins_after(self, cutoff: int) -> list[str]:
+        users = self.r.zrange(self.prefix + "logins", f"({cutoff}", "+inf", byscore=True)
+        return [self.text(user) for user in users]
 
 
 def repeats_in_a_shrinking_scan(r: Client, key: str = "shrinking") -> int:
     """How many members come twice from SSCAN over a set that shrinks meanwhile. It uses `key`."""
     repeats = 0
     for attempt in range(20):  # where the cursor stands when the table shrinks is a matter of luck
-        staying, leaving = (
-            [f"{name}{attempt}:{n}" for n in range(count)]
-            for name, count in (("s", 30), ("l", 2000))
-        )
+        staying = [f"s{attempt}:{n}" for n in range(30)]
+        leaving = [f"l{attempt}:{n}" for n in range(2000)]
         r.sadd(key, *staying, *leaving)
         seen: list[bytes] = []
         cursor = 0

@@ -39,9 +39,11 @@ class Visitors(Workload):
         if operation == "like":
             self.new_likes[user] += 1
             return Trial(Call("like", user))
-        self.logins[user] += operation == "login"
-        login = from_unix_ms(self.logins[user])
         if operation == "login":
-            return Trial(Call("login", user, login))
+            self.logins[user] += 1
+            return Trial(Call("login", user, from_unix_ms(self.logins[user])))
+        login = from_unix_ms(self.logins[user])
+        if operation == "last_login":
+            return Trial(Call("last_login", user, NOON), login)
         profile = {"last_login": login, "likes": 1 + self.new_likes[user]}
-        return Trial(Call(operation, user, NOON), profile if operation == "profile" else login)
+        return Trial(Call("profile", user, NOON), profile)

@@ -15,7 +15,7 @@ from keylab.jobs.directory.rivals import (
     SortGet,
     WatchMulti,
 )
-from keylab.jobs.directory.workload import JOBS, Population
+from keylab.jobs.directory.workload import PROFESSIONS, Population
 from keylab.layout import Client, escape_glob
 
 
@@ -48,15 +48,15 @@ class Staff(Job):
     sizes = (1_000, 10_000)
     smallest_sample = 6_000  # a job's SET of codes is compact up to 512
 
-    def __init__(self, jobs: int = len(JOBS)) -> None:
-        if jobs not in range(1, len(JOBS) + 1):
-            raise ValueError(f"jobs must be from 1 to {len(JOBS)}, not {jobs!r}")
-        self.jobs = jobs
+    def __init__(self, jobs: int = len(PROFESSIONS)) -> None:
+        if jobs not in range(1, len(PROFESSIONS) + 1):
+            raise ValueError(f"jobs must be from 1 to {len(PROFESSIONS)}, not {jobs!r}")
+        self.professions = jobs
         if jobs == 1:
             self.size_unit = "people in one job"
 
     def workload(self, size: int, seed: int) -> Population:
-        return Population(size, seed, self.jobs)
+        return Population(size, seed, self.professions)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         codes, jobs = (
@@ -100,10 +100,17 @@ class Staff(Job):
             )
 
         nurse = becomes("nurse")
+        pilot, baker = becomes("pilot"), becomes("baker")
         return [
-            Scenario("a job change", nurse, [becomes("pilot")], index_agrees),
-            Scenario("two job changes", nurse, [becomes("pilot"), becomes("baker")], index_agrees),
+            Scenario("a job change", nurse, [pilot], index_agrees, ["add"]),
+            Scenario("two job changes", nurse, [pilot, baker], index_agrees, ["add"]),
+            Scenario("one delete", nurse, [deleter], deleted_once, ["delete"]),
+            Scenario("two deletes", nurse, [deleter, deleter], deleted_once, ["delete"]),
             Scenario(
-                "delete during a job change", nurse, [becomes("pilot"), deleter], deleted_once
+                "delete during a job change",
+                nurse,
+                [pilot, deleter],
+                index_agrees,
+                ["add", "delete"],
             ),
         ]

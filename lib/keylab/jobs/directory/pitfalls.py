@@ -25,12 +25,8 @@ class UsualScripts(OneScript):
 
     def put(self, person: Person) -> None:
         code = person["national_code"]
-        ADD(
-            self.r,
-            [self.person_key(code), self.job_key(person["job"])],
-            code,
-            *flat(person.items()),
-        )
+        keys = [self.person_key(code), self.job_key(person["job"])]
+        ADD(self.r, keys, code, *flat(person.items()))
 
     def drop(self, code: str) -> bool:
         return bool(DELETE(self.r, [self.person_key(code)], self.job_key(""), code))

@@ -4,54 +4,46 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keylab.jobs.directory.base import People, Person, Rows
-from keylab.jobs.directory.recommended import indexed_records
-from keylab.layout import Command, batched, escape_glob, flat
+from keylab.layout import PAGE, Command, batched, escape_glob, flat
 from keylab.lua import Script
 
-WRITE = Script(__file__, "lua/write_undeclared.lua")
+ADD = Script(__file__, "lua/add_undeclared.lua")
+DELETE = Script(__file__, "lua/delete_undeclared.lua")
 READ_ALL = Script(__file__, "lua/read_all.lua")
 
 
 class SeparateCalls(People):
-    """A round trip for every command."""
+    """A HASH for each person, a SET of codes for each job, and a round trip for every command."""
 
-    def job_key(self, job: str) -> str:
-        return f"{self.prefix}job:{job}"
+    drawback = "can leave a record and its index in disagreement"
+
+    def job_key(self, job: str | bytes) -> str:
+        return f"{self.prefix}job:{self.text(job)}"
 
     def put(self, person: Person) -> None:
-        self.change(person["national_code"], person)
-
-    def drop(self, code: str) -> bool:
-        return self.change(code, {})
-
-    def change(self, code: str, person: Person) -> bool:
+        code = person["national_code"]
         old_job = self.r.hget(self.person_key(code), "job")
-        self.apply(self.commands(code, old_job, person))
-        return old_job is not None
+        if old_job is not None and self.text(old_job) != person["job"]:
+            self.r.srem(self.job_key(old_job), code)
+        self.r.hset(self.person_key(code), mapping=person)
+        self.r.sadd(self.job_key(person["job"]), code)
 
-    def commands(self, code: str, old_job: Any, person: Person) -> Iterator[Command]:
-        if old_job is not None and self.text(old_job) != person.get("job"):
-            yield "SREM", self.job_key(self.text(old_job)), code
-        if person:
-            yield "HSET", self.person_key(code), *flat(person.items())
-            yield "SADD", self.job_key(person["job"]), code
-        elif old_job is not None:
-            yield "DEL", self.person_key(code)
-
-    def apply(self, commands: Iterable[Command]) -> None:
-        for command in commands:
-            self.r.execute_command(*command)
-
-    def person_keys(self, job: str) -> list[str]:
-        return [self.person_key(self.text(code)) for code in self.r.smembers(self.job_key(job))]
+    def drop(self, code: str) -> Any:
+        job = self.r.hget(self.person_key(code), "job")
+        if job is None:
+            return False
+        self.r.srem(self.job_key(job), code)
+        return self.r.delete(self.person_key(code))
 
     def rows(self, job: str, fields: list[str]) -> Rows:
-        return self.with_job(
-            job, [self.r.hmget(key, "job", *fields) for key in self.person_keys(job)]
-        )
+        keys = [self.person_key(self.text(code)) for code in self.r.smembers(self.job_key(job))]
+        return self.with_job(job, [self.r.hmget(key, "job", *fields) for key in keys])
 
     def bulk(self, people: Iterable[tuple[str, ...]], size: int) -> Iterator[Command]:
-        return indexed_records(self.prefix, people)
+        for code, first, last, job in people:
+            fields = "national_code", code, "first_name", first, "last_name", last, "job", job
+            yield "HSET", f"{self.prefix}person:{code}", *fields
+            yield "SADD", f"{self.prefix}job:{job}", code
 
 
 class Pipelined(SeparateCalls):
@@ -59,47 +51,81 @@ class Pipelined(SeparateCalls):
 
     bulk = SeparateCalls.bulk
 
-    def apply(self, commands: Iterable[Command]) -> None:
+    def put(self, person: Person) -> None:
+        code = person["national_code"]
+        old_job = self.r.hget(self.person_key(code), "job")
         pipeline = self.r.pipeline(transaction=False)
-        for command in commands:
-            pipeline.execute_command(*command)
+        if old_job is not None and self.text(old_job) != person["job"]:
+            pipeline.srem(self.job_key(old_job), code)
+        pipeline.hset(self.person_key(code), mapping=person)
+        pipeline.sadd(self.job_key(person["job"]), code)
         pipeline.execute()
 
+    def drop(self, code: str) -> Any:
+        job = self.r.hget(self.person_key(code), "job")
+        if job is None:
+            return False
+        pipeline = self.r.pipeline(transaction=False)
+        pipeline.srem(self.job_key(job), code)
+        pipeline.delete(self.person_key(code))
+        return pipeline.execute()[-1]
+
     def rows(self, job: str, fields: list[str]) -> Rows:
-        return self.pipelined_rows(job, fields, self.person_keys(job))
+        for codes in batched(self.r.smembers(self.job_key(job))):
+            pipeline = self.r.pipeline(transaction=False)
+            for code in codes:
+                pipeline.hmget(self.person_key(self.text(code)), "job", *fields)
+            yield from self.with_job(job, pipeline.execute())
 
 
 class WatchMulti(Pipelined):
     """Writes in MULTI, tried again if the record changed since its job was read."""
 
+    drawback = "starts a write again whenever another client changes the same person"
     bulk = SeparateCalls.bulk
 
-    def change(self, code: str, person: Person) -> bool:
-        def attempt(pipeline: Any) -> bool:
+    def put(self, person: Person) -> None:
+        code = person["national_code"]
+
+        def attempt(pipeline: Any) -> None:
             old_job = pipeline.hget(self.person_key(code), "job")
             pipeline.multi()
-            for command in self.commands(code, old_job, person):
-                pipeline.execute_command(*command)
-            return old_job is not None
+            if old_job is not None and self.text(old_job) != person["job"]:
+                pipeline.srem(self.job_key(old_job), code)
+            pipeline.hset(self.person_key(code), mapping=person)
+            pipeline.sadd(self.job_key(person["job"]), code)
 
-        key = self.person_key(code)
-        return bool(self.node_of(key).transaction(attempt, key, value_from_callable=True))
+        self.r.transaction(attempt, self.person_key(code))
+
+    def drop(self, code: str) -> Any:
+        def attempt(pipeline: Any) -> bool:
+            job = pipeline.hget(self.person_key(code), "job")
+            pipeline.multi()
+            if job is not None:
+                pipeline.srem(self.job_key(job), code)
+                pipeline.delete(self.person_key(code))
+            return job is not None
+
+        return self.r.transaction(attempt, self.person_key(code), value_from_callable=True)
 
 
 class OneScript(SeparateCalls):
     """One script for each operation, which works out key names by itself: one server only."""
 
+    drawback = "cannot run on a cluster, and stalls the server while it reads everyone in a job"
     bulk = SeparateCalls.bulk
 
-    def change(self, code: str, person: Person) -> bool:
-        return bool(
-            WRITE(self.r, [self.person_key(code)], self.job_key(""), code, *flat(person.items()))
-        )
+    def put(self, person: Person) -> None:
+        code = person["national_code"]
+        keys = [self.person_key(code), self.job_key(person["job"])]
+        ADD(self.r, keys, self.job_key(""), code, *flat(person.items()))
+
+    def drop(self, code: str) -> Any:
+        return DELETE(self.r, [self.person_key(code)], self.job_key(""), code)
 
     def rows(self, job: str, fields: list[str]) -> Rows:
-        return batched(
-            READ_ALL(self.r, [self.job_key(job)], self.person_key(""), *fields), len(fields)
-        )
+        values = READ_ALL(self.r, [self.job_key(job)], self.person_key(""), *fields)
+        return batched(values, len(fields))
 
 
 class SortGet(OneScript):
@@ -108,14 +134,16 @@ class SortGet(OneScript):
     bulk = SeparateCalls.bulk
 
     def rows(self, job: str, fields: list[str]) -> Rows:
+        # redis-py's sort_ro() sends SORT, which counts as a write.
         gets = flat(("GET", f"{self.person_key('*')}->{field}") for field in fields)
-        return batched(
-            self.r.execute_command("SORT_RO", self.job_key(job), "BY", "nosort", *gets), len(fields)
-        )
+        values = self.r.execute_command("SORT_RO", self.job_key(job), "BY", "nosort", *gets)
+        return batched(values, len(fields))
 
 
 class NoIndex(People):
     """Only the hashes. Nothing can disagree, and a query reads everyone."""
+
+    drawback = "reads everyone to find who has a job"
 
     def put(self, person: Person) -> None:
         self.r.hset(self.person_key(person["national_code"]), mapping=person)
@@ -124,8 +152,14 @@ class NoIndex(People):
         return self.r.delete(self.person_key(code))
 
     def rows(self, job: str, fields: list[str]) -> Rows:
-        keys = dict.fromkeys(flat(self.scan(escape_glob(self.person_key("")) + "*")))
-        return self.pipelined_rows(job, fields, keys)
+        found = self.r.scan_iter(escape_glob(self.person_key("")) + "*", count=PAGE)
+        for keys in batched(set(found)):  # a scan may repeat itself
+            pipeline = self.r.pipeline(transaction=False)
+            for key in keys:
+                pipeline.hmget(key, "job", *fields)
+            yield from self.with_job(job, pipeline.execute())
 
     def bulk(self, people: Iterable[tuple[str, ...]], size: int) -> Iterator[Command]:
-        return indexed_records(self.prefix, people, index=False)
+        for code, first, last, job in people:
+            fields = "national_code", code, "first_name", first, "last_name", last, "job", job
+            yield "HSET", f"{self.prefix}person:{code}", *fields

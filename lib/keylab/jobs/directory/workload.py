@@ -8,43 +8,50 @@ from random import Random
 from keylab.job import AnyOrder, Call, TenDigitIds, Trial, Workload
 from keylab.jobs.directory.base import FIELDS, People
 
-JOBS = "engineer nurse teacher baker pilot farmer painter judge driver chemist".split()  # noqa: SIM905
+PROFESSIONS = (
+    "engineer", "nurse", "teacher", "baker", "pilot", "farmer", "painter", "judge", "driver",
+    "chemist",
+)  # fmt: skip
 SYLLABLES = "ba del fi gor ka lu mé no pra ri sol tav ve zan".split()  # noqa: SIM905
-NAMES = 997
+NAME_COUNT = 997
 NAME_FIELDS = ["first_name", "last_name"]
 
 
 @cache
 def _names(seed: int) -> list[str]:
     rng = Random(seed)
-    return ["".join(rng.choices(SYLLABLES, k=rng.randint(2, 4))).title() for _ in range(2 * NAMES)]
+    return [
+        "".join(rng.choices(SYLLABLES, k=rng.randint(2, 4))).title() for _ in range(2 * NAME_COUNT)
+    ]
 
 
-def invented_person(number: int, code: str, seed: int, jobs: int) -> tuple[str, str, str, str]:
+def invented_person(
+    number: int, code: str, seed: int, professions: int
+) -> tuple[str, str, str, str]:
     names = _names(seed)
     return (
         code,
-        names[number % NAMES],
-        names[NAMES + number * 31 % (NAMES - 6)],
-        JOBS[number % jobs],
+        names[number % NAME_COUNT],
+        names[NAME_COUNT + number * 31 % (NAME_COUNT - 6)],
+        PROFESSIONS[number % professions],
     )
 
 
 def invented_people(
-    count: int, seed: int = 0, jobs: int = len(JOBS)
+    count: int, seed: int = 0, professions: int = len(PROFESSIONS)
 ) -> Iterator[tuple[str, str, str, str]]:
-    """National code, first name, last name and job. The first `jobs` jobs are dealt out in turn."""
+    """National code, first name, last name and job. The professions are dealt out in turn."""
     codes = TenDigitIds(seed).first(count)
-    return (invented_person(number, code, seed, jobs) for number, code in enumerate(codes))
+    return (invented_person(number, code, seed, professions) for number, code in enumerate(codes))
 
 
 class Population(Workload):
-    def __init__(self, size: int, seed: int, jobs: int) -> None:
+    def __init__(self, size: int, seed: int, professions: int) -> None:
         super().__init__(size, seed)
-        self.jobs = jobs
+        self.professions = professions
 
     def items(self) -> Iterator[tuple[str, ...]]:
-        return invented_people(self.size, self.seed, self.jobs)
+        return invented_people(self.size, self.seed, self.professions)
 
     def add(self, layout: People, item: tuple[str, str, str, str]) -> None:
         layout.add(*item)
@@ -53,16 +60,18 @@ class Population(Workload):
         if operation == "by_job":
             names = (
                 dict(zip(NAME_FIELDS, self._person(n)[1:3], strict=True))
-                for n in range(0, self.size, self.jobs)
+                for n in range(0, self.size, self.professions)
             )
-            return repeat(Trial(Call("by_job", JOBS[0], NAME_FIELDS), AnyOrder(names)))
+            return repeat(Trial(Call("by_job", PROFESSIONS[0], NAME_FIELDS), AnyOrder(names)))
         return (self._on_person(operation, number) for number in self.shuffled())
 
     def _person(self, number: int) -> tuple[str, ...]:
-        return invented_person(number, self.ids[number], self.seed, self.jobs)
+        return invented_person(number, self.ids[number], self.seed, self.professions)
 
     def _on_person(self, operation: str, number: int) -> Trial:
-        person = self._person(number + self.size * (operation == "add"))
+        if operation == "add":
+            number += self.size  # someone new
+        person = self._person(number)
         add, delete = Call("add", *person), Call("delete", person[0])
         return {
             "add": Trial(add, undo=[delete]),

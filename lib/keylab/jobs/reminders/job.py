@@ -75,22 +75,34 @@ class Reminders(Job):
             build(r).visit("42", FEBRUARY + timedelta(days=1))
 
         def reminded_once(r: Client, results: Any) -> None:
-            reminders = sum(len(claimed or []) for claimed in results)
+            reminders = sum(len(claimed) for claimed in results if claimed)
             assert reminders <= 1, f"user 42 was reminded {reminders} times"
             assert build(r).due_at("42"), "user 42 is lost from the pool"
             assert reminders or results.crashed, "user 42 was claimed, but no worker was told"
 
         def stays_converted(r: Client, results: Any) -> None:
-            back = 1 not in results.crashed and build(r).due_at("42")
-            assert not back, "user 42 converted, and is back in the pool"
+            if 1 not in results.crashed:
+                assert not build(r).due_at("42"), "user 42 converted, and is back in the pool"
 
         def there_once(r: Client, results: Any) -> None:
             claimed = build(r).claim_due(MARCH + MONTH)
             assert claimed == ["42"], f"user 42 is in the pool {len(claimed)} times"
 
         return [
-            Scenario("one worker", one_user_due, [worker], reminded_once),
-            Scenario("two workers", one_user_due, [worker, worker], reminded_once),
-            Scenario("convert during a sweep", one_user_due, [worker, converter], stays_converted),
-            Scenario("visit during a sweep", one_user_due, [worker, visitor], there_once),
+            Scenario("one worker", one_user_due, [worker], reminded_once, ["claim_due"]),
+            Scenario("two workers", one_user_due, [worker, worker], reminded_once, ["claim_due"]),
+            Scenario(
+                "convert during a sweep",
+                one_user_due,
+                [worker, converter],
+                stays_converted,
+                ["claim_due", "convert"],
+            ),
+            Scenario(
+                "visit during a sweep",
+                one_user_due,
+                [worker, visitor],
+                there_once,
+                ["claim_due", "visit"],
+            ),
         ]

@@ -8,11 +8,8 @@ from keylab.jobs.reminders.rivals import JoinedSet
 class VisitOnlyAdds(JoinedSet):
     pitfall = "every visit adds another member, and each member gets a reminder"
 
-    def put(self, user: str, due: int | None) -> None:
+    def put(self, user: str, due: int) -> None:
         self.r.sadd(self.users, f"{user}:{due}")
-
-    def drop(self, user: str) -> None:
-        super().put(user, None)
 
 
 class ConvertByPattern(JoinedSet):
@@ -25,17 +22,27 @@ class ConvertByPattern(JoinedSet):
 
 class SremThenSadd(JoinedSet):
     pitfall = "a crash between SREM and SADD loses the user, and two workers both remind them"
-    in_multi = False
 
     def take(self, now: int, due: int, limit: int) -> list[str]:
         users = []
-        for member in list(islice(self.find(now), limit)):
-            users.append(self.text(member).rpartition(":")[0])
-            pipeline = self.r.pipeline(transaction=self.in_multi)
-            pipeline.srem(self.users, member).sadd(self.users, f"{users[-1]}:{due}").execute()
+        for member in list(islice(self.due_members(now), limit)):
+            user = self.text(member).rpartition(":")[0]
+            self.r.srem(self.users, member)
+            self.r.sadd(self.users, f"{user}:{due}")
+            users.append(user)
         return users
 
 
-class SremSaddInMulti(SremThenSadd):
+class SremSaddInMulti(JoinedSet):
     pitfall = "MULTI does not cover the read before it, so a user who has converted is put back"
-    in_multi = True
+
+    def take(self, now: int, due: int, limit: int) -> list[str]:
+        users = []
+        for member in list(islice(self.due_members(now), limit)):
+            user = self.text(member).rpartition(":")[0]
+            multi = self.r.pipeline(transaction=True)
+            multi.srem(self.users, member)
+            multi.sadd(self.users, f"{user}:{due}")
+            multi.execute()
+            users.append(user)
+        return users

@@ -13,14 +13,21 @@ from keylab.jobs.sets.recommended import (
     relation,
     unique,
 )
-from keylab.jobs.sets.rivals import AllPairs, Digest, FetchBoth, SdiffBothWays, SdiffStoreDel
+from keylab.jobs.sets.rivals import (
+    AllPairs,
+    Digest,
+    FetchBoth,
+    ScardThenDiff,
+    SdiffBothWays,
+    SdiffStoreDel,
+)
 from keylab.jobs.sets.workload import EXAMPLE, load_example
 
 JOBS = (Equality(), Duplicates())
 
 __all__ = [
     "EXAMPLE", "AllPairs", "Digest", "Duplicates", "DuplicatesLayout", "Equality", "EqualityLayout",
-    "FetchBoth", "Model", "OnePass", "SdiffBothWays", "SdiffStoreDel", "SetsChanged", "SinterCard",
-    "Stepped", "duplicates", "equal", "equal_in_steps", "load_example", "pitfalls", "relation",
-    "unique",
+    "FetchBoth", "Model", "OnePass", "ScardThenDiff", "SdiffBothWays", "SdiffStoreDel",
+    "SetsChanged", "SinterCard", "Stepped", "duplicates", "equal", "equal_in_steps", "load_example",
+    "pitfalls", "relation", "unique",
 ]  # fmt: skip

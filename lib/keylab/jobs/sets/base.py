@@ -1,12 +1,9 @@
 """What every layout of sets shares."""
 
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any
 
 from keylab.errors import KeylabError, MissingKey
-from keylab.layout import AS_BYTES, Command, Layout, batched, typed
+from keylab.layout import Command, Layout, batched
 
 Key = str | bytes
 Member = str | bytes
@@ -23,7 +20,7 @@ def as_key(key: Key) -> Key:
     return key
 
 
-def require(key: Key, size: int, missing_ok: bool) -> int:
+def require(key: Key, size: int, missing_ok: bool = False) -> int:
     """Redis takes a missing key for the empty set, which would make two mistyped names equal."""
     if not size and not missing_ok:
         raise MissingKey(
@@ -41,34 +38,15 @@ class NamedSets(Layout):
         return self.prefix + name
 
     def add(self, name: str, members: Iterable[Member]) -> None:
-        self._change("SADD", name, members)
+        for batch in batched(members):
+            self.r.sadd(self.key(name), *batch)
 
     def remove(self, name: str, members: Iterable[Member]) -> None:
-        self._change("SREM", name, members)
-
-    def _change(self, command: str, name: str, members: Iterable[Member]) -> None:
         for batch in batched(members):
-            self.send(command, self.key(name), *batch)
+            self.r.srem(self.key(name), *batch)
 
     def bulk(self, chunks: Chunks, size: int) -> Iterator[Command]:
         return (("SADD", self.key(name), *members) for name, members in chunks)
-
-    def scratch_keys(self) -> list[str]:
-        return [f"{self.prefix}scratch:{secrets.token_hex(16)}" for _ in range(2)]
-
-    def transact(self, keys: Sequence[str], commands: Iterable[Command]) -> list[Any]:
-        """The commands' replies, from one MULTI that also makes sure that the sets exist."""
-        pipeline = self.node_of(keys[0]).pipeline()
-        pipeline.parse_response = partial(pipeline.parse_response, **AS_BYTES)  # members are bytes
-        for command in [*(("SCARD", key) for key in keys), *commands]:
-            pipeline.execute_command(*command)
-        replies: list[Any] = pipeline.execute(raise_on_error=False)
-        for key, size in zip(keys, replies, strict=False):
-            if isinstance(size, Exception):
-                with typed(key):
-                    raise size
-            require(key, size, missing_ok=False)
-        return replies[len(keys) :]
 
 
 class EqualityLayout(NamedSets):

@@ -9,7 +9,14 @@ from keylab.errors import MissingKey
 from keylab.job import Build, Call, Job, Scenario
 from keylab.jobs.sets.base import DuplicatesLayout, EqualityLayout
 from keylab.jobs.sets.recommended import OnePass, SinterCard, Stepped
-from keylab.jobs.sets.rivals import AllPairs, Digest, FetchBoth, SdiffBothWays, SdiffStoreDel
+from keylab.jobs.sets.rivals import (
+    AllPairs,
+    Digest,
+    FetchBoth,
+    ScardThenDiff,
+    SdiffBothWays,
+    SdiffStoreDel,
+)
 from keylab.jobs.sets.workload import Library, Shapes
 from keylab.layout import Client
 
@@ -103,9 +110,18 @@ class SetsJob(Job):
             build(r).add("b", ["3"])
             assert asks("a", "b")(r), "after the writes, two equal sets are called different"
 
+        questions = [operation for operation in self.operations if operation != "add"]
         return [
-            Scenario("two comparisons", setup, [asks("a", "b"), asks("b", "c")], both_right),
-            Scenario("a write during a comparison", setup, [asks("a", "b"), writer], never_equal),
+            Scenario(
+                "two comparisons", setup, [asks("a", "b"), asks("b", "c")], both_right, questions
+            ),
+            Scenario(
+                "a write during a comparison",
+                setup,
+                [asks("a", "b"), writer],
+                never_equal,
+                self.operations,
+            ),
         ]
 
 
@@ -114,7 +130,7 @@ class Equality(SetsJob):
 
     name, size_unit = "set equality", "members"
     base = EqualityLayout
-    layouts = (SdiffBothWays, SdiffStoreDel, FetchBoth, Stepped, SinterCard, Digest)
+    layouts = (SdiffBothWays, SdiffStoreDel, FetchBoth, Stepped, SinterCard, Digest, ScardThenDiff)
 
     def __init__(self, shapes: Sequence[str] = SHAPES) -> None:
         if unknown := [shape for shape in shapes if shape not in SHAPES]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from keylab.jobs.sets.base import EqualityLayout
-from keylab.jobs.sets.rivals import both_differences
+from keylab.jobs.sets.base import EqualityLayout, require
+from keylab.jobs.sets.rivals import undecoded
 from keylab.layout import Client
 
 SCRATCH = ("temp1", "temp2")
@@ -21,8 +21,9 @@ def del_trick(
     """
     pipeline = r.pipeline(transaction=multi)
     for a, b in combinations(keys, 2):
-        for command in both_differences(a, b, scratch):
-            pipeline.execute_command(*command)
+        pipeline.sdiffstore(scratch[0], [a, b])
+        pipeline.sdiffstore(scratch[1], [b, a])
+        pipeline.delete(*scratch)
     return pipeline.execute(raise_on_error=False)  # type: ignore[no-any-return]
 
 
@@ -31,7 +32,8 @@ def pair_tree(keys: Sequence[str], replies: Sequence[Any]) -> str:
     lines = []
     for index, (a, b) in enumerate(combinations(keys, 2)):
         triple = replies[3 * index : 3 * index + 3]
-        lines += [a] * (b == keys[keys.index(a) + 1])
+        if b == keys[keys.index(a) + 1]:
+            lines.append(a)
         branch = "└─" if b == keys[-1] else "├─"
         lines.append(
             f"{branch} {b:<{max(map(len, keys))}}  {' '.join(map(str, triple))}  "
@@ -44,18 +46,22 @@ class FixedScratchNames(EqualityLayout):
     pitfall = (
         "it destroys keys named like its scratch keys, and calls missing or mistyped keys equal"
     )
-    multi = True
 
     def equal(self, a: str, b: str) -> bool:
-        scratch = list(map(self.key, SCRATCH))
-        return not del_trick(self.r, self.key(a), self.key(b), multi=self.multi, scratch=scratch)[
-            -1
-        ]
+        multi = self.r.pipeline(transaction=True)
+        multi.sdiffstore(self.key("temp1"), [self.key(a), self.key(b)])
+        multi.sdiffstore(self.key("temp2"), [self.key(b), self.key(a)])
+        multi.delete(self.key("temp1"), self.key("temp2"))
+        return not multi.execute(raise_on_error=False)[-1]
 
 
-class WithoutMulti(FixedScratchNames):
+class WithoutMulti(EqualityLayout):
     pitfall = "two clients share the scratch keys, and corrupt each other's answers"
-    multi = False
+
+    def equal(self, a: str, b: str) -> bool:
+        self.r.sdiffstore(self.key("temp1"), [self.key(a), self.key(b)])
+        self.r.sdiffstore(self.key("temp2"), [self.key(b), self.key(a)])
+        return not self.r.delete(self.key("temp1"), self.key("temp2"))
 
 
 class ByDump(EqualityLayout):
@@ -70,5 +76,8 @@ class ByJoinedMembers(EqualityLayout):
 
     def equal(self, a: str, b: str) -> bool:
         a, b = self.key(a), self.key(b)
-        first, second = self.transact([a, b], [("SMEMBERS", a), ("SMEMBERS", b)])
-        return b",".join(sorted(first)) == b",".join(sorted(second))
+        multi = undecoded(self.r.pipeline(transaction=True))
+        in_a, in_b = multi.smembers(a).smembers(b).execute()
+        require(a, len(in_a))
+        require(b, len(in_b))
+        return b",".join(sorted(in_a)) == b",".join(sorted(in_b))

@@ -1,11 +1,14 @@
 """Other ways to tell whether sets are equal, and to find the duplicates among many."""
 
+import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from hashlib import sha1
 from itertools import combinations
 from struct import unpack
+from typing import Any
 
-from keylab.errors import TooBig
+from keylab.errors import MissingKey, TooBig
 from keylab.jobs.sets.base import (
     Chunks,
     DuplicatesLayout,
@@ -14,47 +17,87 @@ from keylab.jobs.sets.base import (
     NamedSets,
     require,
 )
-from keylab.layout import Command, batched
+from keylab.layout import AS_BYTES, Command, batched
 from keylab.lua import Script
 
+SCARD_THEN_DIFF = Script(__file__, "lua/scard_then_diff.lua")
 CHANGE = Script(__file__, "lua/digest_change.lua")
-DIGESTS = Script(__file__, "lua/digest_read.lua")
 
 
-def both_differences(a: str, b: str, scratch: Sequence[str]) -> list[Command]:
-    """The DEL trick: an empty difference stores no key, so DEL counts those that were not empty."""
-    return [("SDIFFSTORE", scratch[0], a, b), ("SDIFFSTORE", scratch[1], b, a), ("DEL", *scratch)]
+def scratch_key(prefix: str) -> str:
+    return f"{prefix}scratch:{secrets.token_hex(16)}"
+
+
+def undecoded(pipeline: Any) -> Any:
+    """Keep the replies as bytes even on a client that decodes: members need not be text."""
+    pipeline.parse_response = partial(pipeline.parse_response, **AS_BYTES)
+    return pipeline
 
 
 class SdiffBothWays(EqualityLayout):
     """Both differences travel to the client."""
 
+    drawback = "sends the client every member that the sets do not share"
     bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
         a, b = self.key(a), self.key(b)
-        return not any(self.transact([a, b], [("SDIFF", a, b), ("SDIFF", b, a)]))
+        multi = undecoded(self.r.pipeline(transaction=True))
+        multi.scard(a).scard(b)
+        multi.sdiff(a, b).sdiff(b, a)
+        size_a, size_b, only_in_a, only_in_b = multi.execute()
+        require(a, size_a)
+        require(b, size_b)
+        return not only_in_a and not only_in_b
 
 
 class SdiffStoreDel(EqualityLayout):
-    """The DEL trick, done properly: in MULTI, with scratch names of its own and checked inputs."""
+    """The DEL trick: an empty difference stores no key, so DEL counts those that were not empty."""
 
+    drawback = "stores both differences, so it fails at maxmemory and on a replica"
     bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
         a, b = self.key(a), self.key(b)
-        return not self.transact([a, b], both_differences(a, b, self.scratch_keys()))[-1]
+        only_in_a, only_in_b = scratch_key(self.prefix), scratch_key(self.prefix)
+        multi = self.r.pipeline(transaction=True)
+        multi.scard(a).scard(b)
+        multi.sdiffstore(only_in_a, [a, b])
+        multi.sdiffstore(only_in_b, [b, a])
+        multi.delete(only_in_a, only_in_b)
+        size_a, size_b, _, _, deleted = multi.execute()
+        require(a, size_a)
+        require(b, size_b)
+        return not deleted
+
+
+class ScardThenDiff(EqualityLayout):
+    """Sizes first, and only if they are the same, one difference."""
+
+    drawback = "stores a difference, so it fails at maxmemory and on a replica"
+    bulk = NamedSets.bulk
+
+    def equal(self, a: str, b: str) -> bool:
+        a, b = self.key(a), self.key(b)
+        size_a, size_b, same = SCARD_THEN_DIFF(self.r, [a, b, scratch_key(self.prefix)])
+        require(a, size_a)
+        require(b, size_b)
+        return bool(same)
 
 
 class FetchBoth(EqualityLayout):
     """Both sets travel to the client, and Python compares them."""
 
+    drawback = "sends the client both sets whole"
     bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
         a, b = self.key(a), self.key(b)
-        first, second = self.transact([a, b], [("SMEMBERS", a), ("SMEMBERS", b)])
-        return set(first) == set(second)
+        multi = undecoded(self.r.pipeline(transaction=True))
+        in_a, in_b = multi.smembers(a).smembers(b).execute()
+        require(a, len(in_a))
+        require(b, len(in_b))
+        return set(in_a) == set(in_b)
 
 
 class Digest(EqualityLayout):
@@ -64,22 +107,27 @@ class Digest(EqualityLayout):
     can force it, and a write that bypasses this class falsifies the sum.
     """
 
+    drawback = "gives wrong answers after any write that bypasses it"
+
     def key(self, name: str) -> str:
         return f"{self.prefix}set:{name}"
 
     def digest_key(self, name: str) -> str:
         return f"{self.prefix}digest:{name}"
 
-    def _change(self, command: str, name: str, members: Iterable[Member]) -> None:
+    def add(self, name: str, members: Iterable[Member]) -> None:
         for batch in batched(members):
-            CHANGE(self.r, [self.key(name), self.digest_key(name)], command, *batch)
+            CHANGE(self.r, [self.key(name), self.digest_key(name)], "SADD", *batch)
+
+    def remove(self, name: str, members: Iterable[Member]) -> None:
+        for batch in batched(members):
+            CHANGE(self.r, [self.key(name), self.digest_key(name)], "SREM", *batch)
 
     def equal(self, a: str, b: str) -> bool:
-        first, second = DIGESTS(
-            self.r, [self.key(a), self.digest_key(a), self.key(b), self.digest_key(b)]
-        )
-        require(self.key(a), first[0], missing_ok=False)
-        require(self.key(b), second[0], missing_ok=False)
+        first, second = self.r.mget(self.digest_key(a), self.digest_key(b))
+        if first is None or second is None:
+            missing = a if first is None else b
+            raise MissingKey(f"no set {self.key(missing)!r} was written through Digest")
         return bool(first == second)
 
     def bulk(self, chunks: Chunks, size: int) -> Iterator[Command]:
@@ -97,22 +145,29 @@ class Digest(EqualityLayout):
 class AllPairs(DuplicatesLayout):
     """The DEL trick on every pair, in one MULTI. Every third reply says whether a pair is equal."""
 
+    drawback = "stalls the server for a time that grows with the square of the number of sets"
     bulk = NamedSets.bulk
     max_size = 1_500  # over a million pairs, and minutes of stall
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
-        names, scratch = sorted(set(names)), self.scratch_keys()
+        names = sorted(set(names))
         if len(names) > self.max_size:
             raise TooBig(f"AllPairs takes at most {self.max_size:,} sets: use sets.duplicates")
-        if not names:
-            return []
         pairs = list(combinations(names, 2))
-        commands = (
-            each for a, b in pairs for each in both_differences(self.key(a), self.key(b), scratch)
-        )
-        differences = self.transact(list(map(self.key, names)), commands)[2::3]
+        only_in_a, only_in_b = scratch_key(self.prefix), scratch_key(self.prefix)
+        multi = self.r.pipeline(transaction=True)
+        for name in names:
+            multi.scard(self.key(name))
+        for a, b in pairs:
+            multi.sdiffstore(only_in_a, [self.key(a), self.key(b)])
+            multi.sdiffstore(only_in_b, [self.key(b), self.key(a)])
+            multi.delete(only_in_a, only_in_b)
+        replies = multi.execute()
+        sizes, triples = replies[: len(names)], replies[len(names) :]
+        for name, size in zip(names, sizes, strict=True):
+            require(self.key(name), size)
         groups = {name: [name] for name in names}
-        for (a, b), different in zip(pairs, differences, strict=True):
-            if not different and a in groups:
+        for (a, b), deleted in zip(pairs, triples[2::3], strict=True):
+            if deleted == 0 and a in groups:
                 groups[a] += groups.pop(b)
         return [group for group in groups.values() if len(group) > 1]

@@ -71,12 +71,14 @@ class Library(Ranges):
 
     def __init__(self, size: int, seed: int, members: int, alike: bool) -> None:
         super().__init__(size, seed)
-        self.members, self.shared = members, members - 1 if alike else 0
+        self.members = members
+        self.shared = members - 1 if alike else 0
         self.item_count = size * members
 
     def ranges(self) -> Iterator[tuple[str, range]]:
         for number in range(self.size):
-            original = number - (number % COPY_EVERY == COPY_EVERY - 1)
+            is_copy = number % COPY_EVERY == COPY_EVERY - 1
+            original = number - 1 if is_copy else number
             own = (original + 1) * self.members
             yield self._name(number), range(self.shared)
             yield self._name(number), range(own, own + self.members - self.shared)

@@ -1,4 +1,8 @@
-"""The recurring-tasks and write-behind jobs, as the lab sees them."""
+"""The recurring-tasks and write-behind jobs, as the lab sees them.
+
+They treat every layout alike. Time passes for all by what it does to their keys, and each is given
+the chance to hear of an expiry, whether or not it cares.
+"""
 
 import time
 from collections import Counter
@@ -7,40 +11,83 @@ from datetime import timedelta
 from random import Random
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakSet
 
+from keylab.arguments import MILLISECOND, unix_ms
 from keylab.job import Build, Call, Job, Scenario, confusable_ids
-from keylab.jobs.timers.base import Counters, Handler, LikesTable, Timers
+from keylab.jobs.timers.base import Counters, LikesTable, Timers
 from keylab.jobs.timers.recommended import Scheduler, WriteBehind
 from keylab.jobs.timers.rivals import (
     NOTIFICATIONS_ON,
+    PONG_SECONDS,
     ExpiryTimers,
-    Listening,
     ShadowKeys,
     ShadowKeysWithSweep,
 )
 from keylab.jobs.timers.workload import AT_ONCE, DAY, DailyTasks, Fans
-from keylab.layout import Client, Layout, escape_glob
+from keylab.layout import PAGE, Client, Layout, escape_glob
 
-A_WHILE = timedelta(hours=2)
+TWO_HOURS = timedelta(hours=2)
 
 
-class Heard(Call):
-    """A call on a layout that is listening, if it is the kind that listens."""
+class AfterStartUp(Call):
+    """A call on a layout that has looked for work before, which is when a listener subscribes."""
+
+    started: WeakSet[object] = WeakSet()  # noqa: RUF012
+
+    def __init__(self, look_for_work: Call, method: str, *args: Any) -> None:
+        super().__init__(method, *args)
+        self.look_for_work = look_for_work
 
     def on(self, target: object) -> Any:
-        if isinstance(target, Listening):
-            target.listen()
+        if target not in self.started:
+            self.started.add(target)
+            self.look_for_work.on(target)
         return super().on(target)
 
 
-def own_keys(layout: Layout) -> list[Any]:
-    return [key for page in layout.scan(escape_glob(layout.prefix) + "*") for key in page]
+class EarlySubscriptions:
+    """Subscriptions made during a scenario's set-up, so that its clients hear what expired then."""
+
+    def open(self, r: Client, clients: int) -> None:
+        self.unused = [r.pubsub() for _ in range(clients)]
+        for subscription in self.unused:
+            subscription.subscribe("__keyevent@0__:expired")
+            subscription.connection.can_read(
+                PONG_SECONDS
+            )  # the confirmation is the layout's to read
+
+    def given_to(self, r: Client) -> Client:
+        r.pubsub = lambda **options: self.unused.pop()
+        return r
+
+
+def own_keys(layout: Layout, kind: str | None = None) -> list[Any]:
+    return list(layout.r.scan_iter(escape_glob(layout.prefix) + "*", count=PAGE, _type=kind))
 
 
 def notice_expiry(layout: Layout) -> None:
     """Make the server see at once that a TTL of 1 ms has run out, by looking at the keys."""
     time.sleep(0.002)
     own_keys(layout)
+
+
+def expire_early(layout: Layout) -> None:
+    """Let the keys expire that have under two hours to live."""
+    for key in own_keys(layout):
+        if 0 < layout.r.pttl(key) <= TWO_HOURS // MILLISECOND:
+            # PEXPIRE of 1 ms can find the time already past, and then announces a DEL.
+            layout.r.set(key, "", px=1)
+    notice_expiry(layout)
+
+
+def end_leases(layout: Layout) -> None:
+    """End what would end within two hours: TTLs, and ZSET scores that are Unix milliseconds."""
+    expire_early(layout)
+    now, span = unix_ms(None), TWO_HOURS // MILLISECOND
+    for key in own_keys(layout, "zset"):
+        for member in layout.r.zrange(key, now, now + span, byscore=True):
+            layout.r.zincrby(key, -span, member)
 
 
 class TasksModel:
@@ -61,85 +108,89 @@ class TasksModel:
     def interval(self, name: str) -> timedelta | None:
         return self.intervals.get(name)
 
-    def run_pending(self, handler: Any) -> None:
-        for name in filter(self.due.get, self.intervals):
-            handler(name, None)
+    def run_pending(self) -> list[str]:
+        ran = sorted(name for name, due in self.due.items() if due)
         self.due.clear()
+        return ran
 
 
 class RunPending(Call):
     """Answers with the names of the tasks that ran."""
 
     def on(self, target: Any) -> list[str]:
-        if isinstance(target, ExpiryTimers):
-            notice_expiry(target)
+        notice_expiry(target)
         ran: list[str] = []
         target.run_pending(lambda name, due: ran.append(name))
         return sorted(ran)
 
 
-class Recurring(Job):
+class TimersJob(Job):
+    config = NOTIFICATIONS_ON
+
+    def expected(self, model: Any, call: Call, answer: Any) -> Any:
+        """The model has a method for each call, and needs none of what is done to a layout."""
+        return Call(call.method, *call.args).on(model)
+
+
+class Recurring(TimersJob):
     name, item, size_unit = "recurring tasks", "task", "tasks"
     operations = ("every", "cancel", "interval")
     base = Timers
     model, workload = TasksModel, DailyTasks
     layouts = (ExpiryTimers, Scheduler)
-    config = NOTIFICATIONS_ON
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
-        names = confusable_ids(rng, 3)
+        names, run_pending = confusable_ids(rng, 3), RunPending("run_pending")
         while True:
-            name = rng.choice(names)
-            every = Heard("every", name, DAY * rng.randint(1, 2), rng.choice([None, AT_ONCE]))
+            name, interval = rng.choice(names), DAY * rng.randint(1, 2)
+            every = AfterStartUp(run_pending, "every", name, interval, rng.choice([None, AT_ONCE]))
             yield rng.choice(
-                [
-                    every,
-                    every,
-                    Call("cancel", name),
-                    Call("interval", name),
-                    RunPending("run_pending"),
-                ]
+                [every, every, Call("cancel", name), Call("interval", name), run_pending]
             )
 
     def scenarios(self, build: Build) -> Sequence[Scenario]:
         runs: list[str] = []
+        subscriptions = EarlySubscriptions()
 
         def a_tick_is_due(r: Client) -> None:
             runs.clear()
+            subscriptions.open(r, clients=2)
             timers = build(r)
             timers.every("report", DAY, AT_ONCE)
-            if isinstance(timers, ExpiryTimers):
-                r.delete(timers.key("report"))
+            notice_expiry(timers)
 
-        def work(timers: Any, handler: Handler) -> None:
-            if isinstance(timers, ExpiryTimers):  # every listener has just been notified
-                timers.on_expired("report", handler)
-            else:
-                timers.run_pending(handler)
+        def handler(name: str, due: object) -> None:
+            runs.append(name)
 
         def worker(r: Client) -> None:
-            work(build(r), lambda name, due: runs.append(name))
+            build(subscriptions.given_to(r)).run_pending(handler)
 
         def canceller(r: Client) -> None:
             build(r).cancel("report")
 
         def runs_once(r: Client, results: Any) -> None:
             assert len(runs) <= 1, f"one tick ran {len(runs)} times"
-            timers = build(r)
-            if results.crashed and not runs and isinstance(timers, Scheduler):
-                key = timers.home("report") + "due"
-                r.zincrby(key, -timers.lease, "report")  # the dead worker's lease runs out
-                worker(r)
+            if results.crashed and not runs:
+                successor = build(r)
+                end_leases(successor)
+                successor.run_pending(handler)
             assert runs, "the tick never ran"
 
         def stays_cancelled(r: Client, results: Any) -> None:
-            back = 1 not in results.crashed and build(r).interval("report")
-            assert not back, "the cancelled task is back"
+            if 1 not in results.crashed:
+                assert not build(r).interval("report"), "the cancelled task is back"
 
+        # Running a tick is no operation of its own, and without it none of the others is of use.
         return [
-            Scenario("one worker", a_tick_is_due, [worker], runs_once),
-            Scenario("two workers", a_tick_is_due, [worker, worker], runs_once),
-            Scenario("cancel during a tick", a_tick_is_due, [worker, canceller], stays_cancelled),
+            Scenario("one worker", a_tick_is_due, [worker], runs_once, self.operations),
+            Scenario("two workers", a_tick_is_due, [worker, worker], runs_once, self.operations),
+            Scenario(
+                "cancel during a tick",
+                a_tick_is_due,
+                [worker, canceller],
+                stays_cancelled,
+                ["cancel"],
+            ),
         ]
 
 
@@ -159,43 +210,36 @@ class LikesModel:
     def counts(self, user: str) -> tuple[int, int]:
         return self.in_sql[user], self.in_redis[user]
 
+    def two_hours_pass(self) -> None:
+        self.idle = set(self.in_redis)
+
 
 class TwoHoursPass(Call):
     def on(self, target: Any) -> None:
-        if isinstance(target, LikesModel):
-            target.idle = set(target.in_redis)
-            return
-        later = target.clock() + A_WHILE
+        later = target.clock() + TWO_HOURS
         target.clock = lambda: later
-        if isinstance(target, ShadowKeys):
-            for key in own_keys(target):
-                # PEXPIRE of 1 ms can find the time already past, and then announces a DEL.
-                if target.r.pttl(key) > 0:
-                    target.r.set(key, target.r.get(key), px=1)
-            notice_expiry(target)
+        expire_early(target)
 
 
-class Likes(Job):
+class Likes(TimersJob):
     name, item, size_unit = "write-behind", "user", "users"
     operations = ("like", "total")
     base = Counters
     model, workload = LikesModel, Fans
     layouts = (ShadowKeys, ShadowKeysWithSweep, WriteBehind)
-    config = NOTIFICATIONS_ON
 
     def build(self, layout: Any, r: Client) -> Any:
         return layout(r, LikesTable(":memory:"))
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
-        users = confusable_ids(rng, 3)
+        users, flush = confusable_ids(rng, 3), Call("flush")
         while True:
-            like, counts = Heard("like", rng.choice(users)), Call("counts", rng.choice(users))
-            yield rng.choice(
-                [like, like, counts, counts, Call("flush"), TwoHoursPass("two_hours_pass")]
-            )
+            like = AfterStartUp(flush, "like", rng.choice(users))
+            counts = Call("counts", rng.choice(users))
+            yield rng.choice([like, like, counts, counts, flush, TwoHoursPass("two_hours_pass")])
 
     def scenarios(self, build: Build) -> Sequence[Scenario]:
-        shared = SimpleNamespace()
+        shared, subscriptions = SimpleNamespace(), EarlySubscriptions()
 
         def counters(r: Client) -> Any:
             layout = build(r)
@@ -205,40 +249,38 @@ class Likes(Job):
         def an_idle_user_with_one_like(r: Client) -> None:
             shared.table = LikesTable(":memory:")
             layout = counters(r)
-            earlier = layout.clock() - A_WHILE
+            earlier = layout.clock() - TWO_HOURS
             layout.clock = lambda: earlier
             layout.like("42")
-            if isinstance(layout, ShadowKeys):
-                r.delete(layout.shadow("42"))
+            subscriptions.open(r, clients=2)
+            expire_early(layout)
 
         def flusher(r: Client) -> None:
             def add(*args: Any) -> None:
                 r.echo("SQL commit")  # a step, so that the commit too can come early or late
                 shared.table.add(*args)
 
-            layout = counters(r)
-            layout.table = SimpleNamespace(add=add)
-            if isinstance(layout, ShadowKeys):  # it has just been notified
-                layout.on_expired("42")
-            else:
-                layout.flush()
+            layout = counters(subscriptions.given_to(r))
+            layout.table = SimpleNamespace(add=add, read=shared.table.read)
+            layout.flush()
 
         def fan(r: Client) -> bool:
             counters(r).like("42")
             return True
 
-        def scenario(name: str, *clients: Any) -> Scenario:
+        def scenario(name: str, clients: list[Any], operations: Sequence[str]) -> Scenario:
             def all_counted_once(r: Client, results: Any) -> None:
                 given, total = 1 + results.count(True), counters(r).total("42")
                 assert given <= total <= 1 + clients.count(fan), (
                     f"likes given: {given}; in SQL and Redis together: {total}"
                 )
 
-            return Scenario(name, an_idle_user_with_one_like, clients, all_counted_once)
+            return Scenario(name, an_idle_user_with_one_like, clients, all_counted_once, operations)
 
+        # A flush is no operation of its own, and one that loses a count spoils them all.
         return [
-            scenario("one like", fan),
-            scenario("one flusher", flusher),
-            scenario("a like during a flush", flusher, fan),
-            scenario("two flushers", flusher, flusher),
+            scenario("one like", [fan], ["like"]),
+            scenario("one flusher", [flusher], self.operations),
+            scenario("a like during a flush", [flusher, fan], ["like"]),
+            scenario("two flushers", [flusher, flusher], self.operations),
         ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from keylab.arguments import MILLISECOND, as_id
 from keylab.jobs.timers.base import Counters, Handler, Timers, call_safely
-from keylab.layout import Command, Layout, escape_glob, on_each
+from keylab.layout import PAGE, Command, Layout, batched, escape_glob
 from keylab.lua import Script
 
 NOTIFICATIONS_ON = {"notify-keyspace-events": "Ex"}
@@ -37,9 +37,10 @@ class Listening(Layout):
         """What follows `start` in each expired key's name: all announced so far, or the next one
         to come within `wait` seconds."""
         self.listen()
+        seconds = PONG_SECONDS if wait is None else wait
         if wait is None:
             self._subscription.ping()  # its reply queues behind every announcement so far
-        while message := self._subscription.get_message(timeout=wait or PONG_SECONDS):
+        while message := self._subscription.get_message(timeout=seconds):
             if message["type"] == "message":
                 key = self.encoder.encode(message["data"])
                 if key.startswith(self.encoder.encode(start)):
@@ -79,7 +80,7 @@ class ExpiryTimers(Timers, Listening):
         return bool(self.r.set(self.key(name), "", px=interval, nx=True))
 
     def run(self, handler: Handler, stop: Event | None = None) -> None:
-        while not (stop and stop.is_set()):
+        while stop is None or not stop.is_set():
             for name in self.expired(self.key(""), wait=0.1):
                 self.on_expired(name, handler)
 
@@ -97,6 +98,7 @@ class ShadowKeys(Counters, Listening):
     """A counter for each user, and an empty key whose expiry says that the user is idle."""
 
     prefix = "shadowed:"
+    drawback = "never saves a count whose notification was missed, and loses one if a flush dies"
 
     def counter(self, user: str) -> str:
         return f"{self.prefix}count:{user}"
@@ -106,8 +108,10 @@ class ShadowKeys(Counters, Listening):
 
     def like(self, user: str | int) -> None:
         user = as_id(user)
-        pipeline = self.node_of(self.counter(user)).pipeline()
-        pipeline.incr(self.counter(user)).set(self.shadow(user), "", px=self.idle).execute()
+        multi = self.r.pipeline(transaction=True)
+        multi.incr(self.counter(user))
+        multi.set(self.shadow(user), "", px=self.idle)
+        multi.execute()
 
     def flush(self) -> None:
         for user in self.expired(self.shadow("")):
@@ -129,13 +133,14 @@ class ShadowKeys(Counters, Listening):
 class ShadowKeysWithSweep(ShadowKeys):
     """A flush also scans for counters with no shadow, whose notification was missed."""
 
+    drawback = "scans every key at each flush, and loses a count if a flush dies"
     bulk = ShadowKeys.bulk
 
     def flush(self) -> None:
         super().flush()
-        for keys in self.scan(escape_glob(self.counter("")) + "*"):
+        for keys in batched(self.r.scan_iter(escape_glob(self.counter("")) + "*", count=PAGE)):
             users = [self.text(key).removeprefix(self.counter("")) for key in keys]
-            shadows = on_each(self.r, map(self.shadow, users), lambda r, key: r.exists(key))
-            for user, shadowed in zip(users, shadows, strict=True):
-                if not shadowed:
+            shadows = self.r.mget([self.shadow(user) for user in users])
+            for user, shadow in zip(users, shadows, strict=True):
+                if shadow is None:
                     self.on_expired(user)

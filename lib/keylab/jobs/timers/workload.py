@@ -42,7 +42,8 @@ class Fans(Workload):
 
     def trials(self, operation: str) -> Iterator[Trial]:
         for user in map(self.ids.__getitem__, self.shuffled()):
-            self.new_likes[user] += operation == "like"
-            yield Trial(
-                Call(operation, user), 1 + self.new_likes[user] if operation == "total" else None
-            )
+            if operation == "like":
+                self.new_likes[user] += 1
+                yield Trial(Call("like", user))
+            else:
+                yield Trial(Call("total", user), 1 + self.new_likes[user])

@@ -1,17 +1,11 @@
 -- Move the users who are still due.
--- KEYS: the receipt, then each user's string. ARGV: now, the new due time, then each user's id.
--- Reply: the ids moved.
--- include expect.lua
--- include once.lua
-return once(KEYS[1], function()
-  for i = 2, #KEYS do expect(KEYS[i], 'string') end
-  local moved = {}
-  for i = 2, #KEYS do
-    local due = redis.call('GET', KEYS[i])
-    if due and tonumber(due) <= tonumber(ARGV[1]) then
-      redis.call('SET', KEYS[i], ARGV[2])
-      moved[#moved + 1] = ARGV[i + 1]
-    end
+-- KEYS: their strings. ARGV: now, the new due time. Reply: the keys moved.
+local moved = {}
+for _, key in ipairs(KEYS) do
+  local due = redis.call('GET', key)
+  if due and tonumber(due) <= tonumber(ARGV[1]) then
+    redis.call('SET', key, ARGV[2])
+    moved[#moved + 1] = key
   end
-  return moved
-end)
+end
+return moved

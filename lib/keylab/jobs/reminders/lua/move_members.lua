@@ -1,15 +1,11 @@
 -- Replace the members that are still there. SREM's reply tells which worker came first.
--- KEYS: the receipt, the SET. ARGV: the new due time, then the old members.
--- Reply: the ids moved.
--- include once.lua
-return once(KEYS[1], function()
-  local moved = {}
-  for i = 2, #ARGV do
-    if redis.call('SREM', KEYS[2], ARGV[i]) == 1 then
-      local user = string.match(ARGV[i], '^(.*):')
-      redis.call('SADD', KEYS[2], user .. ':' .. ARGV[1])
-      moved[#moved + 1] = user
-    end
+-- KEYS: the SET. ARGV: the new due time, then the old members. Reply: the ids moved.
+local moved = {}
+for i = 2, #ARGV do
+  if redis.call('SREM', KEYS[1], ARGV[i]) == 1 then
+    local user = string.match(ARGV[i], '^(.*):')
+    redis.call('SADD', KEYS[1], user .. ':' .. ARGV[1])
+    moved[#moved + 1] = user
   end
-  return moved
-end)
+end
+return moved

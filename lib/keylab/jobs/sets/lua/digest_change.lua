@@ -1,8 +1,5 @@
 -- Add or remove members, and keep the digest: four 32-bit sums over the members' SHA-1.
 -- KEYS: the set, its digest. ARGV: SADD or SREM, then the members.
--- include expect.lua
-expect(KEYS[1], 'set')
-expect(KEYS[2], 'string')
 local sums, sign = {}, ARGV[1] == 'SADD' and 1 or -1
 for sum in string.gmatch(redis.call('GET', KEYS[2]) or '0 0 0 0', '%d+') do sums[#sums + 1] = tonumber(sum) end
 for i = 2, #ARGV do
