@@ -112,8 +112,15 @@ HAZARDS = {
 @each_of(RIVALS)
 def test_a_rival_is_no_straw_man(r, job, layout):
     skip_if_unsupported(r, layout)
-    failed = {hazard for hazard, ok in survives(job, layout).items() if not ok}
-    assert failed == {hazard for hazard in HAZARDS if layout.__name__ in HAZARDS[hazard].split()}
+    names = [scenario.name for scenario in job.scenarios(lambda r: None)]
+    for hazard, faults in {"race": {}, "crash": {"crashes": 1}, "resend": {"resends": 1}}.items():
+        # Few clients first, and no further than the first failure: the large searches are slow.
+        searches = (
+            keylab.explore_layout(job, layout, name, stop_at_first=True, **faults)
+            for name in sorted(names, key=lambda name: not name.startswith("one"))
+        )
+        fails = any(found.failures for found in searches)
+        assert fails == (layout.__name__ in HAZARDS[hazard].split()), hazard
 
 
 @each_of(RIVALS)

@@ -5,7 +5,7 @@ the chance to hear of an expiry, whether or not it cares.
 """
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from random import Random
@@ -19,8 +19,8 @@ from keylab.jobs.timers.base import Counters, LikesTable, Timers
 from keylab.jobs.timers.recommended import Scheduler, WriteBehind
 from keylab.jobs.timers.rivals import (
     NOTIFICATIONS_ON,
-    PONG_SECONDS,
     ExpiryTimers,
+    Listening,
     ShadowKeys,
     ShadowKeysWithSweep,
 )
@@ -46,20 +46,31 @@ class AfterStartUp(Call):
         return super().on(target)
 
 
-class EarlySubscriptions:
-    """Subscriptions made during a scenario's set-up, so that its clients hear what expired then."""
+class Announcements:
+    """Stands in for a subscription, which the explorer cannot follow: these keys just expired."""
 
-    def open(self, r: Client, clients: int) -> None:
-        self.unused = [r.pubsub() for _ in range(clients)]
-        for subscription in self.unused:
-            subscription.subscribe("__keyevent@0__:expired")
-            subscription.connection.can_read(
-                PONG_SECONDS
-            )  # the confirmation is the layout's to read
+    def __init__(self, expired: Sequence[Any]) -> None:
+        self.expired = expired
+        self.messages: deque[dict[str, Any]] = deque()
 
-    def given_to(self, r: Client) -> Client:
-        r.pubsub = lambda **options: self.unused.pop()
-        return r
+    def subscribe(self, channel: str) -> None:
+        self.messages.append({"type": "subscribe", "channel": channel, "data": 1})
+        for key in self.expired:
+            self.messages.append({"type": "message", "channel": channel, "data": key})
+
+    def ping(self) -> None:
+        self.messages.append({"type": "pong", "channel": None, "data": b""})
+
+    def get_message(self, timeout: float = 0) -> dict[str, Any] | None:
+        return self.messages.popleft() if self.messages else None
+
+    def close(self) -> None:
+        self.messages.clear()
+
+
+def notified(r: Client, expired: Sequence[Any]) -> Client:
+    r.pubsub = lambda: Announcements(expired)
+    return r
 
 
 def own_keys(layout: Layout, kind: str | None = None) -> list[Any]:
@@ -72,18 +83,14 @@ def notice_expiry(layout: Layout) -> None:
     own_keys(layout)
 
 
-def expire_early(layout: Layout) -> None:
-    """Let the keys expire that have under two hours to live."""
-    for key in own_keys(layout):
-        if 0 < layout.r.pttl(key) <= TWO_HOURS // MILLISECOND:
-            # PEXPIRE of 1 ms can find the time already past, and then announces a DEL.
-            layout.r.set(key, "", px=1)
-    notice_expiry(layout)
+def short_lived_keys(layout: Layout) -> list[Any]:
+    return [key for key in own_keys(layout) if 0 < layout.r.pttl(key) <= TWO_HOURS // MILLISECOND]
 
 
 def end_leases(layout: Layout) -> None:
     """End what would end within two hours: TTLs, and ZSET scores that are Unix milliseconds."""
-    expire_early(layout)
+    for key in short_lived_keys(layout):
+        layout.r.delete(key)
     now, span = unix_ms(None), TWO_HOURS // MILLISECOND
     for key in own_keys(layout, "zset"):
         for member in layout.r.zrange(key, now, now + span, byscore=True):
@@ -150,20 +157,22 @@ class Recurring(TimersJob):
 
     def scenarios(self, build: Build) -> Sequence[Scenario]:
         runs: list[str] = []
-        subscriptions = EarlySubscriptions()
+        expired: list[bytes] = []
 
         def a_tick_is_due(r: Client) -> None:
             runs.clear()
-            subscriptions.open(r, clients=2)
-            timers = build(r)
+            timers, listener = build(r), Listening(r)
+            listener.listen()
             timers.every("report", DAY, AT_ONCE)
             notice_expiry(timers)
+            expired[:] = map(str.encode, listener.expired(start=""))
+            listener.stop_listening()
 
         def handler(name: str, due: object) -> None:
             runs.append(name)
 
         def worker(r: Client) -> None:
-            build(subscriptions.given_to(r)).run_pending(handler)
+            build(notified(r, expired)).run_pending(handler)
 
         def canceller(r: Client) -> None:
             build(r).cancel("report")
@@ -218,7 +227,10 @@ class TwoHoursPass(Call):
     def on(self, target: Any) -> None:
         later = target.clock() + TWO_HOURS
         target.clock = lambda: later
-        expire_early(target)
+        for key in short_lived_keys(target):
+            # PEXPIRE of 1 ms can find the time already past, and then announces a DEL.
+            target.r.set(key, "", px=1)
+        notice_expiry(target)
 
 
 class Likes(TimersJob):
@@ -239,7 +251,7 @@ class Likes(TimersJob):
             yield rng.choice([like, like, counts, counts, flush, TwoHoursPass("two_hours_pass")])
 
     def scenarios(self, build: Build) -> Sequence[Scenario]:
-        shared, subscriptions = SimpleNamespace(), EarlySubscriptions()
+        shared = SimpleNamespace()
 
         def counters(r: Client) -> Any:
             layout = build(r)
@@ -252,15 +264,16 @@ class Likes(TimersJob):
             earlier = layout.clock() - TWO_HOURS
             layout.clock = lambda: earlier
             layout.like("42")
-            subscriptions.open(r, clients=2)
-            expire_early(layout)
+            shared.expired = short_lived_keys(layout)
+            for key in shared.expired:
+                r.delete(key)
 
         def flusher(r: Client) -> None:
             def add(*args: Any) -> None:
                 r.echo("SQL commit")  # a step, so that the commit too can come early or late
                 shared.table.add(*args)
 
-            layout = counters(subscriptions.given_to(r))
+            layout = counters(notified(r, shared.expired))
             layout.table = SimpleNamespace(add=add, read=shared.table.read)
             layout.flush()
 
