@@ -7,6 +7,7 @@ from random import Random
 import keylab
 from keylab.job import Call
 from keylab.jobs import activity, directory, records, reminders, sets, timers
+from keylab.lua import Script
 from tests.support import EVERY_LAYOUT, each_of, skip_if_unsupported
 
 # How redis-py's methods spell the commands that they are not named after.
@@ -62,6 +63,12 @@ def test_the_idea_comes_first_and_plumbing_is_folded():
 
 def test_an_included_script_is_shown_once():
     assert repr(keylab.source(reminders.Buckets)).count("local function expect(") == 1
+
+
+def test_a_users_script_is_shown_with_what_it_includes(tmp_path):
+    (tmp_path / "mine.lua").write_text("-- include ping.lua\nreturn ping()\n")
+    (tmp_path / "ping.lua").write_text("local function ping() return redis.call('PING') end\n")
+    assert "'PING'" in repr(keylab.source(Script(str(tmp_path / "layout.py"), "mine.lua")))
 
 
 def test_an_overridden_method_is_shown_only_if_super_reaches_it():

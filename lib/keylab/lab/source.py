@@ -16,7 +16,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_for_filename
 
-from keylab.lua import INCLUDE, Script
+from keylab.lua import INCLUDE, SHARED, Script
 
 PACKAGE = Path(__file__).parents[1]
 REFERENCE = re.compile(r"(?<![\w.])(super\(\)|\w+)(?:\.(\w+))?")  # `name`, or `name.attribute`
@@ -172,17 +172,15 @@ def _helpers_of(function: Any) -> Iterator[Any]:
 
 
 def _script_parts(script: Script) -> Iterator[Part]:
-    """keylab's own includes become parts of their own, so that each is shown once."""
-    text, included = script.source, []
+    """Each include is a part of its own, to be shown once. A user's script is shown whole."""
+    ours = any(path.read_text("utf-8") == script.own_source for path in PACKAGE.rglob(script.name))
+    if not ours:
+        yield Part(script.name, script.source, shared=False)
+        return
+    yield Part(script.name, script.own_source, shared=False)
     for name in INCLUDE.findall(script.own_source):
         for path in PACKAGE.rglob(name):
-            if (lua := path.read_text("utf-8")) in text:
-                text = text.replace(lua, f"-- include {name}\n")
-                included.append(
-                    Part(name, lua, shared="jobs" not in path.relative_to(PACKAGE).parts)
-                )
-    yield Part(script.name, text, shared=False)
-    yield from included
+            yield Part(name, path.read_text("utf-8"), shared=path.parent == SHARED)
 
 
 def _function_of(member: Any) -> Any:
