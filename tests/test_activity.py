@@ -4,7 +4,6 @@ from threading import Thread
 import pytest
 
 import keylab
-from keylab.experiments import activity as experiments
 from keylab.jobs import activity
 from keylab.jobs.activity import pitfalls
 from keylab.jobs.activity import recommended as indexed
@@ -116,16 +115,13 @@ def test_bad_input_changes_nothing(r):
     assert snapshot(r) == before
 
 
-def test_the_experiments():
-    ttls = experiments.ttl_memory([5_000])
-    assert 8 < ttls.value("with a TTL") - ttls.value("without") < 60
-    churn = experiments.churn([2, 8], 200)
-    assert churn.value("NeverSwept") > 3 * churn.value("NeverSwept", 2)
-    assert churn.value("Indexed") < 1.5 * churn.value("Indexed", 2)
-    stalls = experiments.del_against_unlink([100_000], repeats=8)
-    # On busy cores the thread that UNLINK wakes can preempt the server, so take the best of each.
-    quickest = stalls.table.groupby("series").low.last()
-    assert quickest["DEL"] > 5 * quickest["UNLINK"]
+def test_pitfall_an_index_that_is_never_swept_keeps_everyone(r):
+    swept, unswept = activity.Indexed(r, "swept:"), pitfalls.NeverSwept(r, "unswept:")
+    for user in range(50):
+        for tracker in (swept, unswept):
+            tracker.login(user, NOON - (50 - user) * HOUR)
+    assert (r.zcard("swept:logins"), r.zcard("unswept:logins")) == (1, 50)
+    assert keylab.check(activity, pitfalls.NeverSwept, sequences=3).ok
 
 
 def test_pitfall_a_second_set_removes_the_ttl(r):

@@ -1,15 +1,17 @@
 """What must hold for each layout of each job."""
 
 import re
+from functools import partial
+from itertools import islice
 
 import fakeredis
 import pytest
 
 import keylab
-from keylab.explorer.safety import survives
+from keylab.explorer.safety import survival
 from keylab.jobs import reminders
 from keylab.lab.check import check_on
-from keylab.lab.loading import has_own_bulk, load
+from keylab.lab.loading import load
 from keylab.lab.timing import Stopwatch
 from tests.support import (
     EVERY_LAYOUT,
@@ -56,17 +58,19 @@ def test_gives_the_workloads_answers_after_a_bulk_load(r, job, layout):
     size = 41 if job.name == "duplicate sets" else 250
     workload = job.workload(size, seed=3)
     load(r, job.build(layout, r), workload)
-    stopwatch = Stopwatch(r, job.build(layout, r))
+    stopwatch, subject = Stopwatch(r), job.build(layout, r)
     for operation in [*job.operations] * 2:
-        trials = workload.trials(operation)
-        for _ in range(2):  # a wrong answer raises
-            assert stopwatch.sample([next(trials)])["round_trips"] >= 1
+        for trial in islice(workload.trials(operation), 2):
+            sample, [answer] = stopwatch.time([partial(trial.call.on, subject)])
+            assert trial.answer == answer and sample["round_trips"] >= 1
+            for call in trial.undo:
+                call.on(subject)
 
 
 @each_of([pair for pair in EVERY_LAYOUT if pair[1] is not TinyBuckets])
 def test_bulk_builds_what_single_calls_build(r, job, layout):
     skip_if_unsupported(r, layout)
-    assert has_own_bulk(layout)
+    assert "bulk" in vars(layout)
     size = 21 if job.name == "duplicate sets" else 450
 
     def stored():
@@ -94,7 +98,7 @@ def test_bulk_builds_what_single_calls_build(r, job, layout):
 
 @each_of(RECOMMENDED)
 def test_recommended_survives_races_crashes_and_resends(job, layout):
-    assert survives(job, layout) == {"race": True, "crash": True, "resend": True}
+    assert survival(job, layout)[0] == {"race": True, "crash": True, "resend": True}
 
 
 # What each rival fails. One that is not named survives everything.

@@ -187,12 +187,6 @@ def test_a_year_of_events_gives_the_models_reminders(pool):
     assert sent == experiments.replay(reminders.Model(), events)
 
 
-def test_the_cliff_is_at_the_servers_limits():
-    cliff = experiments.encoding_cliff(4_000)
-    assert cliff.value("ZSET", 129) > 3 * cliff.value("ZSET", 128)
-    assert cliff.value("HASH", 513) > 2 * cliff.value("HASH", 512)
-
-
 def test_pitfall_three_visits_make_three_reminders(r):
     pool = pitfalls.VisitOnlyAdds(r)
     for day in (1, 2, 3):

@@ -3,7 +3,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keylab
-from keylab.experiments import sets as experiments
 from keylab.jobs import sets
 from keylab.jobs.sets import pitfalls
 from keylab.jobs.sets import recommended as comparing
@@ -177,8 +176,22 @@ def test_all_pairs_refuses_past_its_limit(r):
 
 
 def test_sdiff_costs_what_its_first_set_does():
-    curves = experiments.sdiff_direction([50_000], repeats=3)
-    assert curves.value("large − small") > 5 * curves.value("small − large")
+    def large_first(r, n):
+        return fill(r, n, "large", "small")
+
+    def small_first(r, n):
+        return fill(r, n, "small", "large")
+
+    def fill(r, n, first, second):
+        r.sadd("large", *(f"l{number}" for number in range(n)))
+        r.sadd("small", *(f"s{number}" for number in range(100)))
+        return lambda i: r.sdiffstore("out", [first, second]) > 0
+
+    result = keylab.bench([large_first, small_first], sizes=[20_000])
+    slow, quick = (
+        result.value(name, metric="server_us") for name in ("large_first", "small_first")
+    )
+    assert slow > 5 * quick
 
 
 def test_pitfall_replies_of_the_del_trick(r):
