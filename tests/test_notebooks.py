@@ -9,7 +9,9 @@ import sys
 
 import nbformat
 import pytest
+from nbclient import NotebookClient
 
+from keylab.experiments import BROKEN
 from tests.support import ROOT
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -35,6 +37,10 @@ def faults(notebook):
             "widget" in kind for output in outputs for kind in output.get("data", {})
         ),
         "a local path": re.search(r"(?<![\w.])/(home|Users|root|tmp|var|work)/", text),
+        "a claim that does not hold": BROKEN in text,
+        "an assert, which would stop an edited notebook": any(
+            re.search(r"^assert ", cell.source, re.MULTILINE) for cell in cells
+        ),
         "a fixed sleep": any("sleep(" in cell.source for cell in cells),
     }
     return [fault for fault, found in checks.items() if found]
@@ -43,6 +49,32 @@ def faults(notebook):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_is_saved_from_one_clean_run(path):
     assert faults(nbformat.read(path, 4)) == []
+
+
+def with_edits(path):
+    """The notebook with its knobs changed, as its metadata suggests."""
+    notebook = nbformat.read(path, 4)
+    first = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    for knob, value in notebook.metadata.get("edited_knobs", {}).items():
+        first.source, found = re.subn(rf"(?m)^{knob} = .*", f"{knob} = {value}", first.source)
+        assert found == 1, f"{knob} is not set in the first code cell"
+    return notebook
+
+
+def pictures(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return [output.data["image/png"] for output in outputs if "image/png" in output.get("data", {})]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+def test_runs_to_its_end_with_edited_knobs(path, tmp_path):
+    notebook = with_edits(path)
+    saved = pictures(notebook)
+    assert notebook.metadata.edited_knobs
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    (tmp_path / "notebooks").mkdir()
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path / "notebooks"}}).execute()
+    assert len(pictures(notebook)) == len(saved) and pictures(notebook) != saved
 
 
 def test_the_one_page_table_says_what_is_recorded():
