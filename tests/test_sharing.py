@@ -1,12 +1,15 @@
 """Saved results, the HTML report and the what-if panel."""
 
+import io
 import json
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import keylab
+from keylab.lab import progress
 from tests.made_up import result, run
 from tests.support import ROOT
 
@@ -118,29 +121,96 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     assert not re.search(
         r"<script|<img src=x|<b>note|<i>|https?:", re.sub(r"base64,[^\"]+", "", page)
     )
-    assert page.count('src="data:image/png') == 2
-    assert all(
-        part in page
-        for part in ("Pick &lt;img", "max_memory = 1GB", "SET &lt;i&gt;", "Redis 7.0.15")
-    )
+    assert page.count('src="data:image/png') == 3
+    assert all(part in page for part in ("Pick &lt;img", "SET &lt;i&gt;", "Redis 7.0.15"))
+
+
+def report_of(rivals, tmp_path, **constraints):
+    rivals.report(tmp_path / "report.html", **constraints)
+    return (tmp_path / "report.html").read_text()
+
+
+def test_the_report_explains_itself(tmp_path):
+    rivals = result(run("Packed", summary="One <string> each.", drawback="cannot expire a field"))
+    rivals.setup["servers"][""]["config"] = {"hash-max-listpack-value": "256"}
+    page = report_of(rivals, tmp_path, max_memory="1GB", rtt_ms=2, mix={"read": 3, "write": 1})
+    assert re.search(r'"headline"><b>Pick Packed[^<]*hash-max-listpack-value set to 256', page)
+    for words in (
+        "loaded with 1k things",
+        "One &lt;string&gt; each. It cannot expire a field.",
+        "at most 1 GB of memory",
+        "75% “read” and 25% “write”",
+        "Each round trip adds 2 ms",
+    ):
+        assert words in page
+    terms = set(re.findall("<dt>(.*?)</dt>", page))
+    assert terms >= {"layout", "stall", "round trip", "race", "crash", "resend"}
+    assert not terms & {"pitfall", "forecast", "p99"}
 
 
 def test_the_panel_follows_its_controls_without_a_server(monkeypatch):
     monkeypatch.setenv("KEYLAB_SERVER", "none")
-    panel = RIVALS.what_if()
-    picture = bytes(panel.picture.value)
-    assert "Pick Quick at 4k" in panel.words.value
-    panel.rtt.value = 1
-    assert "Pick Lean" in panel.words.value and bytes(panel.picture.value) != picture
-    panel.stall.value = "5"
-    assert "Pick Quick" in panel.words.value
-    panel.stall.value, panel.memory.value, panel.size.value = "", "3GB", 10**8
-    assert "Pick Lean at 100M things (forecast)" in panel.words.value
+    panel = replace(RIVALS).what_if()
+    picture = re.search('src="[^"]+', panel.answer.value)[0]
+    assert "Pick Quick at 4k" in panel.answer.value
+    panel.rtt.value = "40"
+    assert "Pick Lean" in panel.answer.value and picture not in panel.answer.value
+    assert panel.verdict.constraints.rtt_ms == 40
+    for typed, ceiling in {"5ms": 5, "10 ms": 10, "None": None, "500 µs": 0.5, "": None}.items():
+        panel.stall.value = typed
+        assert panel.verdict.constraints.max_stall_ms == ceiling
+    panel.memory.value, panel.size.value = "3GB", 10**8
+    assert "Pick Lean at 100M things (forecast)" in panel.answer.value
     panel.memory.value = "1GB"
-    assert "No layout meets" in panel.words.value
-    panel.memory.value = "<plenty>"
-    assert "&lt;plenty&gt;" in panel.words.value and panel.picture.layout.display == "none"
-    assert {
-        "image/png",
-        "application/vnd.jupyter.widget-view+json",
-    } <= panel._repr_mimebundle_().keys()
+    assert "No layout meets" in panel.answer.value
+
+
+@pytest.mark.parametrize("control", ["rtt", "memory", "stall"])
+def test_bad_input_names_the_control_and_what_to_type(control, tmp_path):
+    panel = replace(RIVALS).what_if()
+    box = getattr(panel, control)
+    box.value = "<plenty>"
+    assert f"for “{box.description}”, type something like" in panel.answer.value
+    assert "&lt;plenty&gt;" in panel.answer.value and "Pick" not in panel.answer.value
+    with pytest.raises(ValueError, match=box.description):
+        panel.report(tmp_path / "report.html")
+
+
+def test_a_bad_mix_names_its_control():
+    panel = replace(RIVALS).what_if(mix={"read": 1})
+    panel.mix["read"].value = 0
+    assert "under “Calls, in proportion”, type" in panel.answer.value
+    panel.mix["read"].value = -1
+    assert "for the calls of read, type" in panel.answer.value
+
+
+def test_the_panel_offers_only_sizes_that_can_be_forecast():
+    assert dict(replace(RIVALS).what_if().size.options)["1B"] == 10**9
+    too_small = result(run("Tiny", 100))
+    irregular = result(run("Odd", bytes_each=10), run("Odd", 4_000, bytes_each=900))
+    assert list(dict(too_small.what_if().size.options)) == ["100"]
+    assert list(dict(irregular.what_if().size.options)) == ["1k", "4k"]
+
+
+def test_a_report_names_the_winner_of_the_panel(tmp_path):
+    rivals = result(run("Quick", read=50, write=50, trips=3), run("Terse"))
+    panel = rivals.what_if(max_memory=2e9)
+    assert panel.verdict.winners == ["Quick"]
+    panel.rtt.value = "1ms"
+    assert "Pick Terse" in report_of(rivals, tmp_path)
+    panel.report(tmp_path / "panel.html")
+    assert (tmp_path / "panel.html").read_text() == (tmp_path / "report.html").read_text()
+    assert rivals.what_if().verdict.constraints == panel.verdict.constraints
+
+
+def test_quick_work_shows_no_progress_bar(monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 3600)
+    monkeypatch.setattr("sys.stderr", terminal := io.StringIO())
+    terminal.isatty = lambda: True
+    with progress.progress_bar(2) as bar:
+        bar.set_description("working")
+        bar.update()
+        assert not terminal.getvalue()
+        bar.quiet_until = 0
+        bar.set_description("still working")
+    assert "still working" in terminal.getvalue()

@@ -101,7 +101,7 @@ class View:
         values = [row.figures[self.metric].value for row in self.fullest(contrast)[1]]
         return max(values) / max(min(values), 1e-9) if values else 0
 
-    def lines(self) -> list[Line]:
+    def _lines(self) -> list[Line]:
         sound = [row for row in self.fullest()[1] if not row.run.pitfall]
         best = best_of(sound, self.metric) if sound else []
         stands_out = self.series(best[0]) if len(best) == 1 and not self.by_operation else None
@@ -123,11 +123,17 @@ class View:
                     )
         return lines
 
+    def plot(self, sharing_a_scale: Sequence["View"]) -> Plot:
+        values = [row.figures[self.metric].value for view in sharing_a_scale for row in view.drawn]
+        scale = "log" if panels.spans_decades(values) else "linear"
+        x = self.results[-1].setup["size_unit"], "count", "log"
+        return Plot(self._lines(), x, (self.label, self.unit, scale))
+
     def bars(self) -> list[Bar]:
         bars: dict[str, Bar] = {}
         for rows in self.rows_by_result:
             for row in rows:
-                name, bar = self.series(row), bar_of(row, self.colour(row), self.metric)
+                name, bar = self.series(row), _bar(row, self.colour(row), self.metric)
                 if rows is not self.rows_by_result[-1]:
                     bar = bar._replace(figure=None, live=bar.figure)
                 elif name in bars:
@@ -202,12 +208,7 @@ def _bar_chart(views: list[View], subject: str, title: str, footer: list[str]) -
 def _line_chart(views: list[View], subject: str, title: str, footer: list[str]) -> Chart:
     if any(row.basis == "forecast" for view in views for row in view.drawn):
         footer = [*footer, "Dotted lines and hollow points are forecasts."]
-    plots = []
-    for view in views:
-        alike = [row for each in views if each.metric == view.metric for row in each.drawn]
-        log = panels.spans_decades([row.figures[view.metric].value for row in alike])
-        x = view.results[-1].setup["size_unit"], "count", "log"
-        plots.append(Plot(view.lines(), x, (view.label, view.unit, "log" if log else "linear")))
+    plots = [view.plot([each for each in views if each.metric == view.metric]) for view in views]
     rows = math.ceil(len(views) / panels.PLOT_COLUMNS)
     chart = Chart(subject, title, footer, (panels.PLOT_INCHES + 0.7) * rows + 0.7)
     panels.draw_plots(chart, plots, share_y=len({view.metric for view in views}) == 1)
@@ -240,7 +241,7 @@ def _mark(row: Row) -> str:
     return "forecast" if row.basis == "forecast" else ""
 
 
-def bar_of(row: Row, fill: str, metric: str) -> Bar:
+def _bar(row: Row, fill: str, metric: str) -> Bar:
     if row.run.status != "ok":
         return Bar(row.label, fill, None, row.run.status)
     if metric not in row.figures:
@@ -257,7 +258,7 @@ def verdict_bars(verdict: Verdict) -> dict[str, list[Bar]]:
     """For memory, and for mean time and stall where they are known: the winners in colour."""
     return {
         metric: [
-            bar_of(row, colour(row.run.colour) if row.name in verdict.winners else PALE, metric)
+            _bar(row, colour(row.run.colour) if row.name in verdict.winners else PALE, metric)
             for row in verdict.rows
         ]
         for metric in VERDICT_METRICS

@@ -19,7 +19,7 @@ from keylab.units import FORMATS
 GRID = "#e6e6e6"
 PLOT_INCHES, BAR_INCHES, LABEL_INCHES = 3.3, 0.3, 0.17
 PLOT_COLUMNS = 2  # more would leave no room for the names
-TITLE = {"loc": "left", "fontsize": 10, **PLAIN}
+TITLE = {"loc": "left", "fontsize": 10, "wrap": True, **PLAIN}
 SMALL = {"va": "center", "fontsize": 8.5, **PLAIN}
 CUT_SHORT = "not delivered by then"
 LIVE: dict[str, Any] = {"marker": "D", "ms": 6, "mec": "black", "mew": 0.8, "ls": "", "zorder": 3}

@@ -84,10 +84,14 @@ class Result(Measurements):
         return curves
 
     def what_if(self, **constraints: Any) -> Any:
-        """A panel of controls over `verdict`, whose arguments set where the controls start."""
+        """A panel of controls over `verdict`, whose arguments set where the controls start.
+
+        The panel's settings become this result's constraints, so a later `report` agrees with it.
+        """
         from keylab.show.what_if import WhatIf
 
-        return WhatIf(self.with_constraints(**constraints))
+        self.constraints = self.with_constraints(**constraints).constraints
+        return WhatIf(self)
 
     def report(self, path: files.FilePath, **constraints: Any) -> None:
         """Write verdict, charts, table and set-up as one HTML file that opens offline."""

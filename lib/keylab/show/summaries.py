@@ -1,30 +1,67 @@
 """A result at its largest size, as text and as an HTML table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 
 from keylab import units
 from keylab.results.measurements import Measurements
 from keylab.results.runs import HAZARDS, Origin, ServerFacts
 from keylab.results.tables import Row
+from keylab.results.verdicts import Constraints
 
 SURVIVES = {True: "passes", False: "FAILS"}
 Cells = dict[str, str]  # by column
 
 
 def provenance(origin: Origin, recorded: bool) -> str:
-    servers = dict.fromkeys(map(_described, origin["servers"].values()))
+    servers = dict.fromkeys(map(described, origin["servers"].values()))
     verb = "Recorded" if recorded else "Measured"
     return f"{verb} on {units.listing(list(servers))}; {origin['cpu']}; {origin['date']}."
 
 
-def _described(facts: ServerFacts) -> str:
+def described(facts: ServerFacts) -> str:
     words = facts["version"]
     if facts["nodes"]:
         words += f" as a cluster of {facts['nodes']} on one machine"
     if not facts["allocator"].startswith("jemalloc"):
         words += f" with {facts['allocator']} malloc, not the usual jemalloc"
+    if changed := changed_settings(facts):
+        words += f" with {changed}"
     return words
+
+
+def changed_settings(facts: ServerFacts) -> str:
+    changed = [f"{name} set to {value}" for name, value in facts.get("config", {}).items()]
+    return f"changed server settings ({units.listing(changed)})" if changed else ""
+
+
+def in_words(wanted: Constraints) -> str:
+    limits = []
+    if wanted.max_memory is not None:
+        limits.append(f"at most {units.memory(wanted.max_memory)} of memory")
+    if wanted.max_stall_ms is not None:
+        limits.append(f"no stall over {units.duration(wanted.max_stall_ms * 1000)}")
+    goal = "the least memory" if wanted.goal == "memory" else "the least mean time per call"
+    said = [
+        f"The goal is {goal}, with {units.listing(limits)}." if limits else f"The goal is {goal}."
+    ]
+    if wanted.min_saving and wanted.goal == "memory":
+        said.append(
+            f"A layout that is awkward to use has to save {units.share(wanted.min_saving)}."
+        )
+    if len(set(wanted.mix.values())) > 1:
+        total = sum(wanted.mix.values())
+        shares = [f"{units.share(weight / total)} “{name}”" for name, weight in wanted.mix.items()]
+        said.append(f"The calls are {units.listing(shares)}.")
+    elif len(wanted.mix) > 1:
+        said.append(
+            f"The calls are {units.listing([f'“{n}”' for n in wanted.mix])}, in equal parts."
+        )
+    elif "" not in wanted.mix and "call" not in wanted.mix:
+        said.append(f"All calls are “{next(iter(wanted.mix))}”.")
+    if wanted.rtt_ms:
+        said.append(f"Each round trip adds {units.duration(wanted.rtt_ms * 1000)} of network time.")
+    return " ".join(said)
 
 
 def as_text(result: Measurements) -> str:
@@ -42,6 +79,15 @@ def as_text(result: Measurements) -> str:
 
 
 def as_html(result: Measurements) -> str:
+    source = escape(provenance(result.setup, result.recorded))
+    return f"{as_tables(result)}{bullets(_notes(result))}<p><small>{source}</small></p>"
+
+
+def bullets(lines: Sequence[str]) -> str:
+    return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
+
+
+def as_tables(result: Measurements) -> str:
     parts = [f"<p>{escape(_heading(result))}</p>", table(_cells(result))]
     if loaded := _loaded(result):
         parts.append(f"<p>{escape(_load_heading(loaded))}</p>")
@@ -55,9 +101,7 @@ def as_html(result: Measurements) -> str:
         }
         calls = {name: own["callers"] for name, own in figures.items()}
         parts += [table(waits, "neighbours wait"), table(calls, "callers")]
-    notes = "".join(f"<li>{escape(note)}</li>" for note in _notes(result))
-    source = escape(provenance(result.setup, result.recorded))
-    return f"{''.join(parts)}<ul>{notes}</ul><p><small>{source}</small></p>"
+    return "".join(parts)
 
 
 def table(rows: Mapping[str, Cells | str], corner: str = "") -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from keylab import units
-from keylab.results.tables import METRICS, Row, about, best_of
+from keylab.results.tables import METRICS, Row, best_of
 
 SAYINGS = {
     "bytes_per_item": "each {item} takes {figure}",
@@ -24,7 +24,7 @@ SAYINGS = {
 MOST_NAMED = 3
 
 
-def ranked(rows: Sequence[Row], metric: str) -> list[Row]:
+def _ranked(rows: Sequence[Row], metric: str) -> list[Row]:
     """The best first. Throughput that was not the server's own limit has no rank."""
     if metric == "calls_per_second":
         rows = [row for row in rows if row.run.loads[row.operation].limited_by == "server"]
@@ -35,14 +35,14 @@ def ranked(rows: Sequence[Row], metric: str) -> list[Row]:
 
 def finding(rows: Sequence[Row], metric: str, item: str, by_operation: bool = False) -> str:
     """`rows` have one size, and one operation or else one layout."""
-    rows = ranked(rows, metric)
+    rows = _ranked(rows, metric)
     if not rows:
         return "the clients or the cores set the pace, so the server's own limit is not known"
     best = next((row for row in rows if not row.run.pitfall), rows[0])
     worst = rows[-1]
 
     def figure(row: Row) -> str:
-        return about(row.figures[metric].value, metric)
+        return units.FORMATS[METRICS[metric].unit](row.figures[metric].value)
 
     def who(row: Row) -> str:
         alike = [each for each in rows if figure(each) == figure(row)]
