@@ -12,10 +12,15 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-import keylab
-from tests.support import ROOT
+from tests.made_up import result, run
 
 TOKEN, PATIENCE = "only-this-test", 90  # seconds, which only a failure uses up
+RIVALS = result(
+    run("Quick", read=10),
+    run("Lean", bytes_each=20),
+    run("Quick", 4_000, read=10),
+    run("Lean", 4_000, bytes_each=20),
+)
 CELLS = [
     """import pathlib, time
 from keylab.lab.progress import progress_bar
@@ -23,8 +28,7 @@ with progress_bar(2) as bar:
     while not pathlib.Path("seen").exists():
         bar.set_description("working")
         time.sleep(0.1)""",
-    f"""import keylab
-keylab.load({str(ROOT / "data/reminders.json")!r}).what_if()""",
+    'import keylab\nkeylab.load("saved.json").what_if()',
 ]
 
 
@@ -62,6 +66,7 @@ def lab(tmp_path):
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
+        "--LanguageServerManager.autodetect=False",
     ]
     command = [sys.executable, "-m", "jupyterlab", *options]
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | own) as server:
@@ -79,6 +84,7 @@ def command(page, name):
 
 
 def test_a_saved_notebook_opens_clean_without_its_kernel(browser, lab, tmp_path):
+    RIVALS.save(tmp_path / "saved.json")
     cells = [nbformat.v4.new_code_cell(source) for source in CELLS]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "n.ipynb")
@@ -95,12 +101,11 @@ def test_a_saved_notebook_opens_clean_without_its_kernel(browser, lab, tmp_path)
     page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
     expect(outputs.first).to_contain_text("working")
     (tmp_path / "seen").touch()
-    page.get_by_label("memory ceiling").fill("50MB")
+    page.get_by_label("memory ceiling").fill("100kB")
     page.keyboard.press("Enter")
-    expect(page.locator(".keylab-copy")).to_contain_text("Pick Buckets")
-    expect(page.locator(".keylab-panel")).to_contain_text("Pick Buckets")
+    expect(page.locator(".keylab-copy")).to_contain_text("Pick Lean")
+    expect(page.locator(".keylab-panel")).to_contain_text("Pick Lean")
     expect(pictures).to_have_count(1)
-    page.screenshot(path="/tmp/show_live.png")
 
     command(page, "docmanager:save")
     command(page, "notebook:shutdown-kernel")
@@ -111,12 +116,11 @@ def test_a_saved_notebook_opens_clean_without_its_kernel(browser, lab, tmp_path)
     expect(pictures).to_have_count(1)
     assert pictures.evaluate("picture => picture.naturalWidth") == 1000
     bar, panel = outputs.all_inner_texts()
-    assert not bar.strip() and panel.strip().startswith("Pick Buckets")
-    page.screenshot(path="/tmp/show_dead.png")
+    assert not bar.strip() and panel.strip().startswith("Pick Lean")
 
 
 def test_the_report_fits_a_phone_and_its_labels_can_be_read(browser, tmp_path):
-    keylab.load(ROOT / "data/reminders.json").report(tmp_path / "report.html")
+    RIVALS.report(tmp_path / "report.html")
     page = browser.new_page(viewport={"width": 390, "height": 800}, java_script_enabled=False)
     page.goto((tmp_path / "report.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -23,7 +23,7 @@ MILLISECONDS = {"us": 0.001, "µs": 0.001, "ms": 1, "s": 1000, None: 1}
 # JupyterLab prefers a widget to any other form of the same output, even when its kernel is gone.
 # So a plain copy follows the widget: a live widget hides the copy, and the copy hides a dead one.
 HIDE_DEAD_WIDGET = (
-    "<style>.jp-OutputArea-child:has([data-mime-type*='widget-view']):has(+ * .keylab-copy)"
+    "<style>.jp-OutputArea-child:has(.jp-OutputArea-output.lm-Panel):has(+ * .keylab-copy)"
     ":not(:has(.keylab-panel)) { display: none }</style>"
 )
 HIDE_COPY = (
