@@ -3,7 +3,6 @@ from itertools import cycle, repeat
 
 import psutil
 import pytest
-from tqdm import tqdm
 
 import keylab
 from keylab import Call, Trial
@@ -180,17 +179,6 @@ def test_what_cannot_run_is_left_out_visibly():
     )
     assert list(result.table.status) == ["left out", "ok", "left out", "left out"]
     assert "needs NOSUCHCOMMAND" in result.plot().get_supxlabel()
-
-
-def test_the_progress_bar_ends_full(monkeypatch):
-    bars = []
-    monkeypatch.setattr(
-        "keylab.lab.contest.progress_bar", lambda total: bars.append(tqdm(total=total)) or bars[0]
-    )
-    keylab.compare(
-        reminders, [reminders.SortedSet, reminders.pitfalls.VisitOnlyAdds], [100], **QUICK
-    )
-    assert bars[0].n == bars[0].total
 
 
 def test_two_servers_side_by_side():

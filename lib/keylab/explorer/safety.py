@@ -37,7 +37,7 @@ def survival(
     job: Job, layout: type[Layout], config: Mapping[str, Any] | None = None, binary: Binary = None
 ) -> tuple[Safety, dict[str, Safety]]:
     """What the layout survives as a whole, and in the scenarios that test each operation."""
-    options: dict[str, Any] = {"stop_at_first": True, "max_seconds": 20, "binary": binary}
+    options: dict[str, Any] = {"stop_at_first": True, "binary": binary}
 
     def outcome(scenario: Scenario, hazard: str) -> bool | None:
         try:

@@ -124,7 +124,6 @@ class Contest(ABC):
                 if not runs:
                     raise
                 raise Interrupted(self._result(servers, runs)) from None
-            bar.n = bar.total  # a bar that closes short of its end stays on screen, in red
         return self._result(servers, runs)
 
     def _admit_all(

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Result(Measurements):
+    _on_panel: Measurements | None = None  # a copy, whose constraints the latest panel sets
+
     def about(
         self,
         layout: str,
@@ -86,18 +88,18 @@ class Result(Measurements):
     def what_if(self, **constraints: Any) -> Any:
         """A panel of controls over `verdict`, whose arguments set where the controls start.
 
-        The panel's settings become this result's constraints, so a later `report` agrees with it.
+        A later `report` goes by the panel's settings.
         """
         from keylab.show.what_if import WhatIf
 
-        self.constraints = self.with_constraints(**constraints).constraints
-        return WhatIf(self)
+        self._on_panel = self.with_constraints(**constraints)
+        return WhatIf(self._on_panel)
 
     def report(self, path: files.FilePath, **constraints: Any) -> None:
         """Write verdict, charts, table and set-up as one HTML file that opens offline."""
         from keylab.show.report import page
 
-        files.write_atomically(path, page(self.with_constraints(**constraints)))
+        files.write_atomically(path, page((self._on_panel or self).with_constraints(**constraints)))
 
     @property
     def provenance(self) -> str:
