@@ -14,30 +14,8 @@ from redis.retry import Retry
 
 import keylab
 from keylab.jobs import activity, directory, reminders, sets, timers
+from tests.racing import get_then_set, nothing, steps, total_is
 from tests.support import utc
-
-
-def nothing(r, results=None):
-    pass
-
-
-def steps(number):
-    def client(r):
-        for _ in range(number):
-            r.incr("n")
-
-    return client
-
-
-def get_then_set(r):
-    r.set("n", int(r.get("n") or 0) + 1)
-
-
-def total_is(expected):
-    def invariant(r, results):
-        assert int(r.get("n") or 0) == expected, f"n is {r.get('n')}"
-
-    return invariant
 
 
 def pipelined(transaction):
@@ -157,10 +135,6 @@ def test_a_client_that_raises_is_reported_with_its_schedule():
     assert [step.client for step in found.counterexample.steps] == ["reader"]
 
 
-def test_an_invariant_may_return_false():
-    assert not keylab.explore(nothing, [steps(1)], lambda r, results: r.get("n") is None).ok
-
-
 def test_tokens_and_timestamps_may_vary():
     def client(r):
         r.set(f"lock:{uuid.uuid4()}", time.time())
@@ -174,8 +148,8 @@ def spins(r):
         pass
 
 
-def polls(r):
-    while not r.get("never"):
+def counts_for_ever(r):
+    while r.incr("tries"):
         pass
 
 
@@ -185,14 +159,12 @@ calls = count()
 @pytest.mark.parametrize(
     ("client", "message"),
     [
-        (lambda r: (r.set("k", next(calls)), r.ping()), "differently on replay"),
-        (lambda r: [r.ping() for _ in range(1 + next(calls) % 2)], "differently on replay"),
+        (lambda r: (r.set("k", next(calls)), r.ping()), r"sent `SET k \d+`, .* `SET k \d+`"),
+        (lambda r: [r.echo(i) for i in range(1 + next(calls) % 2)], "differently on replay"),
         (nothing, "nothing sent no command"),
         (spins, "spins blocks or loops"),
-        (lambda r: time.sleep(60), "blocks or loops"),
         (lambda r: threading.Event().wait(), "blocks or loops"),
-        (lambda r: r.blpop("never"), "(?s)blocks or loops.*BLPOP"),
-        (polls, "polls seems to loop for ever"),
+        (counts_for_ever, "counts_for_ever seems to loop for ever"),
         (
             lambda r: (channel := r.pubsub(), channel.subscribe("x"), next(channel.listen())),
             "listens for messages",
@@ -219,16 +191,6 @@ def test_a_bounded_search_is_never_ok():
     assert (found.ok, found.exhaustive, found.counterexample) == (False, False, None)
     assert "not exhaustive" in repr(found)
     assert keylab.explore(nothing, [steps(2)] * 2, nothing, max_schedules=6).ok
-
-
-def test_a_spin_lock_is_searched_but_not_proved():
-    def locked(r):
-        with r.lock("lock", sleep=0):
-            get_then_set(r)
-
-    found = keylab.explore(nothing, [locked] * 2, total_is(2))
-    assert (found.failures, found.exhaustive) == (0, False)
-    assert "polls" in found.limited
 
 
 @pytest.mark.parametrize(
@@ -287,17 +249,6 @@ def test_an_object_made_in_setup_is_explored_as_each_clients_own():
 
     found = keylab.explore(lambda r: shared.update(r=r), [client] * 2, total_is(2))
     assert (found.failures, found.schedules) == (4, 6)
-
-
-def test_two_waiters_do_not_starve_the_holder_of_a_lock():
-    def waiter(r):
-        while not r.get("go"):
-            pass
-
-    found = keylab.explore(
-        nothing, [waiter, waiter, lambda r: r.set("go", 1)], nothing, max_schedules=300
-    )
-    assert (found.failures, found.exhaustive) == (0, False)
 
 
 def test_a_counterexample_that_depends_on_key_order_replays():

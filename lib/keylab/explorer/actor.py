@@ -1,21 +1,16 @@
-"""One client under exploration, which can be paused, resumed and killed."""
+"""One client in one schedule, which can be paused, resumed and killed."""
 
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
 import redis
-from greenlet import getcurrent, greenlet
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from greenlet import greenlet
 
-from keylab.explorer.connection import PausingConnection
-from keylab.explorer.story import LOST, Step
+from keylab.explorer.connection import HeldConnection, Pending
+from keylab.explorer.story import LOST, Place, Step
 from keylab.layout import Client
-from keylab.servers.single import Server
-from keylab.servers.wire import Request
-
-POLLS = 5  # this many identical steps in a row mean that a client is waiting for another
-DEFAULT_RETRIES = 10  # redis-py 8's
 
 
 class Died(BaseException):
@@ -23,46 +18,31 @@ class Died(BaseException):
 
 
 class Actor:
-    """One client: its function runs in a greenlet, on a redis-py client of its own."""
+    """A client's function, running in a greenlet."""
 
-    def __init__(
-        self,
-        name: str,
-        function: Callable[[Client], object],
-        server: Server,
-        options: dict[str, Any],
-    ) -> None:
-        self.name, self.function = name, function
-        self.connections: list[PausingConnection] = []
-        self.r: Client = server.connect(
-            **{"retry": Retry(NoBackoff(), DEFAULT_RETRIES), "socket_timeout": None, **options}
-        )
-        self.r.connection_pool.connection_class = lambda **kw: PausingConnection(self, **kw)
-        self.r.connection_pool.max_connections = 2**31  # a crash may leak one
-        self.fiber: Any = None
-        self.reset()
-
-    def reset(self) -> None:
+    def __init__(self, name: str, function: Callable[[Client], object], r: Client) -> None:
+        self.name, self.function, self.r = name, function, r
+        self.fiber: Any = greenlet(self._live)
+        self.connections: dict[object, HeldConnection] = {}
         self.result: Any = None
         self.error: Exception | None = None
         self.refusal = ""
         self.crashed = False
-        self.pending: list[Request] | None = None
-        self.exchange: Callable[[], Any] = lambda: None
+        self.pending: Pending | None = None
+        self.place: Place = ()  # where in its code it sends the pending step
         self.history: list[Step] = []
-
-    def start(self) -> None:
-        self.reset()
-        self.fiber = greenlet(self._live)
-        self.fiber.switch()
 
     def _live(self) -> None:
         try:
             self.result = self.function(self.r)
+            if any(held.unsent for held in self.connections.values()):
+                self.refusal = "sends a request and never reads its reply, which cannot be explored"
         except Exception as error:
             self.error = error
         except Died:
             pass
+        for held in self.connections.values():
+            held.drop()
 
     def resume(self, fate: str) -> None:
         self.pending = None
@@ -73,27 +53,18 @@ class Actor:
         if self.fiber:  # still alive
             self.fiber.throw(Died)
         self.result = self.error = None
-        for connection in self.connections:
-            connection.disconnect()
-
-    def require_alive(self) -> None:
-        if getcurrent() is not self.fiber and not self.crashed and self.fiber:
-            self.refusal = "uses its client from another thread, which cannot be explored"
-        if self.crashed or getcurrent() is not self.fiber:
-            raise redis.ConnectionError(f"{self.name} is not running")
 
     def refuse(self, why: str) -> NoReturn:
         self.refusal = why
         raise Died
 
-    def take_step(self, requests: list[Request], exchange: Callable[[], Any]) -> None:
-        """Called by the connection: wait for our turn, in which the scheduler runs `exchange`."""
-        self.pending, self.exchange = requests, exchange
+    def wait_for_turn(self, pending: Pending) -> None:
+        """Called in the greenlet. Returns once the scheduler has run the step."""
+        place = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            place.append((frame.f_code.co_filename, frame.f_lineno))
+            frame = frame.f_back
+        self.pending, self.place = pending, tuple(place)
         if self.fiber.parent.switch() == LOST:
             raise redis.TimeoutError("Timeout reading from socket")
-
-    def is_polling(self) -> bool:
-        last = self.history[-POLLS:]
-        return len(last) == POLLS and all(
-            (s.requests, s.reply) == (self.pending, last[0].reply) for s in last
-        )

@@ -1,114 +1,154 @@
-"""A redis-py connection that holds each atomic step back until the scheduler lets it go."""
-
-from __future__ import annotations
+"""Cut what a client sends on one connection into atomic steps, and hold each back for its turn."""
 
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import redis
 
-from keylab.servers.wire import Request, pack, unpack
+from keylab.explorer.story import NO_REPLY_YET
+from keylab.servers.wire import Request, SideLine, pack
 
-if TYPE_CHECKING:
-    from keylab.explorer.actor import Actor
+ENDS_MULTI = (b"EXEC", b"DISCARD")
+TIMEOUT_LAST = {
+    b"BLPOP", b"BRPOP", b"BRPOPLPUSH", b"BLMOVE", b"BZPOPMIN", b"BZPOPMAX", b"WAIT", b"WAITAOF",
+}  # fmt: skip
 
-LISTENING = {b"SUBSCRIBE", b"PSUBSCRIBE", b"SSUBSCRIBE", b"MONITOR"}
-STATEFUL = {b"WATCH", b"MULTI", b"SELECT"}
+
+@dataclass(slots=True)
+class Pending:
+    """A step that a client is ready to take."""
+
+    requests: list[Request]
+    run: Callable[[], Any]  # takes it, and returns the last reply
+    answered: Callable[[], bool] | None = None  # only for a command that is blocked in the server
+    may_time_out: bool = False
 
 
-class PausingConnection(redis.UnixDomainSocketConnection):
-    """Requests wait here, and a step is sent when its first reply is wanted.
+class HeldConnection:
+    """One client's use of a redis-py connection. A step is sent when its first reply is wanted.
 
     Everything above the socket is redis-py's own, so pipelines, WATCH and retries act as they do
     in production.
     """
 
-    host = ""  # redis-py declares it for every connection
-
-    def __init__(self, actor: Actor, **options: Any) -> None:
-        super().__init__(**options)
-        self.actor = actor
-        actor.connections.append(self)
-        self._waiting: deque[Request] = deque()
-        self._replies: deque[Any] = deque()
+    def __init__(
+        self,
+        connection: Any,
+        send: Callable[..., None],
+        side: SideLine,
+        wait_for_turn: Callable[[Pending], None],
+    ) -> None:
+        self.connection, self._send, self._side = connection, send, side
+        self._wait_for_turn = wait_for_turn
+        self.unsent: deque[Request] = deque()
+        self.replies: deque[Any] = deque()
         self._queued: list[Request] = []  # an open MULTI, sent a command at a time
-        self._state: set[bytes] = set()
-        self._handshaking = False
+        self._state: set[bytes] = set()  # commands whose effect on the connection still lasts
+        self._blocked_id: int | None = None
 
-    def connect_check_health(self, *args: Any, **options: Any) -> None:
-        if not self._sock:
-            self._handshaking = True
-            try:
-                super().connect_check_health(*args, **options)
-            finally:
-                self._handshaking = False
+    @property
+    def watching(self) -> bool:
+        return b"WATCH" in self._state
 
-    def disconnect(self, *args: Any, **options: Any) -> None:
+    def drop(self) -> None:
         """A socket with no state on the server is as good as a new one, and much quicker."""
-        self._waiting.clear()
-        self._replies.clear()
-        self._queued = []
-        if self._state or self._handshaking:
-            self._state.clear()
-            super().disconnect(*args, **options)
+        if self._state or self._blocked_id is not None:
+            self.connection.disconnect()
+        self.unsent.clear()
+        self.replies.clear()
+        self._queued, self._state, self._blocked_id = [], set(), None
 
-    def close(self) -> None:
-        super().disconnect()
-
-    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
-        if self._handshaking:
-            return super().send_packed_command(command, check_health)  # type: ignore[no-any-return]
-        self.actor.require_alive()
-        self.connect()
-        self._waiting.extend(unpack(command))
-
-    def read_response(self, *args: Any, **options: Any) -> Any:
-        if self._handshaking:
-            return super().read_response(*args, **options)
-        if not self._replies:
-            self._run_next_step(args, options)
-        reply = self._replies.popleft()
+    def read(self, receive: Callable[[], Any]) -> Any:
+        if not self.replies:
+            try:
+                self._take_next_step(receive)
+            except BaseException:
+                self.drop()
+                raise
+        reply = self.replies.popleft()
         if isinstance(reply, redis.ResponseError):
             raise reply
         return reply
 
-    def _run_next_step(self, args: Any, options: Any) -> None:
-        names = [self._waiting[0][0].upper()] if self._waiting else []
-        if not names or names[0] in LISTENING:
-            self.actor.refuse(
-                "listens for messages, and only requests with one reply can be explored"
-            )
-        requests = [self._waiting.popleft()]
-        in_multi = bool(self._queued) or names[0] == b"MULTI"
-        while in_multi and self._waiting and names[-1] not in (b"EXEC", b"DISCARD"):
-            requests.append(self._waiting.popleft())
-            names.append(requests[-1][0].upper())
-
-        def exchange() -> Any:
-            return self._exchange(requests, names, args, options)
-
-        if in_multi and names[-1] not in (b"EXEC", b"DISCARD"):  # nothing runs yet
+    def _take_next_step(self, receive: Callable[[], Any]) -> None:
+        requests = [self.unsent.popleft()]
+        in_multi = bool(self._queued) or _name(requests[0]) == b"MULTI"
+        while in_multi and self.unsent and _name(requests[-1]) not in ENDS_MULTI:
+            requests.append(self.unsent.popleft())
+        if in_multi and _name(requests[-1]) not in ENDS_MULTI:  # nothing runs yet
             self._queued += requests
-            exchange()
-            return
-        step, self._queued = self._queued + requests, []
-        try:
-            self.actor.take_step(step, exchange)
-        except BaseException:
-            self.disconnect()
-            raise
+            self._exchange(requests, receive)
+        elif not in_multi and (at := _timeout_position(requests[0])):
+            self._take_blocking_step(requests[0], at, receive)
+        else:
+            step, self._queued = self._queued + requests, []
+            self._wait_for_turn(Pending(step, lambda: self._exchange(requests, receive)))
 
-    def _exchange(
-        self, requests: list[Request], names: list[bytes], args: Any, options: Any
-    ) -> Any:
-        before = self._state | STATEFUL.intersection(names)
-        self._state.add(b"awaiting a reply")
-        super().send_packed_command([b"".join(pack(tuple(r)) for r in requests)], False)
-        for _ in requests:
-            try:
-                self._replies.append(super().read_response(*args, **options))
-            except redis.ResponseError as error:
-                self._replies.append(error.with_traceback(None))
-        ended = names[-1] in (b"EXEC", b"DISCARD", b"UNWATCH")
-        self._state = before & {b"SELECT"} if ended else before
-        return self._replies[-1]
+    def _take_blocking_step(self, request: Request, at: int, receive: Callable[[], Any]) -> None:
+        """The command really blocks, so the server decides who is served. We decide on timeouts."""
+
+        def answered() -> bool:
+            return bool(self.connection.can_read(0))
+
+        def begin() -> Any:
+            self._write([[b"CLIENT", b"ID"], [*request[:at], b"0", *request[at + 1 :]]])
+            self._blocked_id = receive()
+            for _ in range(2):  # the first may be handled before the command; the second cannot
+                self._side.ask("PING")
+            return finish() if answered() else NO_REPLY_YET
+
+        def finish() -> Any:
+            assert self._blocked_id is not None
+            if not answered():
+                self._side.ask("CLIENT", "UNBLOCK", self._blocked_id, "TIMEOUT")
+            self._blocked_id = None
+            return self._collect(receive)
+
+        self._wait_for_turn(Pending([request], begin))
+        if not self.replies:
+            self._wait_for_turn(Pending([request], finish, answered, float(request[at]) > 0))
+
+    def _exchange(self, requests: list[Request], receive: Callable[[], Any]) -> Any:
+        self._write(requests)
+        for request in requests:
+            reply = self._collect(receive)
+            if _name(request) in (b"WATCH", b"MULTI", b"SELECT"):
+                self._state.add(_name(request))
+            elif _name(request) in (*ENDS_MULTI, b"UNWATCH"):
+                self._state &= {b"SELECT"}
+        return reply
+
+    def _write(self, requests: list[Request]) -> None:
+        self._send(self.connection, [b"".join(pack(tuple(each)) for each in requests)], False)
+
+    def _collect(self, receive: Callable[[], Any]) -> Any:
+        try:
+            self.replies.append(receive())
+        except redis.ResponseError as error:
+            self.replies.append(error.with_traceback(None))
+        return self.replies[-1]
+
+
+def _name(request: Request) -> bytes:
+    return request[0].upper()
+
+
+def _timeout_position(request: Request) -> int | None:
+    """None if the command cannot block, or has a timeout that the server will refuse."""
+    name = _name(request)
+    try:
+        if name in TIMEOUT_LAST:
+            at = len(request) - 1
+        elif name in (b"BLMPOP", b"BZMPOP"):
+            at = 1
+        elif name in (b"XREAD", b"XREADGROUP"):
+            words = [word.upper() for word in request]
+            first = 4 if name == b"XREADGROUP" else 1  # past the names of group and consumer
+            at = words.index(b"BLOCK", first, words.index(b"STREAMS", first)) + 1
+        else:
+            return None
+        return at if float(request[at]) >= 0 else None
+    except (ValueError, IndexError):
+        return None

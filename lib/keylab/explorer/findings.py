@@ -27,9 +27,9 @@ class Counterexample:
 
     def plot(self) -> Chart:
         """A timeline with a lane per client, and the fatal step marked."""
-        from keylab.explorer.timeline import timeline
+        from keylab.explorer.timeline import timeline  # matplotlib is slow to import
 
-        return timeline(self)
+        return timeline(self.clients, self.steps, self.failure, self.fatal, self.server)
 
     def __repr__(self) -> str:
         return f"{story(self.steps, self.fatal)}\n     Broken: {self.failure}"
@@ -41,6 +41,7 @@ class Exploration:
     failures: int
     counterexample: Counterexample | None  # the shortest
     limited: str  # why the search was not exhaustive, if it was not
+    notes: tuple[str, ...] = ()  # sentences on what it assumed or left out
 
     @property
     def exhaustive(self) -> bool:
@@ -61,10 +62,12 @@ class Exploration:
 
     def __repr__(self) -> str:
         tried = f"{self.schedules:,}"
-        caveat = f"The search was not exhaustive: {self.limited}. " * bool(self.limited)
+        caveat = f"The search was not exhaustive: {self.limited}. " if self.limited else ""
         if self.counterexample:
             count = f"{self.failures:,} of {tried} schedules fail (a count, not a probability)."
             return f"{count} {caveat}The shortest found:\n{self.counterexample}"
         if self.limited:
-            return f"{caveat}None of the {tried} schedules tried fails, which proves nothing."
-        return f"No schedule fails: all {tried} were tried."
+            outcome = f"{caveat}None of the {tried} schedules tried fails, which proves nothing."
+        else:
+            outcome = f"No schedule fails: all {tried} were tried."
+        return " ".join([outcome, *self.notes])

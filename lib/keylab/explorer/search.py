@@ -1,23 +1,21 @@
 """`explore`: a depth-first search over schedules, each replayed from the start."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 from keylab.arguments import positive
 from keylab.errors import ExploreError
-from keylab.explorer.actor import Actor
 from keylab.explorer.findings import Counterexample, Exploration
-from keylab.explorer.schedule import Choice, Diverged, Schedule, Stage
-from keylab.explorer.story import RUNS
-from keylab.explorer.watchdog import Watchdog
-from keylab.layout import Client
+from keylab.explorer.invariant import Invariant
+from keylab.explorer.schedule import Bounds, Choice, Diverged, Schedule
+from keylab.explorer.stage import Function, Play, Stage, staged
+from keylab.explorer.story import RUNS, STUCK, TIME
 from keylab.servers.processes import Binary
-from keylab.servers.single import describe, server
+from keylab.servers.single import describe
 
-Function = Callable[[Client], object]
 MOST_SCRIPTS = 100
 REPLAY_SERVERS = 50
 
@@ -25,14 +23,16 @@ REPLAY_SERVERS = 50
 def explore(
     setup: Function,
     clients: Sequence[Function],
-    invariant: Callable[[Client, Any], object],
+    invariant: Invariant,
     crashes: int = 0,
     resends: int = 0,
     *,
+    expiries: int = 0,
     stop_at_first: bool = False,
     max_schedules: int = 100_000,
     max_seconds: float = 60,
     max_steps: int = 100,
+    max_tries: int = 10_000,
     patience: float = 3,
     config: Mapping[str, Any] | None = None,
     binary: Binary = None,
@@ -41,11 +41,13 @@ def explore(
     """Run `clients` in every order that Redis could see, on a private server.
 
     Each schedule flushes the server, calls `setup(r)`, runs each client as `f(r)`, and then calls
-    `invariant(r, results)`, which asserts. Up to `crashes` clients die, and up to `resends`
-    replies are lost, which makes redis-py send the request again.
+    `invariant(r, results)`, which asserts. Up to `crashes` clients die, up to `resends`
+    replies are lost, which makes redis-py send the request again, and up to `expiries` keys with
+    a TTL expire between two steps.
 
     `max_schedules` and `max_seconds` bound the search. A client that takes more than `max_steps`
-    steps, or `patience` seconds for one, raises ExploreError.
+    steps, or `patience` seconds for one, raises ExploreError. One that polls `max_tries` times in
+    vain is taken never to give up.
     """
     if (
         not isinstance(clients, Sequence)
@@ -55,56 +57,37 @@ def explore(
         raise TypeError(
             "explore takes a setup function, a list of client functions and an invariant"
         )
-    for name, count in (("crashes", crashes), ("resends", resends)):
+    for name, count in (("crashes", crashes), ("resends", resends), ("expiries", expiries)):
         if not isinstance(count, int) or count < 0:
             raise ValueError(f"{name} must be a whole number from 0 up, not {count!r}")
     positive(max_schedules, "max_schedules")
-    positive(max_steps, "max_steps")
-    names = _names(clients)
-    scripts: set[bytes] = set()
+    bounds = Bounds(
+        crashes,
+        resends,
+        expiries,
+        positive(max_steps, "max_steps"),
+        positive(max_tries, "max_tries"),
+    )
+    named = dict(zip(_names(clients), clients, strict=True))
+    play = Play(setup, named, invariant, bounds, patience, config, binary, client_options)
+    with staged(play) as stage:
+        return _search(stage, stop_at_first, max_schedules, max_seconds)
 
-    @contextmanager
-    def staged() -> Iterator[Stage]:
-        with (
-            server(config, binary, **client_options) as r,
-            Watchdog(patience).running() as watchdog,
-        ):
-            actors = [Actor(*pair, r, client_options) for pair in zip(names, clients, strict=True)]
-            for script in scripts:
-                r.script_load(script)
-            try:
-                yield Stage(r, setup, actors, invariant, crashes, resends, max_steps, watchdog)
-            finally:
-                for connection in (c for actor in actors for c in actor.connections):
-                    connection.close()
 
-    def tell(schedule: Schedule, doomed_at: int, version: str) -> Counterexample:
-        def replay() -> Counterexample | None:
-            for servers_left in reversed(range(REPLAY_SERVERS)):
-                try:
-                    with staged() as stage:
-                        again = stage.run(schedule.choices)
-                    break
-                except Diverged:  # each server lists keys in an order of its own
-                    if not servers_left:
-                        raise
-            return tell(again, doomed_at, version) if again.failure else None
-
-        steps = schedule.steps
-        fatal = next((i for i, step in enumerate(steps) if step.depth > doomed_at), len(steps) - 1)
-        return Counterexample(
-            names, steps, schedule.failure, fatal if steps else None, version, replay
-        )
-
+def _search(
+    stage: Stage, stop_at_first: bool, max_schedules: int, max_seconds: float
+) -> Exploration:
     deadline = time.monotonic() + max_seconds
     passed: list[tuple[int, ...]] = []
-    heard: set[str] = set()
+    silent = set(stage.play.clients)
+    notes: set[str] = set()
     shortest: Schedule | None = None
     failures, limited, stop = 0, "", ""
-    with staged() as stage:
-        for schedule in _every_schedule(stage, scripts):
+    try:
+        for schedule in _every_schedule(stage):
             limited = limited or schedule.limited
-            heard.update(step.client for step in schedule.steps)
+            notes |= schedule.notes
+            silent -= {step.client for step in schedule.steps}
             if schedule.failure:
                 failures += 1
                 shortest = min(shortest or schedule, schedule, key=_length)
@@ -119,25 +102,51 @@ def explore(
             if stop and _next_prefix(schedule.choices):
                 limited = stop
                 break
-        if not failures and not limited and (silent := [n for n in names if n not in heard]):
+        if shortest and not stage.run(shortest.choices).failure:
             raise ExploreError(
-                f"{silent[0]} sent no command in any schedule. "
-                "It must use the client that it is given, and not be async."
+                f"A schedule failed ({shortest.failure}) and then passed on replay. "
+                "Reset all state in setup, and pass in anything random."
             )
-        counterexample = None
-        if shortest:
-            if not stage.run(shortest.choices).failure:
-                raise ExploreError(
-                    f"A schedule failed ({shortest.failure}) and then passed on replay. "
-                    "Reset all state in setup, and pass in anything random."
-                )
-            path = _path(shortest)
-            doomed_at = max((_agreement(path, other) for other in passed), default=len(path))
-            counterexample = tell(shortest, doomed_at, describe(stage.r))
-    return Exploration(len(passed) + failures, failures, counterexample, limited)
+    except Diverged as error:
+        if not shortest:
+            raise
+        limited = str(error).partition(". The schedule began")[0].removesuffix(".")
+    if silent and not failures and not limited:
+        raise ExploreError(
+            f"{min(silent)} sent no command to the private server in any schedule. "
+            "It must use the client that it is given, or another of the same server."
+        )
+    counterexample = None
+    if shortest:
+        path = _path(shortest)
+        doomed_at = max((_agreement(path, other) for other in passed), default=len(path))
+        counterexample = _told(stage.play, shortest, doomed_at, describe(stage.r))
+    schedules = len(passed) + failures
+    return Exploration(schedules, failures, counterexample, limited, tuple(sorted(notes)))
 
 
-def _every_schedule(stage: Stage, scripts: set[bytes]) -> Iterator[Schedule]:
+def _told(play: Play, schedule: Schedule, doomed_at: int, version: str) -> Counterexample:
+    def replay() -> Counterexample | None:
+        again = _on_a_new_server(play, schedule.choices)
+        return _told(play, again, doomed_at, version) if again.failure else None
+
+    steps = schedule.steps
+    # A client that is stuck takes no step, so the fault lies with an earlier one.
+    taken = [index for index, step in enumerate(steps) if step.fate != STUCK]
+    fatal = next((i for i in taken if steps[i].depth > doomed_at), max(taken, default=None))
+    return Counterexample(list(play.clients), steps, schedule.failure, fatal, version, replay)
+
+
+def _on_a_new_server(play: Play, choices: list[Choice]) -> Schedule:
+    for _ in range(REPLAY_SERVERS - 1):  # each server lists keys in an order of its own
+        with suppress(Diverged), staged(play) as stage:
+            return stage.run(choices)
+    with staged(play) as stage:
+        return stage.run(choices)
+
+
+def _every_schedule(stage: Stage) -> Iterator[Schedule]:
+    scripts = stage.play.scripts
     prefix: list[Choice] | None = []
     while prefix is not None:
         schedule = stage.run(prefix)
@@ -167,6 +176,8 @@ def _next_prefix(choices: list[Choice]) -> list[Choice] | None:
 def _scripts_sent(schedule: Schedule) -> set[bytes]:
     bodies = set()
     for step in schedule.steps:
+        if step.client == TIME:
+            continue
         for name, *rest in step.requests:
             if name.upper() in (b"EVAL", b"EVAL_RO"):
                 bodies.add(rest[0])

@@ -1,5 +1,6 @@
 """The steps of a schedule, told as a numbered story."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,27 +8,40 @@ from typing import Any
 from keylab.servers.wire import Request, Wording
 
 RUNS, DIES_BEFORE, DIES_AFTER, LOST = "runs", "dies before", "dies after", "reply lost"
+TRIES_ON, STUCK, EXPIRES = "tries on", "stuck", "expires"
+TIME = "(time)"  # who takes the step in which a key expires
+NO_REPLY_YET = "(blocks)"
+# What may differ between replays: tokens, Unix times and ISO times.
+VOLATILE = re.compile(rb"[\w-]{16,}|\d{10,}(\.\d+)?|\d\d:\d\d:\d\d(\.\d+)?")
+
+Place = tuple[tuple[str, int], ...]  # a call stack, as files and lines
 
 
 @dataclass(slots=True)
 class Step:
     client: str
-    requests: list[Request]  # one command or script, or MULTI to EXEC
+    requests: list[Request]  # one command or script, or MULTI to EXEC; for an expiry, the key
     fate: str
     depth: int  # how many choices led here, its own included
     reply: Any = None
+    place: Place = ()
+    version: int = 0  # of the data, before it
+    times: int = 1
 
     def told(self, wording: Wording) -> tuple[str, str]:
         """What was sent, and what came of it."""
         sent = "; ".join(map(wording.request, self.requests))
-        if self.fate == DIES_BEFORE:
-            return sent, "✗ crashes before sending this"
-        ending = {
-            RUNS: "",
-            DIES_AFTER: ", but crashes before it sees that",
-            LOST: ", but the reply is lost",
+        reply = f"→ {wording.reply(self.reply)}"
+        outcomes = {
+            RUNS: reply,
+            DIES_BEFORE: "✗ crashes before sending this",
+            DIES_AFTER: f"{reply}, but crashes before it sees that",
+            LOST: f"{reply}, but the reply is lost",
+            TRIES_ON: f"{reply}, try after try",
+            STUCK: "✗ waits for ever",
+            EXPIRES: "✗ expires",
         }
-        return sent, f"→ {wording.reply(self.reply)}{ending[self.fate]}"
+        return sent, outcomes[self.fate]
 
 
 def story(steps: Sequence[Step], fatal: int | None = None) -> str:
@@ -38,3 +52,11 @@ def story(steps: Sequence[Step], fatal: int | None = None) -> str:
         + ("   ◀ fatal" if index == fatal else "")
         for index, step in enumerate(steps)
     )
+
+
+def masked(word: bytes) -> bytes:
+    return VOLATILE.sub(b"*", word)
+
+
+def masked_requests(requests: list[Request]) -> tuple[tuple[bytes, ...], ...]:
+    return tuple(tuple(map(masked, request)) for request in requests)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic as real_seconds  # under a name that the clients' clock leaves alone
 
 
 class Stuck(BaseException):
@@ -22,7 +22,7 @@ class Watchdog:
         self._deadline = float("inf")
 
     def pet(self) -> None:
-        self._deadline = time.monotonic() + self.seconds
+        self._deadline = real_seconds() + self.seconds
 
     __enter__ = pet
 
@@ -36,7 +36,7 @@ class Watchdog:
 
         def watch() -> None:
             while not done.wait(min(self.seconds / 4, 0.25)):
-                if time.monotonic() > self._deadline:
+                if real_seconds() > self._deadline:
                     if on_main:  # a signal also ends sleep() and waits on locks and sockets
                         signal.pthread_kill(owner, signal.SIGUSR2)
                     else:
@@ -56,5 +56,5 @@ class Watchdog:
                 signal.signal(signal.SIGUSR2, previous or signal.SIG_DFL)
 
     def _bite(self, *_: object) -> None:
-        if time.monotonic() > self._deadline:
+        if real_seconds() > self._deadline:
             raise Stuck

@@ -1,20 +1,28 @@
 """Watch what a client sends and receives, and put it into words."""
 
+import os
 import re
+import socket
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import hiredis
 from redis import RedisCluster, ResponseError
+from redis.connection import AbstractConnection
 
+from keylab.errors import ServerError
 from keylab.layout import Client
 from keylab.lua import Script
 
 Request = list[bytes]
 SCRIPT_COMMANDS = (b"EVAL", b"EVALSHA", b"EVAL_RO", b"EVALSHA_RO")
 TOKEN = re.compile(r"\b(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")
+LOOPBACK = ("127.0.0.1", "::1")
 
+_patching = threading.Lock()
 pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
 
@@ -36,54 +44,168 @@ def node_clients(r: Client) -> list[Client]:
 
 
 @contextmanager
-def tap(
-    r: Client, sent: Callable[[Any], None], received: Callable[[Any], None] | None = None
-) -> Iterator[None]:
-    """Report each write of the client's connections, and each reply. Handshakes are left out."""
-    tapped: set[Any] = set()
+def patched(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
+    """Send calls of `owner.name(...)` to `around(original, ...)`. Uses may end in any order."""
 
-    def instrument(connection: Any) -> Any:
-        if connection in tapped:
-            return connection
-        tapped.add(connection)
-        send, read = connection.send_packed_command, connection.read_response
+    def patch(*args: Any, **options: Any) -> Any:
+        if marks["ended"]:
+            return original(*args, **options)
+        return around(original, *args, **options)
 
-        def sending(chunks: Any, *args: Any, **options: Any) -> None:
-            sent(chunks)
-            send(chunks, *args, **options)
-
-        def reading(*args: Any, **options: Any) -> Any:
-            assert received
-            try:
-                reply = read(*args, **options)
-            except ResponseError as error:
-                received(error)
-                raise
-            received(reply)
-            return reply
-
-        connection.send_packed_command = sending
-        if received:
-            connection.read_response = reading
-        return connection
-
-    def instrumented(get_connection: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **options: instrument(get_connection(*args, **options))
-
-    clients = node_clients(r)
-    for client in clients:
-        pool = client.connection_pool
-        pool.get_connection = instrumented(pool.get_connection)
-        if client.connection:
-            instrument(client.connection)
+    marks = vars(patch)
+    with _patching:
+        original = getattr(owner, name)
+        marks.update(ended=False, original=original)
+        setattr(owner, name, patch)
     try:
         yield
     finally:
-        for client in clients:
-            vars(client.connection_pool).pop("get_connection", None)
-        for connection in tapped:
-            vars(connection).pop("send_packed_command", None)
-            vars(connection).pop("read_response", None)
+        with _patching:
+            marks["ended"] = True
+            while getattr(current := getattr(owner, name), "ended", None) is True:
+                setattr(owner, name, current.original)
+
+
+def _address(connection: Any) -> object:
+    if path := getattr(connection, "path", None):
+        return os.path.realpath(path)
+    if hasattr(connection, "connection_pool"):  # Sentinel, where the host may change
+        return connection.connection_pool
+    return "localhost" if connection.host in LOOPBACK else connection.host, int(connection.port)
+
+
+class _Servers:
+    """Whether a connection leads to one of some servers, worked out once for each address."""
+
+    def __init__(self, examples: list[Any]) -> None:
+        self.addresses = set(map(_address, examples))
+        self.known: dict[object, bool] = {}
+        for example in examples:  # now, and not in a section that is being timed
+            self.includes(example)
+
+    def includes(self, connection: Any) -> bool:
+        spelling = getattr(connection, "path", None) or _address(connection)
+        if spelling not in self.known:
+            self.known[spelling] = _address(connection) in self.addresses
+        return self.known[spelling]
+
+
+@contextmanager
+def intercept(
+    r: Client,
+    send: Callable[..., None],
+    read: Callable[..., Any] | None = None,
+    *,
+    handshakes: bool = False,
+) -> Iterator[None]:
+    """Stand between `r`'s servers and every synchronous redis-py connection of this process.
+
+    `send` and `read` get redis-py's own method, then the connection and the method's arguments.
+    """
+    pools = [client.connection_pool for client in node_clients(r)]
+    examples = [pool.connection_class(**pool.connection_kwargs) for pool in pools]
+    servers = _Servers(examples)
+    greeting: set[Any] = set()
+
+    def greet(original: Callable[..., None], connection: Any, *args: Any, **options: Any) -> None:
+        greeting.add(connection)
+        try:
+            original(connection, *args, **options)
+        finally:
+            greeting.discard(connection)
+
+    def divert(
+        hook: Callable[..., Any], original: Any, connection: Any, *args: Any, **options: Any
+    ) -> Any:
+        if connection in greeting or not servers.includes(connection):
+            return original(connection, *args, **options)
+        return hook(original, connection, *args, **options)
+
+    with ExitStack() as stack:
+        stack.enter_context(
+            patched(AbstractConnection, "send_packed_command", partial(divert, send))
+        )
+        if not handshakes:
+            stack.enter_context(patched(AbstractConnection, "on_connect_check_health", greet))
+        if read:  # fakeredis has a read_response of its own
+            owner = next(c for c in type(examples[0]).__mro__ if "read_response" in vars(c))
+            stack.enter_context(patched(owner, "read_response", partial(divert, read)))
+        yield
+
+
+def tap(
+    r: Client, sent: Callable[[Any], None], received: Callable[[Any], None] | None = None
+) -> AbstractContextManager[None]:
+    """Report each write to `r`'s servers, by any client or thread, and each reply.
+
+    Handshakes are left out.
+    """
+
+    def send(original: Any, connection: Any, command: Any, *args: Any, **options: Any) -> None:
+        original(connection, command, *args, **options)
+        sent(command)
+
+    def read(original: Any, *args: Any, **options: Any) -> Any:
+        assert received
+        try:
+            reply = original(*args, **options)
+        except ResponseError as error:
+            received(error)
+            raise
+        received(reply)
+        return reply
+
+    return intercept(r, send, read if received else None)
+
+
+class SideLine:
+    """A bare socket to a private server, for questions that no interceptor should hear."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self._line, self._reader = line, hiredis.Reader()
+        self._writes: list[int] = []  # sizes; appending is safe from any thread
+        self._explained = 0
+
+    @classmethod
+    @contextmanager
+    def to(cls, r: Client) -> Iterator["SideLine"]:
+        with socket.socket(socket.AF_UNIX) as line:
+            line.connect(r.connection_pool.connection_kwargs["path"])
+            side = cls(line)
+            with intercept(r, side._count, handshakes=True):
+                side.unseen_bytes()
+                yield side
+
+    def ask(self, *words: bytes | str | int) -> Any:
+        request = pack(words)
+        self._writes.append(len(request))
+        self._line.sendall(request)
+        while (reply := self._reader.gets()) is False:
+            received = self._line.recv(65536)
+            if not received:
+                raise ServerError("The private server has stopped.")
+            self._reader.feed(received)
+        if isinstance(reply, hiredis.ReplyError):
+            raise ServerError(f"The private server refused {words[0]!r}: {reply}")
+        return reply
+
+    def unseen_bytes(self) -> int:
+        """What reached the server past `intercept` since this was last asked."""
+        received = info_number(self.ask("INFO", "stats"), b"total_net_input_bytes")
+        writes, self._writes = self._writes, []
+        unseen = received - self._explained - sum(writes)
+        self._explained = received
+        return unseen
+
+    def _count(
+        self, original: Any, connection: Any, command: Any, *args: Any, **options: Any
+    ) -> None:
+        self._writes.append(sum(map(len, command)))
+        original(connection, command, *args, **options)
+
+
+def info_number(info: bytes, field: bytes) -> int:
+    return int(info.partition(field + b":")[2].partition(b"\r")[0])
 
 
 class Wording:
