@@ -114,6 +114,15 @@ def test_waiters_wake_for_a_write_or_for_another_clients_end():
     assert explore(lambda r: done.clear(), [waiter, lambda r: done.append(r.ping())], nothing).ok
 
 
+def test_a_loop_whose_replies_vary_with_time_waits_all_the_same():
+    def waiter(r):
+        while r.pttl("busy") > 0:
+            sleep(0.001)
+
+    clients = [waiter, lambda r: r.delete("busy")]
+    assert explore(lambda r: r.set("busy", 1, ex=60), clients, nothing).ok
+
+
 def test_a_walk_through_long_ids_is_no_poll():
     def reader(r):
         return [r.get(f"{i:032x}") for i in range(8)]

@@ -35,7 +35,7 @@ class Keyspace:
 
     def __init__(self, side: SideLine) -> None:
         self._side = side
-        self._changes = 0
+        self.changes = 0  # the server's count of writes
         self.version = 0  # grows whenever a client that waits has reason to try again
         self.ttls: dict[Key, Ttl] = {}  # oldest first, which is the same order on every replay
         self.had_ttls = self.had_field_ttls = False
@@ -46,9 +46,9 @@ class Keyspace:
         info = self._side.ask("INFO", "persistence", "keyspace")
         self.note_real_expiry()
         changes = info_number(info, b"rdb_changes_since_last_save")
-        if changes == self._changes:
+        if changes == self.changes:
             return
-        self._changes = changes
+        self.changes = changes
         self.version += 1
         deadlines = {
             (int(database), name): deadline
@@ -63,6 +63,12 @@ class Keyspace:
             self.had_ttls = True
         if FIELDS_WITH_TTLS.search(info):
             self.had_field_ttls = True
+
+    def assume(self, changes: int) -> None:
+        """Instead of `look`, after a step that is known to make so many changes and no TTL."""
+        if changes:
+            self.changes += changes
+            self.version += 1
 
     def note_real_expiry(self) -> None:
         if self.ttls and self.ttls[self.next_to_expire()].deadline_ms < _now_ms():

@@ -1,11 +1,14 @@
 """Notice that a client is about to repeat what it has just tried in vain."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 
 from keylab.explorer.actor import Actor
 from keylab.explorer.story import RUNS, Place, Step, masked, masked_requests
-from keylab.servers.wire import Request
+from keylab.servers.wire import SCRIPT_COMMANDS, Request
+
+MAY_TELL_THE_TIME = {b"TIME", b"TTL", b"PTTL", *SCRIPT_COMMANDS}
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,10 @@ class Poll:
 
 
 def _gist(step: Step) -> Hashable:
-    return step.place, masked_requests(step.requests), masked(repr(step.reply).encode())
+    reply = masked(repr(step.reply).encode())
+    if step.requests[0][0].upper() in MAY_TELL_THE_TIME:
+        reply = re.sub(rb"\d{2,}", b"*", reply)
+    return step.place, masked_requests(step.requests), reply
 
 
 def _is_like(step: Step, place: Place, requests: list[Request]) -> bool:

@@ -47,6 +47,7 @@ class Choice(NamedTuple):
     taken: int
     of: int
     pending: tuple[list[Request], ...]  # what each client was about to send
+    changes: int | None = None  # made by the step chosen, if known and no key had a TTL
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,14 @@ class Run:
         poll = Poll.of(actor, self.keyspace.version)
         if not poll:
             return None
+        # Replies that differ on every run hide a loop's identity, but not its place in the search.
+        here = actor.name, tuple(choice.taken for choice in self.schedule.choices)
         identity = poll.identity()
-        if identity not in self.loops:
-            self.loops[identity] = self._patience(poll)
+        patience = self.loops.get(identity) or self.loops.get(here)
+        if not patience:
+            self.loops[identity] = self.loops[here] = self._patience(poll)
             raise Spent
-        tries, doubt = self.loops[identity].tries, self.loops[identity].doubt
+        tries, doubt = patience.tries, patience.doubt
         if doubt:
             self.schedule.limited = f"{actor.name} polls, and may give up: {doubt}"
         elif tries is None:
@@ -223,8 +227,19 @@ class Run:
             if fate == LOST:
                 self.resends -= 1
             actor.resume(fate)
-        self.keyspace.look(actor.name)
+        self._catch_up(actor)
         self._arrived(actor)
+
+    def _catch_up(self, actor: Actor) -> None:
+        """Most steps are replays, and asking the server about each would double their time."""
+        choices, keyspace = self.schedule.choices, self.keyspace
+        before = keyspace.changes
+        if choices[-1].changes is not None:
+            keyspace.assume(choices[-1].changes)
+            return
+        keyspace.look(actor.name)
+        if not keyspace.had_ttls and not keyspace.had_field_ttls:
+            choices[-1] = choices[-1]._replace(changes=keyspace.changes - before)
 
     def _arrived(self, actor: Actor) -> None:
         """The client has reached its next step, or its end.
@@ -280,7 +295,7 @@ class Run:
     def _choose(self, count: int) -> int:
         choices = self.schedule.choices
         pending = tuple(actor.pending.requests if actor.pending else [] for actor in self.actors)
-        taken = 0
+        taken, changes = 0, None
         if len(choices) < len(self.prefix):
             before = self.prefix[len(choices)]
             for actor, old, new in zip(self.actors, before.pending, pending, strict=True):
@@ -294,8 +309,8 @@ class Run:
                     "The clients behaved differently on replay: "
                     f"{before.of} things could happen next, and now {count} can"
                 )
-            taken = before.taken
-        choices.append(Choice(taken, count, pending))
+            taken, changes = before.taken, before.changes
+        choices.append(Choice(taken, count, pending, changes))
         return taken
 
     def _diverged(self, how: str) -> NoReturn:

@@ -169,7 +169,7 @@ def _next_prefix(choices: list[Choice]) -> list[Choice] | None:
     for depth in reversed(range(len(choices))):
         choice = choices[depth]
         if choice.taken + 1 < choice.of:
-            return [*choices[:depth], choice._replace(taken=choice.taken + 1)]
+            return [*choices[:depth], choice._replace(taken=choice.taken + 1, changes=None)]
     return None
 
 
