@@ -91,7 +91,14 @@ def test_a_wait_with_a_deadline_may_end(pause):
     assert "try after try" in repr(found.counterexample.replay())
 
 
-@pytest.mark.parametrize("now", [lambda r: datetime.now(UTC).timestamp(), lambda r: r.time()[0]])
+@pytest.mark.parametrize(
+    "now",
+    [
+        lambda r: datetime.now(UTC).timestamp(),
+        lambda r: r.time()[0],
+        lambda r, kept=time.monotonic: kept(),
+    ],
+)
 def test_a_deadline_on_the_real_clock_is_never_passed(now):
     def poller(r):
         deadline = now(r) + 3600
@@ -101,6 +108,18 @@ def test_a_deadline_on_the_real_clock_is_never_passed(now):
     found = explore(nothing, [poller, go], nothing)
     assert (found.ok, found.failures) == (False, 0)
     assert "real clock" in found.limited
+
+
+def test_a_clients_clock_moves_when_it_sleeps():
+    def sleeper(r):
+        class Timer:
+            now = time.time
+
+        began = Timer().now()
+        time.sleep(3600)
+        return r.ping() and round(Timer().now() - began)
+
+    assert explore(nothing, [sleeper], lambda r, results: results == [3600]).ok
 
 
 def test_waiters_wake_for_a_write_or_for_another_clients_end():

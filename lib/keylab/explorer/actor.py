@@ -1,8 +1,7 @@
 """One client in one schedule, which can be paused, resumed and killed."""
 
-import sys
+import traceback
 from collections.abc import Callable
-from types import FrameType
 from typing import Any, NoReturn
 
 import redis
@@ -29,7 +28,7 @@ class Actor:
         self.refusal = ""
         self.crashed = False
         self.pending: Pending | None = None
-        self.place: Place = ()  # where in its code it sends the pending step
+        self._place: Place = ()
         self.history: list[Step] = []
 
     def _live(self) -> None:
@@ -41,8 +40,16 @@ class Actor:
             self.error = error
         except Died:
             pass
-        for held in self.connections.values():
-            held.drop()
+        while self.connections:  # emptied, since they refer back to us
+            self.connections.popitem()[1].drop()
+
+    @property
+    def place(self) -> Place:
+        """Where in its code it sends the pending step. Worked out on demand, for it is slow."""
+        if not self._place:
+            frames = traceback.walk_stack(self.fiber.gr_frame)
+            self._place = tuple((frame.f_code.co_filename, line) for frame, line in frames)
+        return self._place
 
     def resume(self, fate: str) -> None:
         self.pending = None
@@ -60,11 +67,6 @@ class Actor:
 
     def wait_for_turn(self, pending: Pending) -> None:
         """Called in the greenlet. Returns once the scheduler has run the step."""
-        place = []
-        frame: FrameType | None = sys._getframe(1)
-        while frame:
-            place.append((frame.f_code.co_filename, frame.f_lineno))
-            frame = frame.f_back
-        self.pending, self.place = pending, tuple(place)
+        self.pending, self._place = pending, ()
         if self.fiber.parent.switch() == LOST:
             raise redis.TimeoutError("Timeout reading from socket")

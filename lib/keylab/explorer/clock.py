@@ -12,8 +12,11 @@ from greenlet import getcurrent
 from keylab.servers.wire import patched
 
 TICK = 1e-5  # seconds from one reading to the next, so that no two are equal
-# Clocks that are left as they are. A loop that reads one may end in a way that we cannot foresee.
-REAL_CLOCKS = {"now", "utcnow", "today", "time_ns", "monotonic_ns", "perf_counter_ns"}
+# A loop that reaches one of these built-ins may end in a way that we cannot foresee.
+REAL_CLOCKS = {
+    "now", "utcnow", "today", "time", "monotonic", "perf_counter",
+    "time_ns", "monotonic_ns", "perf_counter_ns",
+}  # fmt: skip
 
 
 class Clock:

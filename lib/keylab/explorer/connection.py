@@ -54,7 +54,10 @@ class HeldConnection:
 
     def drop(self) -> None:
         """A socket with no state on the server is as good as a new one, and much quicker."""
-        if self._state or self._blocked_id is not None:
+        if self._blocked_id is not None:
+            self.connection.disconnect()
+            self._settle()  # or the next push could still be served to it
+        elif self._state:
             self.connection.disconnect()
         self.unsent.clear()
         self.replies.clear()
@@ -90,13 +93,12 @@ class HeldConnection:
         """The command really blocks, so the server decides who is served. We decide on timeouts."""
 
         def answered() -> bool:
+            self._settle()
             return bool(self.connection.can_read(0))
 
         def begin() -> Any:
             self._write([[b"CLIENT", b"ID"], [*request[:at], b"0", *request[at + 1 :]]])
             self._blocked_id = receive()
-            for _ in range(2):  # the first may be handled before the command; the second cannot
-                self._side.ask("PING")
             return finish() if answered() else NO_REPLY_YET
 
         def finish() -> Any:
@@ -109,6 +111,11 @@ class HeldConnection:
         self._wait_for_turn(Pending([request], begin))
         if not self.replies:
             self._wait_for_turn(Pending([request], finish, answered, float(request[at]) > 0))
+
+    def _settle(self) -> None:
+        """Wait until the server has dealt with all that was sent to it on any connection."""
+        for _ in range(2):  # the first may be handled ahead of the rest; the second cannot
+            self._side.ask("PING")
 
     def _exchange(self, requests: list[Request], receive: Callable[[], Any]) -> Any:
         self._write(requests)

@@ -7,11 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
-from numbers import Integral
 from types import CodeType, FrameType
 from typing import Any
-
-import numpy as np
 
 from keylab.errors import ExploreError
 from keylab.layout import Client
@@ -45,9 +42,11 @@ def failure_of(invariant: Invariant, r: Client, results: list[Any]) -> str:
     require_finished(verdict, "The invariant")
     if verdict is None and not is_answer:
         return ""
-    if isinstance(verdict, Integral | np.bool_) and int(verdict) > 0:  # EXISTS says 1 for yes
+    if hasattr(verdict, "tolist"):  # from numpy or pandas
+        verdict = verdict.tolist()
+    if isinstance(verdict, int) and verdict > 0:  # True, or the 1 of EXISTS
         return ""
-    if getattr(verdict, "ndim", 0) > 0 or verdict:  # an array has no truth value
+    if verdict:
         raise ExploreError(
             f"The invariant returned {verdict!r:.80}, which is neither True nor False. "
             "Assert what must hold, or return a bool."

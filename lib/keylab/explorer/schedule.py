@@ -40,7 +40,7 @@ class Diverged(ExploreError):
 
 
 class Spent(Exception):
-    """The run was used up in learning about a loop, and must start again."""
+    """The run was used up in learning something, and must start again."""
 
 
 class Choice(NamedTuple):
@@ -204,7 +204,8 @@ class Run:
         """Use up all tries but the last, which is then a step like any other."""
         made = poll.tries_made()
         step = self._record(poll.actor, TRIES_ON)
-        step.reply, step.times = poll.round[0].reply, tries - 1 - made
+        step.reply, step.place = poll.round[0].reply, poll.round[0].place
+        step.times = tries - 1 - made
         for tries_made in range(made, tries - 1):
             if not self._try_again(poll, tries_made):
                 break
@@ -221,13 +222,15 @@ class Run:
             )
         step = self._record(actor, fate)
         step.reply = copy(actor.pending.run())  # redis-py edits some replies in place
+        self._catch_up(actor)
+        if self.keyspace.version == step.version:
+            step.place = actor.place
         if fate == DIES_AFTER:
             self._crash(actor)
         else:
             if fate == LOST:
                 self.resends -= 1
             actor.resume(fate)
-        self._catch_up(actor)
         self._arrived(actor)
 
     def _catch_up(self, actor: Actor) -> None:
@@ -287,7 +290,7 @@ class Run:
     def _record(self, actor: Actor, fate: str) -> Step:
         assert actor.pending
         step = Step(actor.name, actor.pending.requests, fate, len(self.schedule.choices))
-        step.place, step.version = actor.place, self.keyspace.version
+        step.version = self.keyspace.version
         self.schedule.steps.append(step)
         actor.history.append(step)
         return step

@@ -71,6 +71,7 @@ class Stage:
         self.play, self.r, self.side = play, r, side
         self.switchboard, self.clock = Switchboard(side), Clock()
         self.watchdog = Watchdog(play.patience)
+        self._discount_setup = False  # it takes time, so only once unseen bytes have turned up
         options = {
             "retry": Retry(NoBackoff(), DEFAULT_RETRIES),
             "socket_timeout": None,
@@ -112,7 +113,8 @@ class Stage:
         self.clock.stop()
         self.side.ask("FLUSHALL")
         require_finished(play.setup(r), "setup")
-        self.side.unseen_bytes()  # setup may load data in any way it likes
+        if self._discount_setup:
+            self.side.unseen_bytes()
         with self.switchboard.serving(actors):
             try:
                 self._play(run)
@@ -149,6 +151,9 @@ class Stage:
                 f"no step ended within {self.watchdog.seconds:g} s"
             )
         if self.side.unseen_bytes():
+            if not self._discount_setup:  # setup and the invariant may use any kind of client
+                self._discount_setup = True
+                raise Spent
             run.give_up(
                 "The server received commands that could not be paused, as from an asyncio client "
                 "or another process. Clients must use synchronous redis-py"

@@ -24,7 +24,7 @@ class Step:
     fate: str
     depth: int  # how many choices led here, its own included
     reply: Any = None
-    place: Place = ()
+    place: Place = ()  # only if it changed nothing
     version: int = 0  # of the data, before it
     times: int = 1
 

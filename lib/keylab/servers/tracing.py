@@ -118,15 +118,17 @@ def trace(r: Client, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 
 def _without_noscript(exchanges: list[_Exchange]) -> list[_Exchange]:
-    """Give a script that met NOSCRIPT the reply of its second attempt, and drop that attempt."""
+    """Give a script that met NOSCRIPT the reply of its last attempt, and drop the later attempts."""
     kept = []
     refused: dict[tuple[bytes, ...], _Exchange] = {}  # by keys and arguments
     for exchange in exchanges:
         arguments = tuple(exchange.command[2:])
         if exchange.command[0] in SCRIPT_COMMANDS and arguments in refused:
-            refused.pop(arguments).reply = exchange.reply
-            continue
-        kept.append(exchange)
-        if isinstance(exchange.reply, NoScriptError):
-            refused[arguments] = exchange
+            first = refused.pop(arguments)
+            first.reply = exchange.reply
+        else:
+            first = exchange
+            kept.append(first)
+        if isinstance(first.reply, NoScriptError):
+            refused[arguments] = first
     return kept

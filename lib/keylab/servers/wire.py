@@ -6,7 +6,6 @@ import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import hiredis
@@ -52,11 +51,13 @@ def patched(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]
             return original(*args, **options)
         return around(original, *args, **options)
 
-    marks = vars(patch)
+    # Like a built-in, a module's function must not become a method when a class keeps it.
+    installed = patch if isinstance(owner, type) else staticmethod(patch)
+    marks = vars(installed)
     with _patching:
         original = getattr(owner, name)
         marks.update(ended=False, original=original)
-        setattr(owner, name, patch)
+        setattr(owner, name, installed)
     try:
         yield
     finally:
@@ -114,22 +115,21 @@ def intercept(
         finally:
             greeting.discard(connection)
 
-    def divert(
-        hook: Callable[..., Any], original: Any, connection: Any, *args: Any, **options: Any
-    ) -> Any:
-        if connection in greeting or not servers.includes(connection):
-            return original(connection, *args, **options)
-        return hook(original, connection, *args, **options)
+    def diverted(hook: Callable[..., Any]) -> Callable[..., Any]:
+        def around(original: Any, connection: Any, *args: Any, **options: Any) -> Any:
+            if connection in greeting or not servers.includes(connection):
+                return original(connection, *args, **options)
+            return hook(original, connection, *args, **options)
+
+        return around
 
     with ExitStack() as stack:
-        stack.enter_context(
-            patched(AbstractConnection, "send_packed_command", partial(divert, send))
-        )
+        stack.enter_context(patched(AbstractConnection, "send_packed_command", diverted(send)))
         if not handshakes:
             stack.enter_context(patched(AbstractConnection, "on_connect_check_health", greet))
         if read:  # fakeredis has a read_response of its own
             owner = next(c for c in type(examples[0]).__mro__ if "read_response" in vars(c))
-            stack.enter_context(patched(owner, "read_response", partial(divert, read)))
+            stack.enter_context(patched(owner, "read_response", diverted(read)))
         yield
 
 
