@@ -65,7 +65,8 @@ class Keyspace:
             self.had_field_ttls = True
 
     def assume(self, changes: int) -> None:
-        """Instead of `look`, after a step that is known to make so many changes and no TTL."""
+        """Instead of `look`, after a step that is known to make so many changes, to no TTL."""
+        self.note_real_expiry()
         if changes:
             self.changes += changes
             self.version += 1

@@ -47,7 +47,7 @@ class Choice(NamedTuple):
     taken: int
     of: int
     pending: tuple[list[Request], ...]  # what each client was about to send
-    changes: int | None = None  # made by the step chosen, if known and no key had a TTL
+    changes: int | None = None  # made by the step chosen, if known and it touched no TTL
 
 
 @dataclass(frozen=True)
@@ -236,12 +236,12 @@ class Run:
     def _catch_up(self, actor: Actor) -> None:
         """Most steps are replays, and asking the server about each would double their time."""
         choices, keyspace = self.schedule.choices, self.keyspace
-        before = keyspace.changes
         if choices[-1].changes is not None:
             keyspace.assume(choices[-1].changes)
             return
+        before, ttls = keyspace.changes, dict(keyspace.ttls)
         keyspace.look(actor.name)
-        if not keyspace.had_ttls and not keyspace.had_field_ttls:
+        if keyspace.ttls == ttls:
             choices[-1] = choices[-1]._replace(changes=keyspace.changes - before)
 
     def _arrived(self, actor: Actor) -> None:

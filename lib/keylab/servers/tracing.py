@@ -118,7 +118,7 @@ def trace(r: Client, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 
 def _without_noscript(exchanges: list[_Exchange]) -> list[_Exchange]:
-    """Give a script that met NOSCRIPT the reply of its last attempt, and drop the later attempts."""
+    """Keep only the first attempt of a script that met NOSCRIPT, with the reply of the last."""
     kept = []
     refused: dict[tuple[bytes, ...], _Exchange] = {}  # by keys and arguments
     for exchange in exchanges:
