@@ -200,7 +200,7 @@ def test_a_report_names_the_winner_of_the_panel(tmp_path):
     assert "Pick Terse" in report_of(rivals, tmp_path)
     panel.report(tmp_path / "panel.html")
     assert (tmp_path / "panel.html").read_text() == (tmp_path / "report.html").read_text()
-    assert rivals.what_if().verdict.constraints == panel.verdict.constraints
+    assert rivals.verdict().winners == ["Quick"]  # only the report follows the panel
 
 
 def test_quick_work_shows_no_progress_bar(monkeypatch):
