@@ -1,4 +1,4 @@
-"""Data as format 1 lays it out. It must keep opening: add cases here, and change none."""
+"""Data as each version lays it out. It must keep opening: add cases here, and change none."""
 
 from datetime import timedelta
 
@@ -88,6 +88,39 @@ def test_write_behind(r):
     likes = timers.WriteBehind(r, timers.LikesTable(":memory:"), clock=lambda: FEBRUARY)
     likes.flush()
     assert likes.counts("42") == (7, 0)
+
+
+def test_write_behind_2(r):
+    write(
+        r,
+        """
+        SET likes:format timers.WriteBehind/2~shards=0
+        HSET likes:counts 42 7~0123456789abcdef
+        ZADD likes:idle 1769904000000 42
+    """,
+    )
+    table = timers.LikesTable(":memory:")
+    table.add({"42": 5}, ("8fc099f4a203da48867d55df23b66b9e", 5))
+    assert timers.WriteBehind(r, table).counts("42") == (5, 2)
+
+
+def test_marked_records(r):
+    schema = records.Schema(("n", "name", "new"), frozenset({"n"}))
+    write(
+        r,
+        """
+        SET json:format records.JsonString/1~[["name","n"],["n"]]
+        SET json:format\0 {"name":"Ka","n":1}
+        SET keys:format records.KeyPerField/2~[["name","n"],["n"]]~tagged=0
+        MSET keys:7:name Ka keys:7:n 1
+        SET buckets:format records.Buckets/2~[["name","n","new"],["n"]]~buckets=1
+    """,
+    )
+    r.hset("buckets:bucket:0", mapping={"7": b"\x92\xa2Ka\x01", "8": "Lu"})
+    ka = {"name": "Ka", "n": 1}
+    assert dict(records.JsonString(r, schema, "json:").items()) == {"format": ka}
+    assert dict(records.KeyPerField(r, schema, "keys:").items()) == {"7": ka}
+    assert dict(records.Buckets(r, schema, "buckets:").items()) == {"7": ka, "8": {"name": "Lu"}}
 
 
 def test_directory(r):

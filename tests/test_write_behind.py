@@ -16,8 +16,8 @@ FLUSHER = """
 import os, signal, sys, redis
 from keylab.jobs import timers
 class Dies(timers.LikesTable):
-    def add(self, *args):
-        if sys.argv[3] == "after the commit": super().add(*args)
+    def save(self, counts):
+        if sys.argv[3] == "after the commit": super().save(counts)
         os.kill(os.getpid(), signal.SIGKILL)
 timers.WriteBehind(redis.Redis(unix_socket_path=sys.argv[1]), Dies(sys.argv[2])).flush()
 """

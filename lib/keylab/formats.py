@@ -1,50 +1,70 @@
-"""The key `<prefix>format`, by which all clients of a data set agree on where its keys are."""
+"""The key `<prefix>format`, by which all clients of a data set agree on what is under a prefix."""
 
+from abc import ABC, abstractmethod
 from time import monotonic
 from typing import ClassVar
 
+from keylab import lua
 from keylab.errors import FormatError
-from keylab.layout import Layout
+from keylab.layout import AS_BYTES, Layout
 
+SWAP = lua.Script(lua.__file__, "swap.lua")
 TRUST_SECONDS = 60  # then the key is read again, in case Redis was emptied under us
 
 
-class Formatted(Layout):
-    """A layout whose key names depend on one number, which the first writer chooses.
-
-    The key holds a heading and that number, as in `reminders.SortedSet/1 shards=32`.
-    """
+class Formatted(Layout, ABC):
+    """A layout whose first writer records its format, as in `reminders.SortedSet/1 shards=32`."""
 
     stored_as: ClassVar[str]  # the format's name and version
-    heading: str  # what the key says before the number
-    number: int  # this client's choice, until it has seen the stored one
     trusted_until = 0.0
+    outdated = False  # whether the key must change before this client writes
 
-    def stored_number(self, write: bool = False) -> int:
-        if monotonic() < self.trusted_until:
-            return self.number
-        stored = self.send("GET", key := self.prefix + "format")
-        if stored is None and write:
-            own = f"{self.heading}{self.number}"
-            stored = self.r.set(key, own, nx=True, get=True) or own
-        if stored is not None:
-            stored = self.text(stored)
-            digits = stored.removeprefix(self.heading)
-            if digits == stored or not digits.isdecimal():
-                raise FormatError(
-                    f"{key} says {stored!r}, and this client needs {self.heading + 'N'!r}: "
-                    "use the same layout and schema, or another prefix"
-                )
-            if objection := self.objection_to(int(digits)):
-                raise FormatError(f"{key} says {stored!r}: {objection}")
-            self.number, self.trusted_until = int(digits), monotonic() + TRUST_SECONDS
-        return self.number
+    @abstractmethod
+    def own_format(self) -> str:
+        """What this client writes in the key, if it is missing or outdated."""
 
-    def objection_to(self, number: int) -> str:
-        """Why this client cannot follow the stored number, if it cannot."""
-        if self.clustered and not number:
-            return (
+    @abstractmethod
+    def follow(self, stored: str) -> bool:
+        """Take on the stored format or refuse it. False if it must change before a write."""
+
+    def check_format(self, write: bool = False) -> None:
+        if monotonic() >= self.trusted_until or (write and self.outdated):
+            self.read_format(write)
+
+    def read_format(self, write: bool = False) -> None:
+        key = self.prefix + "format"
+        stored = self.stored_format(self.prefix)
+        if stored is None:
+            if not write:
+                return
+            own = self.own_format()
+            stored = self.text(self.r.set(key, own, nx=True, get=True) or own)
+        self.outdated = not self.follow(stored)
+        if write and self.outdated:
+            SWAP(self.r, [key], stored, self.own_format())
+            self.read_format(write)  # another client's change may have come first
+        self.trust()
+
+    def trust(self) -> None:
+        self.trusted_until = monotonic() + TRUST_SECONDS
+
+    def stored_format(self, prefix: str) -> str | None:
+        stored = self.ask_primary("GET", prefix + "format", **AS_BYTES)
+        return None if stored is None else str(stored, self.encoder.encoding, "replace")
+
+    def refusal(self, stored: str, advice: str = "") -> FormatError:
+        if not advice:
+            advice = f"this client needs {self.stored_as}. Use the same layout, or another prefix"
+        return FormatError(f"{self.prefix}format says {stored!r}: {advice}")
+
+    def require_hash_tags(self, stored: str, tagged: bool) -> None:
+        if self.clustered and not tagged:
+            raise self.refusal(
+                stored,
                 "the data was laid out for one server. "
-                "Add it again under a new prefix, through a cluster client."
+                "Add it again under a new prefix, through a cluster client.",
             )
-        return ""
+
+    def can_open(self, stored_as: str) -> bool:
+        """Whether that names this format, in this version or in version 1."""
+        return stored_as in (self.stored_as, self.stored_as.partition("/")[0] + "/1")

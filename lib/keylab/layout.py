@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from inspect import iscoroutinefunction
 from itertools import chain, islice
 from typing import Any, ClassVar, TypeVar
 
@@ -44,7 +45,7 @@ class Layout:
             if not isinstance(prefix, str):
                 raise TypeError(f"prefix must be a str, not {type(prefix).__name__}")
             self.prefix = prefix
-        self.r = r
+        self.r = require_sync(r)
         self.encoder = r.get_encoder()
         self.clustered = isinstance(r, RedisCluster)
 
@@ -60,6 +61,10 @@ class Layout:
         with typed(key):
             return self.r.execute_command(command, key, *args, **{"keys": [key], **options})
 
+    def ask_primary(self, command: str, key: str, *args: Any, **options: Any) -> Any:
+        """`send`, for a read that a write depends on."""
+        return ask_primary(self.r, command, key, *args, **options)
+
     def node_of(self, key: str) -> Client:
         """The client for MULTI on this key: on a cluster, that of the node which has it."""
         return (
@@ -69,7 +74,8 @@ class Layout:
     def scan(self, pattern: str, count: int = PAGE) -> Iterator[list[Any]]:
         """Pages of the keys that match. A key may come more than once."""
         if self.clustered:  # a cursor for each node
-            yield from batched(self.r.scan_iter(match=pattern, count=count), count)
+            keys = self.r.scan_iter(pattern, count, target_nodes=RedisCluster.PRIMARIES)
+            yield from batched(keys, count)
             return
         cursor = None
         while cursor != 0:
@@ -79,6 +85,15 @@ class Layout:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(prefix={self.prefix!r})"
+
+
+def require_sync(r: Client) -> Client:
+    if iscoroutinefunction(getattr(r, "execute_command", None)):
+        raise TypeError(
+            "keylab needs a synchronous client, redis.Redis or redis.RedisCluster, and this one is "
+            "async. From async code, call it through asyncio.to_thread."
+        )
+    return r
 
 
 @contextmanager
@@ -108,19 +123,42 @@ def patiently(request: Callable[[], T]) -> T:
                 raise
 
 
+def ask_primary(r: Client, command: str, key: Any, *args: Any, **options: Any) -> Any:
+    """One read of one key, from its primary even if the client would send it to a replica."""
+    with typed(key):
+        return _on_primary(
+            r, lambda r: r.execute_command(command, key, *args, keys=[key], **options)
+        )
+
+
 def on_each(r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object]) -> list[Any]:
-    """The reply to `request(client, key)` for each key, pipelined a page at a time."""
+    """The primary's reply to `request(client, key)` for each key, pipelined a page at a time."""
     replies = []
     for batch in batched(keys):
-        pipeline = r.pipeline(transaction=False)
+        pipeline = _pipeline_to_primaries(r)
         for key in batch:
             request(pipeline, key)
         for key, reply in zip(batch, pipeline.execute(raise_on_error=False), strict=True):
             if isinstance(reply, Exception):  # alone, it follows a moving slot or raises by name
                 with typed(key):
-                    reply = request(r, key)
+                    reply = _on_primary(r, request, key)
             replies.append(reply)
     return replies
+
+
+def _on_primary(r: Client, request: Callable[..., object], *args: Any) -> Any:
+    if isinstance(r, RedisCluster) and (r.read_from_replicas or r.load_balancing_strategy):
+        pipeline = _pipeline_to_primaries(r)  # unlike `target_nodes`, it follows a failover
+        request(pipeline, *args)
+        return pipeline.execute()[0]
+    return request(r, *args)
+
+
+def _pipeline_to_primaries(r: Client) -> Any:
+    pipeline = r.pipeline(transaction=False)
+    if isinstance(r, RedisCluster):  # a pipeline has its own copy of these settings
+        pipeline.read_from_replicas, pipeline.load_balancing_strategy = False, None
+    return pipeline
 
 
 def flat(rows: Iterable[Iterable[T]]) -> list[T]:

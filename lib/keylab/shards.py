@@ -14,7 +14,7 @@ from keylab.arguments import positive
 from keylab.formats import Formatted
 from keylab.layout import FAILURES, PAGE, Client, batched, on_each
 from keylab.lua import Script
-from keylab.lua.resends import Stamps
+from keylab.lua.resends import request_id
 
 CLUSTER_SHARDS = 32
 MOST_SHARDS = 1024
@@ -38,28 +38,40 @@ class Sharded(Formatted):
             raise ValueError(
                 f"the brace in the prefix {self.prefix!r} would override the shards' hash tags"
             )
-        self.heading = f"{self.stored_as} shards="
-        self.number = shards or (CLUSTER_SHARDS if self.clustered else 0)
-        self._asked, self._stamps = shards, Stamps()
+        self._asked = shards
+        self.shards = CLUSTER_SHARDS if self.clustered else 0  # until it has seen the stored number
+        if shards:
+            self.shards = shards
 
-    def objection_to(self, number: int) -> str:
-        if number > MOST_SHARDS:
-            return f"there can be at most {MOST_SHARDS} shards"
-        if self._asked not in (None, number):
-            return f"leave out shards={self._asked}"
-        return super().objection_to(number)
+    def own_format(self) -> str:
+        return f"{self.stored_as} shards={self.shards}"
+
+    def follow(self, stored: str) -> bool:
+        stored_as, _, digits = stored.partition(" shards=")
+        if not self.can_open(stored_as) or not digits.isdecimal():
+            raise self.refusal(stored)
+        shards = int(digits)
+        if shards > MOST_SHARDS:
+            raise self.refusal(stored, f"there can be at most {MOST_SHARDS} shards")
+        if self._asked not in (None, shards):
+            raise self.refusal(stored, f"leave out shards={self._asked}")
+        self.require_hash_tags(stored, shards > 0)
+        self.shards = shards
+        return stored_as == self.stored_as
 
     def homes(self, *, write: bool = False) -> Sequence[str]:
         """The key prefix of each shard. The first write records the format."""
-        return _homes(self.prefix, self.stored_number(write))
+        self.check_format(write)
+        return _homes(self.prefix, self.shards)
 
     def home(self, name: str, *, write: bool = False) -> str:
         homes = self.homes(write=write)
         return homes[crc32(self.encoder.encode(name)) % len(homes)] if len(homes) > 1 else homes[0]
 
     def stamped(self, script: Script, home: str, keys: Sequence[str], *args: Any) -> Any:
-        """Run a script that includes stamped.lua, so that a resend of it changes nothing."""
-        return self._stamps.run(script, self.r, home, keys, *args)
+        """Run a script that includes at_most_once.lua, so that a resend of it changes nothing."""
+        with request_id() as request:
+            return script(self.r, [home + request.writer, *keys], request.number, *args)
 
     def by_home(self, items: Iterable[Item]) -> Iterator[tuple[str, list[Item]]]:
         """Batches for bulk loading, each within one shard. An item starts with its id."""
@@ -115,7 +127,9 @@ class Sharded(Formatted):
 
 @lru_cache(256)
 def _homes(prefix: str, shards: int) -> list[str]:
-    return [f"{prefix}{{{tag}}}:" for tag in hash_tags(shards)] or [prefix]
+    if not shards:
+        return [prefix]
+    return [f"{prefix}{{{tag}}}:" for tag in hash_tags(shards)]
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from redis.exceptions import NoScriptError, ResponseError
+from redis.exceptions import NoPermissionError, NoScriptError, ResponseError
 
 from keylab.errors import WrongType
 from keylab.layout import Client, patiently
@@ -14,26 +14,38 @@ from keylab.layout import Client, patiently
 SHARED = Path(__file__).parent
 INCLUDE = re.compile(r"^-- include (\S+)\n", re.MULTILINE)
 BACKTRACE = re.compile(r" script: \w{40}.*|\nstack traceback.*", re.DOTALL)
+CALL = re.compile(r"(?:redis\.call\(|read\('\w+', )'([A-Z]+)'")
+# Newer servers insist on the right number of arguments when asked. Three suit the other commands.
+ARGUMENTS = {
+    "GET": 1, "HGET": 2, "HGETALL": 1, "HKEYS": 1, "HLEN": 1, "PERSIST": 1, "PEXPIRETIME": 1,
+    "PTTL": 1, "SCARD": 1, "SMEMBERS": 1, "TYPE": 1, "ZCARD": 1, "ZSCORE": 2,
+}  # fmt: skip
 
 
 class Script:
     """A script that is run by its hash, and sent in full only when the server lacks it.
 
     A line `-- include NAME` is replaced by that file, from the same folder or from this one.
+    With permitted.lua first, a script runs only if the ACL allows every command that it names.
+    A `read_only` script also runs for a user who may only read its keys.
     """
 
     _names: ClassVar[dict[bytes, str]] = {}
 
-    def __init__(self, beside: str, name: str) -> None:
+    def __init__(self, beside: str, name: str, *, read_only: bool = False) -> None:
         path = Path(beside).parent / name
 
         def included(line: re.Match[str]) -> str:
             own = path.with_name(line[1])
             return (own if own.exists() else SHARED / line[1]).read_text("utf-8")
 
-        self.name = path.name
+        self.name, self.read_only = path.name, read_only
         self.own_source = path.read_text("utf-8")
-        self.source = INCLUDE.sub(included, self.own_source)
+        source = INCLUDE.sub(included, self.own_source)
+        commands = [
+            f"{name} = {ARGUMENTS.get(name, 3)}" for name in sorted({*CALL.findall(source)})
+        ]
+        self.source = source.replace("$COMMANDS", ", ".join(commands))
         self.sha = hashlib.sha1(self.source.encode()).hexdigest()
         self._names[self.sha.encode()] = self._names[self.source.encode()] = self.name
 
@@ -46,19 +58,23 @@ class Script:
         return lambda r: self(r, keys, *args)
 
     def __call__(self, r: Client, keys: Sequence[Any], *args: Any) -> Any:
-        rest = (len(keys), *keys, *args)
-
-        def run() -> Any:
-            try:
-                return r.execute_command("EVALSHA", self.sha, *rest)
-            except NoScriptError:
-                # Unlike SCRIPT LOAD and a retry, this leaves no gap for another SCRIPT FLUSH.
-                return r.execute_command("EVAL", self.source, *rest)
-
         try:
-            return patiently(run)
+            return patiently(lambda: self._run(r, len(keys), *keys, *args))
         except ResponseError as error:
             _, found, detail = str(error).partition("WRONGTYPE")
             if found:
                 raise WrongType(found + BACKTRACE.sub("", detail)) from None
+            raise
+
+    def _run(self, r: Client, *args: Any, variant: str = "") -> Any:
+        try:
+            try:
+                return r.execute_command("EVALSHA" + variant, self.sha, *args)
+            except NoScriptError:
+                # Unlike SCRIPT LOAD and a retry, this leaves no gap for another SCRIPT FLUSH.
+                return r.execute_command("EVAL" + variant, self.source, *args)
+        except NoPermissionError:
+            # Not the first choice: a cluster client may send it to a replica.
+            if self.read_only and not variant:
+                return self._run(r, *args, variant="_RO")
             raise

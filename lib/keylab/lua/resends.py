@@ -1,39 +1,36 @@
-"""Make a request safe to send twice, as redis-py does by default when a reply is late."""
+"""Make a request safe to send twice, as redis-py does by default when a reply is late.
+
+Each call in progress is a writer, whose key holds its last request's number and reply for a day.
+A default client gives up resending within half an hour: 11 attempts, each of 11 tries to connect.
+A process reuses its writers, so Redis keeps a key for each concurrent caller, not for each request.
+"""
 
 import os
 import secrets
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
-from keylab.layout import Client
-from keylab.lua import Script
-
-
-def receipt(home: str) -> str:
-    """A new key in which one claim leaves its answer, for once.lua."""
-    return f"{home}claim:{secrets.token_hex(16)}"
+_idle_writers: list[tuple[str, int]] = []  # each one's name, and its next request's number
+if hasattr(os, "register_at_fork"):  # a forked child must not repeat its parent's requests
+    os.register_at_fork(after_in_child=_idle_writers.clear)
 
 
-class Stamps:
-    """Numbers requests for stamped.lua, which ignores a number that it has seen.
+class RequestId(NamedTuple):
+    """What at_most_once.lua takes as its first key, within a shard, and its first argument."""
 
-    Each call in progress is a writer with a counter of its own, so Redis keeps one short-lived
-    key per concurrent caller, where receipts would keep one per request.
-    """
+    writer: str
+    number: str
 
-    def __init__(self) -> None:
-        self._idle: list[tuple[str, int]] = []
-        self._process = os.getpid()
 
-    def run(self, script: Script, r: Client, home: str, keys: Sequence[str], *args: Any) -> Any:
-        """Run the script with the writer's key before `keys`, and its number before `args`."""
-        if self._process != os.getpid():  # a forked child must not repeat its parent's numbers
-            self._idle, self._process = [], os.getpid()
-        try:
-            writer, number = self._idle.pop()
-        except IndexError:
-            writer, number = secrets.token_hex(16), 1
-        try:
-            return script(r, [f"{home}writer:{writer}", *keys], number, *args)
-        finally:
-            self._idle.append((writer, number + 1))
+@contextmanager
+def request_id() -> Iterator[RequestId]:
+    """An id for one request in each shard. Its writer sends nothing else until the block ends."""
+    try:
+        writer, number = _idle_writers.pop()
+    except IndexError:
+        writer, number = secrets.token_hex(16), 1
+    try:
+        yield RequestId(f"writer:{writer}", f"{number:032x}")
+    finally:
+        _idle_writers.append((writer, number + 1))

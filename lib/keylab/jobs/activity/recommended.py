@@ -12,47 +12,40 @@ from keylab.shards import Sharded
 
 LOGIN = Script(__file__, "lua/login.lua")
 LIKE = Script(__file__, "lua/like.lua")
-PROFILE = Script(__file__, "lua/profile.lua")
+PROFILE = Script(__file__, "lua/profile.lua", read_only=True)
 FORGET = Script(__file__, "lua/forget.lua")
 ACTIVE = Script(__file__, "lua/active.lua")
 SWEEP = Script(__file__, "lua/sweep.lua")
 ACTIVE_PAGE = 2 * PAGE
 
 
-class HashPerUser(Tracker, Sharded):
-    logins_type: str
-    login_script: Script
-
-    def put_login(self, user: str, at: int) -> None:
-        self.login_script(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
-
-    def get_login(self, user: str) -> Any:
-        command = "ZSCORE" if self.logins_type == "zset" else "HGET"
-        return self.send(command, self.home(user) + "logins", user)
-
-    def add_like(self, user: str) -> None:
-        home = self.home(user, write=True)
-        self.stamped(LIKE, home, [f"{home}user:{user}"])
-
-    def get_both(self, user: str) -> Any:
-        return PROFILE(self.r, self._keys(user), user, self.logins_type)
-
-    def drop(self, user: str) -> None:
-        FORGET(self.r, self._keys(user), user, self.logins_type)
-
-    def _keys(self, user: str) -> list[str]:
-        home = self.home(user)
-        return [home + "logins", f"{home}user:{user}"]
-
-
-class Indexed(HashPerUser):
+class Indexed(Tracker, Sharded):
     """The recommended layout: a HASH per user, and a ZSET of login times.
 
     Each login sweeps out a few expired ones, so the ZSET stays small with no job to schedule.
     """
 
     stored_as = "activity.Indexed/1"
-    logins_type, login_script = "zset", LOGIN
+
+    def put_login(self, user: str, at: int) -> None:
+        LOGIN(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
+
+    def get_login(self, user: str) -> Any:
+        return self.send("ZSCORE", self.home(user) + "logins", user)
+
+    def add_like(self, user: str) -> None:
+        home = self.home(user, write=True)
+        self.stamped(LIKE, home, [f"{home}user:{user}"])
+
+    def get_both(self, user: str) -> Any:
+        return PROFILE(self.r, self._keys(user), user)
+
+    def drop(self, user: str) -> None:
+        FORGET(self.r, self._keys(user), user)
+
+    def _keys(self, user: str) -> list[str]:
+        home = self.home(user)
+        return [home + "logins", f"{home}user:{user}"]
 
     def logins_after(self, cutoff: int) -> Iterator[str]:
         keys = [home + "logins" for home in self.homes()]

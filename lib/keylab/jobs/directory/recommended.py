@@ -10,7 +10,7 @@ from keylab.shards import Sharded
 
 WRITE = Script(__file__, "lua/write.lua")
 SCAN = Script(__file__, "lua/scan.lua")
-READ = Script(__file__, "lua/read.lua")
+READ = Script(__file__, "lua/read.lua", read_only=True)
 
 STEP = 500
 
@@ -24,6 +24,7 @@ class Directory(People, Sharded):
 
     prefix = "directory:"
     stored_as = "directory.Directory/1"
+    drawback = "reads a job in steps, so its answer is no snapshot"
 
     def person_key(self, code: str) -> str:
         return f"{self.home(code)}person:{code}"
@@ -77,14 +78,7 @@ class Directory(People, Sharded):
 
     def bulk(self, people: Iterable[tuple[str, ...]], size: int) -> Iterator[Command]:
         for home, batch in self.by_home(people):
-            yield from indexed_records(home, batch)
-
-
-def indexed_records(
-    start: str, people: Iterable[tuple[str, ...]], index: bool = True
-) -> Iterator[Command]:
-    for code, first, last, job in people:
-        fields = "national_code", code, "first_name", first, "last_name", last, "job", job
-        yield "HSET", f"{start}person:{code}", *fields
-        if index:
-            yield "SADD", f"{start}job:{job}", code
+            for code, first, last, job in batch:
+                fields = "national_code", code, "first_name", first, "last_name", last, "job", job
+                yield "HSET", f"{home}person:{code}", *fields
+                yield "SADD", f"{home}job:{job}", code

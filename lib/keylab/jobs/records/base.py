@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, ClassVar, TypeVar
 
 from keylab.arguments import as_id, as_ms
-from keylab.layout import AS_BYTES, Client, Layout
+from keylab.layout import AS_BYTES, Client, Layout, escape_glob
 
 Record = dict[str, Any]
 T = TypeVar("T")
@@ -40,8 +40,9 @@ class Schema:
     json_fields: frozenset[str] = frozenset()
 
     def __repr__(self) -> str:
-        typed = ", ".join(map(repr, sorted(self.json_fields)))
-        return f"Schema({self.fields!r}{f', frozenset([{typed}])' if typed else ''})"
+        if not self.json_fields:
+            return f"Schema({self.fields!r})"
+        return f"Schema({self.fields!r}, frozenset({sorted(self.json_fields)!r}))"
 
     def encode(self, field: str, value: Any) -> bytes:
         return str.encode(to_json(value) if field in self.json_fields else value)
@@ -97,6 +98,20 @@ class Store(Layout, ABC):
 
     def delete(self, record_id: str | int) -> None:
         self.drop(as_id(record_id))
+
+    def items(self) -> Iterator[tuple[str, Record]]:
+        """Each id and its record, once, in no particular order. It is no snapshot."""
+        seen = set()
+        for page in self.scan(escape_glob(self.prefix) + "*"):
+            for record_id in map(self.id_at, map(self.text, page)):
+                if record_id is not None and record_id not in seen:
+                    seen.add(record_id)
+                    if record := self.get(record_id):
+                        yield record_id, record
+
+    def id_at(self, key: str) -> str | None:
+        """The id of the record that this key under the prefix belongs to, if any."""
+        return key.removeprefix(self.prefix)
 
     @abstractmethod
     def put(self, record_id: str, record: Record) -> object: ...

@@ -4,19 +4,18 @@ import logging
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha1
 from struct import Struct
 from typing import Any
 
-from redis.exceptions import OutOfMemoryError
+from redis.exceptions import NoPermissionError, OutOfMemoryError
 
 from keylab.arguments import as_id
 from keylab.jobs.reminders.base import Period, Pool, Users, as_period, seconds
 from keylab.layout import FAILURES, PAGE, Client, Command, batched, flat
 from keylab.lua import Script
-from keylab.lua.resends import receipt
+from keylab.lua.resends import RequestId, request_id
 from keylab.shards import Sharded, Step
 
 SPARE = 4  # each shard is asked for this many times its even share, since luck is not even
@@ -26,7 +25,7 @@ SEE = Script(__file__, "lua/see.lua")
 CLAIM_OR_GIVE_UP = Script(__file__, "lua/claim_or_give_up.lua")
 NEVER = seconds(datetime(2286, 1, 1, tzinfo=UTC))  # ten digits, like any other time
 PLACE = Script(__file__, "lua/bucket_place.lua")
-READ = Script(__file__, "lua/bucket_read.lua")
+READ = Script(__file__, "lua/bucket_read.lua", read_only=True)
 RESIZE = Script(__file__, "lua/bucket_resize.lua")
 CLAIM_FROM_BUCKETS = Script(__file__, "lua/bucket_claim.lua")
 first_word = Struct(">I").unpack_from
@@ -43,11 +42,15 @@ class IndexedPool(Pool, Sharded):
         try:
             while len(claimed) < limit:
                 plan, before = self.plan(now, min(limit - len(claimed), PAGE)), len(claimed)
-                if not plan or plan == fruitless:  # a replica that lags keeps naming the same users
+                if not plan or plan == fruitless:  # the same plan would claim no one again
                     break
-                steps = {home: self.claim(home, *part, now, due) for home, part in plan.items()}
-                for users in self.in_shards(steps):
-                    claimed += map(self.text, users)
+                with request_id() as request:
+                    steps = {
+                        home: self.claim(request, home, entries, now, due, share)
+                        for home, (entries, share) in plan.items()
+                    }
+                    for users in self.in_shards(steps):
+                        claimed += map(self.text, users)
                 fruitless = plan if len(claimed) == before else None
         except FAILURES:
             # Raising would swallow the users already claimed. A later call meets the error.
@@ -61,7 +64,7 @@ class IndexedPool(Pool, Sharded):
         homes, entries = self.homes(), defaultdict(list)
         if len(homes) == 1:  # scores would only slow it down
             index = homes[0] + self.index
-            first = self.send("ZRANGE", index, "-inf", now, "BYSCORE", "LIMIT", 0, limit)
+            first = self.ask_primary("ZRANGE", index, "-inf", now, "BYSCORE", "LIMIT", 0, limit)
             return {homes[0]: (first, limit)} if first else {}
         fronts = self.fronts(self.index, min(limit, SPARE * limit // len(homes) + SPARE), now)
         for home, entry in fronts[:limit]:
@@ -70,8 +73,10 @@ class IndexedPool(Pool, Sharded):
         return {home: (own, len(own) * limit // total) for home, own in entries.items()}
 
     @abstractmethod
-    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
-        """The request that claims up to `limit` users in one shard. It carries a receipt."""
+    def claim(
+        self, request: RequestId, home: str, entries: list[Any], now: int, due: int, limit: int
+    ) -> Step:
+        """The request that claims up to `limit` users in one shard."""
 
 
 class SortedSet(IndexedPool):
@@ -94,10 +99,13 @@ class SortedSet(IndexedPool):
         homes = self.homes()
         if len(homes) > 1 or limit > PAGE:
             return super().take(now, due, limit)
-        return list(map(self.text, self.claim(homes[0], [], limit, now, due)(self.r)))
+        users = self.stamped(CLAIM, homes[0], [homes[0] + "due"], now, due, limit)
+        return list(map(self.text, users))
 
-    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
-        return CLAIM.request([receipt(home), home + "due"], now, due, limit)
+    def claim(
+        self, request: RequestId, home: str, entries: list[Any], now: int, due: int, limit: int
+    ) -> Step:
+        return CLAIM.request([home + request.writer, home + "due"], request.number, now, due, limit)
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
         for home, batch in self.by_home(users):
@@ -112,6 +120,7 @@ class SortedSetWithLastSeen(IndexedPool):
 
     prefix = "reminders_seen:"
     stored_as = "reminders.SortedSetWithLastSeen/1"
+    drawback = "keeps a second time for every user"
     index = "due"
 
     def __init__(
@@ -140,8 +149,11 @@ class SortedSetWithLastSeen(IndexedPool):
 
     get = SortedSet.get
 
-    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
-        return CLAIM_OR_GIVE_UP.request([receipt(home), *self._keys(home)], now, due, limit)
+    def claim(
+        self, request: RequestId, home: str, entries: list[Any], now: int, due: int, limit: int
+    ) -> Step:
+        keys = [home + request.writer, *self._keys(home)]
+        return CLAIM_OR_GIVE_UP.request(keys, request.number, now, due, limit)
 
     def _keys(self, home: str) -> list[str]:
         return [home + "due", home + "until"]
@@ -168,6 +180,7 @@ class Buckets(IndexedPool):
 
     prefix = "reminder_buckets:"
     stored_as = "reminders.Buckets/1"
+    drawback = "claims more slowly than one ZSET, and only roughly in order of due time"
     index = "index"
     # A bucket awaiting its split averages up to twice this, and must stay under Redis's 128.
     users_per_bucket = 40
@@ -191,12 +204,13 @@ class Buckets(IndexedPool):
     def get(self, user: str) -> Any:
         return self._on_bucket(READ, self.home(user), user)[1]
 
-    def claim(self, home: str, entries: list[Any], limit: int, now: int, due: int) -> Step:
+    def claim(
+        self, request: RequestId, home: str, entries: list[Any], now: int, due: int, limit: int
+    ) -> Step:
         start = self.encoder.encode(home)
         buckets = [start + self.encoder.encode(number) for number in entries]
-        return CLAIM_FROM_BUCKETS.request(
-            [receipt(home), home + "index", *buckets], now, due, limit
-        )
+        keys = [home + request.writer, home + "index", *buckets]
+        return CLAIM_FROM_BUCKETS.request(keys, request.number, now, due, limit)
 
     def _on_bucket(self, script: Script, home: str, user: str, *args: int) -> Any:
         hashed = first_word(sha1(self.encoder.encode(user)).digest())[0]
@@ -210,8 +224,10 @@ class Buckets(IndexedPool):
     def _resize(self, home: str, old: int, new: int) -> None:
         last = min(old, new)
         source = last - (1 << (last.bit_length() - 1))  # the bucket that `last` is split from
-        with suppress(OutOfMemoryError):  # the user's change is made, and this can wait
+        try:
             self._buckets[home] = RESIZE(self.r, self._keys(RESIZE, home, source, last), old, new)
+        except (OutOfMemoryError, NoPermissionError) as error:  # the user's change is made
+            log.warning("The buckets will be resized later: %s", error)
 
     def _keys(self, script: Script, home: str, *numbers: int) -> list[str]:
         keys = [home + "size", home + "index", *(f"{home}{number}" for number in numbers)]

@@ -20,14 +20,23 @@ from keylab.jobs.sets.base import (
     as_key,
     require,
 )
-from keylab.layout import AS_BYTES, PAGE, Client, batched, on_each, wrong_type
+from keylab.layout import (
+    AS_BYTES,
+    PAGE,
+    Client,
+    ask_primary,
+    batched,
+    on_each,
+    require_sync,
+    wrong_type,
+)
 from keylab.lua import Script
 
 WHOLE = 5 * PAGE  # a set up to this size is read with one command
 ATTEMPTS = 3
-EQUAL = Script(__file__, "lua/equal.lua")
-OVERLAP = Script(__file__, "lua/overlap.lua")
-STEP = Script(__file__, "lua/step.lua")
+EQUAL = Script(__file__, "lua/equal.lua", read_only=True)
+OVERLAP = Script(__file__, "lua/overlap.lua", read_only=True)
+STEP = Script(__file__, "lua/step.lua", read_only=True)
 Relation = Literal["equal", "subset", "superset", "overlap", "disjoint"]
 SAMPLE = 16
 MEMBERS_PER_REQUEST = 20_000
@@ -51,17 +60,17 @@ def members_in_steps(r: Client, key: Key) -> set[bytes]:
         members: set[bytes] = set()
         cursor = None
         while cursor != 0:
-            cursor, page = r.execute_command("SSCAN", key, cursor or 0, "COUNT", PAGE, **AS_BYTES)
+            cursor, page = ask_primary(r, "SSCAN", key, cursor or 0, "COUNT", PAGE, **AS_BYTES)
             members.update(page)
         # A cursor means nothing on another node, so a scan can miss members if the slot moves.
-        if len(members) == r.scard(key):
+        if len(members) == ask_primary(r, "SCARD", key):
             return members
     raise SetsChanged(f"{key!r} changed during each of {ATTEMPTS} attempts to read it")
 
 
 def equal(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> bool:
     """Whether two sets have the same members: sizes, a few sampled members, then SINTERCARD."""
-    if in_different_slots(r, as_key(a), as_key(b)):
+    if in_different_slots(require_sync(r), as_key(a), as_key(b)):
         return _equal_by_client(r, a, b, missing_ok)
     ((size_a, size_b, same),) = EQUAL(r, [a, b])
     _validate([a, b], [size_a, size_b], missing_ok)
@@ -70,7 +79,7 @@ def equal(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> bool:
 
 def relation(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> Relation:
     """How `a` stands to `b`. "subset" and "superset" are proper; the empty set is a subset."""
-    if in_different_slots(r, as_key(a), as_key(b)):
+    if in_different_slots(require_sync(r), as_key(a), as_key(b)):
         size_a, size_b = sizes_of(r, [a, b], missing_ok)
         common = _common_by_client(r, *((a, b) if size_a <= size_b else (b, a)))
     else:
@@ -78,7 +87,9 @@ def relation(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> Relation
         _validate([a, b], [size_a, size_b], missing_ok)
     if common == size_a:
         return "equal" if common == size_b else "subset"
-    return "superset" if common == size_b else "overlap" if common else "disjoint"
+    if common == size_b:
+        return "superset"
+    return "overlap" if common else "disjoint"
 
 
 def equal_in_steps(r: Client, a: Key, b: Key, *, missing_ok: bool = False, step: int = 250) -> bool:
@@ -87,7 +98,7 @@ def equal_in_steps(r: Client, a: Key, b: Key, *, missing_ok: bool = False, step:
     A write to either set starts it again; after three attempts it raises SetsChanged.
     """
     keys, step = [as_key(a), as_key(b)], positive(step, "step")
-    if isinstance(r, RedisCluster):
+    if isinstance(require_sync(r), RedisCluster):
         return _equal_by_client(r, a, b, missing_ok)
     for _ in range(ATTEMPTS):
         same, cursor = True, None
@@ -120,14 +131,15 @@ def _equal_by_client(r: Client, a: Key, b: Key, missing_ok: bool) -> bool:
     size_a, size_b = sizes_of(r, [a, b], missing_ok)
     if size_a != size_b:
         return False
-    sample = r.execute_command("SRANDMEMBER", a, SAMPLE, **AS_BYTES)
-    if sample and not all(r.smismember(b, sample)):
+    sample = ask_primary(r, "SRANDMEMBER", a, SAMPLE, **AS_BYTES)
+    if sample and not all(ask_primary(r, "SMISMEMBER", b, *sample)):
         return False
     return len(sample) == size_a or _common_by_client(r, a, b) == size_a
 
 
 def _common_by_client(r: Client, smaller: Key, larger: Key) -> int:
-    return sum(sum(r.smismember(larger, page)) for page in batched(members_in_steps(r, smaller)))
+    pages = batched(members_in_steps(r, smaller))
+    return sum(sum(ask_primary(r, "SMISMEMBER", larger, *page)) for page in pages)
 
 
 def duplicates(r: Client, keys: Iterable[Key], *, missing_ok: bool = False) -> list[list[Key]]:
@@ -154,7 +166,7 @@ def unique(r: Client, keys: Iterable[Key], *, missing_ok: bool = False) -> list[
 def _distinct(r: Client, keys: Iterable[Key]) -> list[Key]:
     if isinstance(keys, Key):
         raise TypeError(f"expected a list of keys, not the one key {keys!r}")
-    encode = r.get_encoder().encode
+    encode = require_sync(r).get_encoder().encode
     first: dict[bytes, Key] = {}
     for key in keys:
         first.setdefault(encode(as_key(key)), key)
@@ -219,6 +231,7 @@ def _by_members(keys: list[Key], size_of: dict[Key, int]) -> Iterator[list[Key]]
 class SinterCard(EqualityLayout):
     """`sets.equal`: sizes, a few sampled members, then SINTERCARD."""
 
+    drawback = "holds the server for one walk of sets that are equal or nearly so"
     bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
@@ -228,6 +241,7 @@ class SinterCard(EqualityLayout):
 class Stepped(EqualityLayout):
     """`sets.equal_in_steps`: the same answer from short steps."""
 
+    drawback = "takes a round trip for each step, and gives up on sets that keep changing"
     bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
@@ -237,6 +251,7 @@ class Stepped(EqualityLayout):
 class OnePass(DuplicatesLayout):
     """`sets.duplicates`: group by size and by a hash of the content, then confirm each match."""
 
+    drawback = "reads sets of equal size into the client, and is no snapshot"
     bulk = NamedSets.bulk
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:

@@ -4,10 +4,10 @@ import logging
 import os
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from threading import Event, Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from keylab.arguments import as_id, as_ms
 from keylab.layout import Client, Layout
@@ -62,8 +62,16 @@ def call_safely(handler: Handler, name: str, due: datetime) -> None:
         log.exception("The handler raised on the tick of %r due at %s", name, due)
 
 
+class Count(NamedTuple):
+    """A user's likes since Redis last held none of theirs. `stream` names it in SQL."""
+
+    user: str
+    stream: str
+    likes: int
+
+
 class LikesTable:
-    """Saved likes. For another database, write these two methods."""
+    """Saved likes. For another database, write `add` and `read`, and for speed `save`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
@@ -75,6 +83,16 @@ class LikesTable:
         with self._lock, self._db:
             if batch is None or self._db.execute(ADVANCE, batch).rowcount:
                 self._db.executemany(ADD, counts.items())
+
+    def save(self, counts: Sequence[Count]) -> None:
+        """Add what each count has beyond its stream's last batch, which becomes its likes."""
+        with self._lock, self._db:
+            self._db.execute("BEGIN IMMEDIATE")  # no other flusher between a read and its write
+            for user, stream, likes in counts:
+                saved = self._db.execute(READ, (user, stream)).fetchone()[1] or 0
+                if likes > saved:
+                    self._db.execute(ADVANCE, (stream, likes))
+                    self._db.execute(ADD, (user, likes - saved))
 
     def read(self, user: str, stream: str = "") -> tuple[int, int]:
         """The user's count and the stream's last batch, as of one moment."""

@@ -1,38 +1,51 @@
-"""The recommended timers: a ZSET of due times with leases, and a write-behind built on it."""
+"""The recommended timers: a ZSET of due times with leases, and counts that are saved once idle."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from hashlib import sha256
 from threading import Event, Thread
+from time import monotonic
 from typing import Any, NamedTuple
 
 from redis import exceptions
 
 from keylab.arguments import MILLISECOND, as_id, as_ms, from_unix_ms, unix_ms
-from keylab.errors import WrongType
-from keylab.jobs.timers.base import Counters, Handler, Timers, call_safely, log
-from keylab.layout import FAILURES, Client, Command, flat
+from keylab.errors import FormatError, WrongType
+from keylab.jobs.timers.base import Count, Counters, Handler, Timers, call_safely, log
+from keylab.layout import FAILURES, PAGE, Client, Command, flat
 from keylab.lua import Script
-from keylab.lua.resends import receipt
 from keylab.shards import Sharded
 
 EVERY = Script(__file__, "lua/every.lua")
 CLAIM = Script(__file__, "lua/claim_tick.lua")
 FINISH = Script(__file__, "lua/finish_tick.lua")
 RENEW = Script(__file__, "lua/renew_lease.lua")
-HOPELESS = (exceptions.AuthenticationError, exceptions.NoPermissionError, WrongType)
 LIKE = Script(__file__, "lua/like.lua")
-SEAL = Script(__file__, "lua/seal_batch.lua")
-CLOSE = Script(__file__, "lua/close_batch.lua")
-UNSAVED = Script(__file__, "lua/unsaved.lua")
+READ_COUNTS = Script(__file__, "lua/read_counts.lua")
+RELEASE = Script(__file__, "lua/release_counts.lua")
+VERSION_1_BATCH = Script(__file__, "lua/version_1_batch.lua")
+HOPELESS = (exceptions.AuthenticationError, FormatError, WrongType)
 BATCH = 500
 
 
 class Tick(NamedTuple):
     name: str
     due: datetime
-    lease: str  # the claim's receipt, which is also its token
+    lease: str  # the key that holds the claim's reply, which is also its token
+
+
+def _log_or_raise(error: Exception) -> None:
+    """For a worker that will try again: name the cause, or raise it if waiting cannot help."""
+    if isinstance(error, HOPELESS):
+        raise error
+    if isinstance(error, exceptions.ResponseError):
+        log.error("Redis refused a request, which will be tried again: %s", error)
+    elif isinstance(error, FAILURES):
+        log.warning("Redis is unavailable, and will be tried again: %s", error)
+    else:
+        log.error("The work failed, and will be tried again", exc_info=error)
 
 
 class Scheduler(Timers, Sharded):
@@ -58,13 +71,16 @@ class Scheduler(Timers, Sharded):
     ) -> None:
         super().__init__(r, prefix, shards=shards)
         self.lease, self.poll = as_ms(lease, "lease"), as_ms(poll, "poll")
+        self._own_tasks: dict[str, tuple[int, int]] = {}  # to add again if Redis loses them
 
     def put(self, name: str, interval: int, first: int) -> None:
         EVERY(self.r, _task_keys(self.home(name, write=True)), name, interval, first)
+        self._own_tasks[name] = interval, first
 
     def cancel(self, name: str) -> None:
         """Remove the task. A handler that is already running goes on to its end."""
         EVERY(self.r, _task_keys(self.home(as_id(name))), name)
+        self._own_tasks.pop(as_id(name), None)
 
     def interval(self, name: str) -> timedelta | None:
         task = self.send("HGET", self.home(as_id(name)) + "tasks", name)
@@ -76,18 +92,16 @@ class Scheduler(Timers, Sharded):
             try:
                 tick, wait = self._claim()
                 if tick:
-                    self._work(tick, handler)
-            except HOPELESS:
-                raise
+                    self._work(tick, handler, stop)
             except FAILURES as error:
-                log.warning("Redis is unavailable, and will be tried again: %s", error)
+                _log_or_raise(error)
                 wait = max(self.poll, 1000)
             stop.wait(wait / 1000)
 
     def run_pending(self, handler: Handler) -> None:
         ran = set()
         while tick := self.claim():
-            self._work(tick, handler)
+            self._work(tick, handler, Event())
             if tick.name in ran:  # it comes due as fast as it runs
                 return
             ran.add(tick.name)
@@ -101,34 +115,67 @@ class Scheduler(Timers, Sharded):
         home = self.home(tick.name)
         return bool(self.stamped(FINISH, home, [tick.lease, *_task_keys(home)], tick.name))
 
-    def _work(self, tick: Tick, handler: Handler) -> None:
+    def _work(self, tick: Tick, handler: Handler, stop: Event) -> None:
         done = Event()
 
         def keep_the_lease() -> None:
             while not done.wait(self.lease / 3000):
-                with suppress(*FAILURES):
-                    RENEW(
-                        self.r, _task_keys(self.home(tick.name)), tick.name, tick.lease, self.lease
-                    )
+                try:
+                    keys = _task_keys(self.home(tick.name))
+                    RENEW(self.r, keys, tick.name, tick.lease, self.lease)
+                except FAILURES as error:
+                    log.warning("The lease of %r was not renewed: %s", tick.name, error)
 
         Thread(target=keep_the_lease, daemon=True).start()
         try:
             call_safely(handler, tick.name, tick.due)
+            self._finish_within_the_lease(tick, stop)
         finally:
             done.set()
-        if not self.finish(tick):
-            log.info("%r was changed, cancelled or taken over during its tick", tick.name)
+
+    def _finish_within_the_lease(self, tick: Tick, stop: Event) -> None:
+        """An unfinished tick runs again, so wait out an outage while the lease may hold."""
+        deadline = monotonic() + self.lease / 1000
+        while True:
+            try:
+                if not self.finish(tick):
+                    log.info("%r was changed, cancelled or taken over during its tick", tick.name)
+                return
+            except FAILURES as error:
+                if monotonic() > deadline or stop.is_set():
+                    raise
+                _log_or_raise(error)
+            stop.wait(min(self.lease / 10, 1000) / 1000)
 
     def _claim(self) -> tuple[Tick | None, int]:
         """A tick, or else the milliseconds to sleep."""
-        homes = self.homes()
-        if len(homes) > 1 and not (homes := [home for home, _ in self.fronts("due", 1)]):
-            return None, self.poll
-        lease = receipt(homes[0])
-        reply = CLAIM(self.r, [lease, *_task_keys(homes[0])], self.lease, self.poll)
-        if isinstance(reply, int):
-            return None, reply
-        return Tick(self.text(reply[0]), from_unix_ms(reply[1]), lease), 0
+        while True:
+            homes = self.homes()
+            if len(homes) > 1:
+                # With nothing queued, any shard will do: each gets its turn to mend its ZSET.
+                homes = [home for home, _ in self.fronts("due", 1)] or [secrets.choice(homes)]
+            lease = f"{homes[0]}claim:{secrets.token_hex(16)}"
+            reply = CLAIM(self.r, [lease, *_task_keys(homes[0])], 1, self.lease, self.poll)
+            outcome = self.text(reply[0])
+            if outcome == "tick":
+                return Tick(self.text(reply[1]), from_unix_ms(reply[2]), lease), 0
+            if outcome == "sleep":
+                return None, reply[1]
+            if outcome == "lost":
+                self._add_again(self.text(reply[1]))
+            elif self._own_tasks and self.stored_format(self.prefix) is None:  # Redis was emptied
+                self.read_format(write=True)
+                for name in list(self._own_tasks):
+                    self._add_again(name)
+            else:
+                return None, self.poll
+
+    def _add_again(self, name: str) -> None:
+        if task := self._own_tasks.get(name):
+            log.warning("Redis has lost the task %r, so this worker adds it again", name)
+            self.put(name, *task)
+        else:
+            log.error("Redis has lost the task %r, which runs no more until `every` adds it", name)
 
     def bulk(self, tasks: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         now = unix_ms(None)
@@ -145,49 +192,103 @@ def _task_keys(home: str) -> list[Any]:
 class WriteBehind(Counters, Sharded):
     """Counts in a HASH, and a ZSET of when each user becomes idle.
 
-    A flush seals idle users' counts into a numbered batch, adds it to SQL together with its number,
-    and then deletes it. A batch left by a dead flusher is the next one's first work, and SQL
-    ignores a number that it has seen. Likes that come meanwhile start a new count.
+    A count's first like gives it a random generation, so every snapshot that holds the count holds
+    that too. SQL remembers how much of each generation it has, and adds only the excess. A flush
+    saves idle users' counts and then deletes those that are unchanged: any step may be repeated.
     """
 
     prefix = "likes:"
-    stored_as = "timers.WriteBehind/1"
+    stored_as = "timers.WriteBehind/2"
+    drawback = "keeps a row in SQL for each count that it has saved"
 
     def like(self, user: str | int) -> None:
-        home = self.home(as_id(user), write=True)
+        user = as_id(user)
+        home = self.home(user, write=True)
         idle_at = unix_ms(self.clock()) + self.idle
-        self.stamped(LIKE, home, [home + "counts", home + "idle"], as_id(user), idle_at)
+        self.stamped(LIKE, home, _like_keys(home)[:2], user, idle_at, secrets.token_hex(16))
 
     def flush(self) -> None:
         now = unix_ms(self.clock())
+        self.check_format()
+        if self.outdated:  # clients of version 1 must stop
+            with suppress(exceptions.OutOfMemoryError):  # a flush is what frees memory
+                self.check_format(write=True)
         for home in self.homes():
-            keys, more = _like_keys(home), True
-            while more and (batch := SEAL(self.r, keys, now, BATCH, secrets.token_hex(16))):
-                stream, number, more, pairs = batch
-                counts = dict(zip(map(self.text, pairs[::2]), map(int, pairs[1::2]), strict=True))
-                self.table.add(counts, (self.text(stream), int(number)))
-                CLOSE(self.r, keys[2:], stream, number)
+            while counts := self._read(home, now, BATCH):
+                self._save(list(counts))
+                as_read = flat((count.user, stored) for count, stored in counts.items())
+                RELEASE(self.r, _like_keys(home)[:2], *as_read)
+                if len(counts) < BATCH:
+                    break
 
     def run(self, stop: Event | None = None, every: timedelta = timedelta(seconds=10)) -> None:
-        """Flush on a Scheduler until `stop` is set. Any number of processes may do so."""
-        scheduler = Scheduler(self.r, self.prefix + "flusher:")
-        scheduler.every("flush", every)
-        scheduler.run(lambda name, due: self.flush(), stop)
+        """Flush at this interval until `stop` is set. Any number of processes may do so."""
+        stop, period = stop or Event(), as_ms(every, "every")
+        while not stop.wait(period / 1000):
+            try:
+                self.flush()
+            except Exception as error:
+                _log_or_raise(error)
 
     def counts(self, user: str) -> tuple[int, int]:
-        keys = _like_keys(self.home(user))
-        while True:
-            counting, sealed, stream, number = UNSAVED(self.r, keys, user)
-            saved, last_saved = self.table.read(user, self.text(stream or ""))
-            # A batch sealed after we read Redis may have carried `counting` into SQL.
-            if (stream and last_saved <= int(number)) or self.r.hget(keys[-1], "batch") == number:
-                return saved, counting + (sealed if last_saved < int(number or 0) else 0)
+        # Redis first: whatever a flush takes from it meanwhile is in SQL by then.
+        (count,) = self._read(self.home(user), user)
+        saved, of_this_count = self.table.read(user, count.stream)
+        return saved, max(count.likes - of_this_count, 0)
+
+    def _read(self, home: str, *which: str | int) -> dict[Count, Any]:
+        """The counts that read_counts.lua picks, each with its stored form."""
+        keys = _like_keys(home)
+        users, values, unlisted, batch_is_open, old_stream = READ_COUNTS(self.r, keys, *which)
+        if unlisted > 0:
+            with suppress(exceptions.OutOfMemoryError):
+                self._list_as_idle(home)
+            users, values, _, batch_is_open, old_stream = READ_COUNTS(self.r, keys, *which)
+        if batch_is_open:
+            self._save_version_1_batch(home)
+        counts = {}
+        for user, stored in zip(map(self.text, users), values, strict=True):
+            likes, _, generation = self.text(stored).partition(" ")
+            if not generation:  # version 1 began it, and every snapshot of it must agree on one
+                generation = home + self.text(old_stream)
+            counts[Count(user, _stream(generation, user), int(likes or 0))] = stored
+        return counts
+
+    def _save(self, counts: Sequence[Count]) -> None:
+        if "save" in vars(type(self.table)):  # an inherited one would pass over the class's `add`
+            self.table.save(counts)
+            return
+        # `add` takes or ignores a batch whole. Only batches of one like can never overlap.
+        for user, stream, likes in counts:
+            for number in range(self.table.read(user, stream)[1] + 1, likes + 1):
+                self.table.add({user: 1}, (stream, number))
+
+    def _save_version_1_batch(self, home: str) -> None:
+        stream, number, pairs = VERSION_1_BATCH(self.r, _like_keys(home))
+        if pairs:
+            counts = dict(zip(map(self.text, pairs[::2]), map(int, pairs[1::2]), strict=True))
+            stream = self.text(stream) if stream else _stream("batch", home)
+            self.table.add(counts, (stream, int(number)))
+        self.send("DEL", home + "batch")
+
+    def _list_as_idle(self, home: str) -> None:
+        """Give an idle time to the counts that lack one, which no flush would find."""
+        cursor = None
+        while cursor != 0:
+            cursor, counts = self.ask_primary("HSCAN", home + "counts", cursor or 0, "COUNT", PAGE)
+            if counts:
+                self.send("ZADD", home + "idle", "NX", *flat((0, user) for user in counts))
 
     def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
-        idle_at = unix_ms(self.clock()) + self.idle
+        idle_at, generation = unix_ms(self.clock()) + self.idle, secrets.token_hex(8)
         for home, batch in self.by_home(users):
-            yield "HSET", home + "counts", *flat(batch)
+            counts = [(user, f"{likes} {generation}") for user, likes in batch]
+            yield "HSET", home + "counts", *flat(counts)
             yield "ZADD", home + "idle", *flat([(idle_at, user) for user, _ in batch])
+
+
+def _stream(generation: str, user: str) -> str:
+    return sha256(f"{generation} {user}".encode()).hexdigest()[:32]
 
 
 def _like_keys(home: str) -> list[str]:

@@ -1,6 +1,7 @@
 -- One page of logins. It ends on a whole millisecond, and times only rise, so paging misses no one.
 -- KEYS: the ZSET of logins. ARGV: the time to start after, the page size.
 -- Reply: the time to go on after, or nil; the ids, of which some may repeat.
+-- include permitted.lua
 local users = redis.call('ZRANGE', KEYS[1], '(' .. ARGV[1], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2])
 if #users < tonumber(ARGV[2]) then return { false, users } end
 local last = redis.call('ZSCORE', KEYS[1], users[#users])

@@ -1,4 +1,5 @@
 local function remove_expired(logins, cutoff, most)
   local expired = math.min(redis.call('ZCOUNT', logins, '-inf', cutoff), most)
-  return expired > 0 and redis.call('ZREMRANGEBYRANK', logins, 0, expired - 1) or 0
+  if expired == 0 then return 0 end
+  return redis.call('ZREMRANGEBYRANK', logins, 0, expired - 1)
 end

@@ -1,4 +1,5 @@
 -- KEYS: the ZSET of logins. ARGV: the latest expired time, the most to remove. Reply: how many.
+-- include permitted.lua
 -- include expect.lua
 -- include remove_expired.lua
 expect(KEYS[1], 'zset')

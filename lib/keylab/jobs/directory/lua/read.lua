@@ -1,5 +1,6 @@
 -- KEYS: people's hashes. ARGV: the job, then the fields.
 -- Reply: the fields of each person who still has that job.
+-- include permitted.lua
 -- include expect.lua
 local rows = {}
 for _, person in ipairs(KEYS) do

@@ -2,13 +2,17 @@
 -- KEYS: the writer, the person's HASH, the SET of their old job, the SET of their new one.
 -- ARGV: the request's number, the code, the old job as guessed; then fields and values, or none.
 -- Reply: 1 if the person was there, else 0; or, with nothing done, the old job if it is another.
+-- include permitted.lua
 -- include expect.lua
--- include stamped.lua
-return stamped(function()
-  local person, old_index, new_index, code = KEYS[2], KEYS[3], KEYS[4], ARGV[2]
-  expect(person, 'hash')
-  local old_job = redis.call('HGET', person, 'job')
-  if old_job and old_job ~= ARGV[3] then return old_job end
+-- include at_most_once.lua
+local person, old_index, new_index, code = KEYS[2], KEYS[3], KEYS[4], ARGV[2]
+local instead = 0 -- the reply if nothing is done
+return at_most_once(function()
+  local old_job = read('hash', 'HGET', person, 'job')
+  if old_job and old_job ~= ARGV[3] then
+    instead = old_job
+    return false
+  end
   if old_job then expect(old_index, 'set') end
   if #ARGV > 3 then
     expect(new_index, 'set')
@@ -21,5 +25,5 @@ return stamped(function()
   else
     return false
   end
-  return old_job and 1 or 0
-end) or 0
+  if old_job then return 1 else return 0 end
+end) or instead

@@ -1,8 +1,11 @@
 -- No DEL first: in a slot that is moving, Redis would abort the script at the next command.
 -- KEYS: a HASH. ARGV: its TTL or 0, then its fields and values.
+-- include permitted.lua
 -- include expect.lua
 local old, kept = read('hash', 'HKEYS', KEYS[1]), {}
-redis.call('HSET', KEYS[1], unpack(ARGV, 2))
+for first = 2, #ARGV, 1000 do -- unpack has a limit
+  redis.call('HSET', KEYS[1], unpack(ARGV, first, math.min(first + 999, #ARGV)))
+end
 for i = 2, #ARGV, 2 do kept[ARGV[i]] = true end
 for _, field in ipairs(old) do
   if not kept[field] then redis.call('HDEL', KEYS[1], field) end

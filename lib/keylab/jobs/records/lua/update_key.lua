@@ -1,7 +1,10 @@
 -- Set one field if the record exists, with the record's TTL.
--- KEYS: the field's key, then the other fields' keys. ARGV: the value.
-for _, key in ipairs(KEYS) do
-  local deadline = redis.call('PEXPIRETIME', key)
-  if deadline == -1 then return redis.call('SET', KEYS[1], ARGV[1]) end
-  if deadline > 0 then return redis.call('SET', KEYS[1], ARGV[1], 'PXAT', deadline) end
+-- KEYS: the field's key, then the other fields' keys; perhaps a key that must not exist.
+-- ARGV: how many fields there are; 1 if that last key is given; the value. Reply: -1 if it exists.
+-- include permitted.lua
+if ARGV[2] == '1' and redis.call('EXISTS', KEYS[#KEYS]) == 1 then return -1 end
+for i = 1, tonumber(ARGV[1]) do
+  local deadline = redis.call('PEXPIRETIME', KEYS[i])
+  if deadline == -1 then return redis.call('SET', KEYS[1], ARGV[3]) end
+  if deadline > 0 then return redis.call('SET', KEYS[1], ARGV[3], 'PXAT', deadline) end
 end

@@ -1,4 +1,4 @@
--- Linear hashing, as in buckets.py.
+-- Linear hashing, as in recommended.py.
 local function bucket_of(hashed, buckets)
   local half = 1
   while half * 2 <= buckets do half = half * 2 end

@@ -2,6 +2,7 @@
 -- KEYS: the size HASH, the index, the bucket.
 -- ARGV: the id, its hash, the bucket's number, a due time or none.
 -- Reply: {buckets, users}; or {buckets} alone, with nothing done, if the user belongs elsewhere.
+-- include permitted.lua
 -- include expect.lua
 -- include bucket_of.lua
 -- include reindex.lua
@@ -11,7 +12,12 @@ local buckets = tonumber(redis.call('HGET', size, 'buckets') or 1)
 if bucket_of(ARGV[2], buckets) ~= tonumber(ARGV[3]) then return { buckets } end
 expect(index, 'zset')
 expect(bucket, 'zset')
-local change = ARGV[4] and redis.call('ZADD', bucket, ARGV[4], user) or 0 - redis.call('ZREM', bucket, user)
+local change
+if ARGV[4] then
+  change = redis.call('ZADD', bucket, ARGV[4], user)
+else
+  change = 0 - redis.call('ZREM', bucket, user)
+end
 reindex(index, bucket)
 if change == 0 then return { buckets, tonumber(redis.call('HGET', size, 'users') or 0) } end
 return { buckets, redis.call('HINCRBY', size, 'users', change) }

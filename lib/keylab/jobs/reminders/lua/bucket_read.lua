@@ -1,6 +1,7 @@
 -- One user's due time.
 -- KEYS: the size HASH, the index, the bucket. ARGV: the id, its hash, the bucket's number.
 -- Reply: {buckets, the time or nil}; or {buckets} alone if the user belongs elsewhere.
+-- include permitted.lua
 -- include expect.lua
 -- include bucket_of.lua
 expect(KEYS[1], 'hash')

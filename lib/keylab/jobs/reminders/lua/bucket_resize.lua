@@ -1,6 +1,7 @@
 -- Split a bucket, or merge the last one back, unless another client just did.
 -- KEYS: the size HASH, the index, a bucket and the one split from it. ARGV: buckets before, after.
 -- Reply: the number of buckets.
+-- include permitted.lua
 -- include expect.lua
 -- include bucket_of.lua
 -- include reindex.lua

@@ -1,5 +1,6 @@
 -- Whether sets are equal, cheapest test first. Only SINTERCARD can say yes, so the answer is exact.
 -- KEYS: one or more pairs of sets. Reply: for each pair, {its two sizes, 1 if equal or else 0}.
+-- include permitted.lua
 -- include size.lua
 local function same(a, b, members)
   if members > 64 then
@@ -14,6 +15,8 @@ end
 local replies = {}
 for i = 1, #KEYS, 2 do
   local a, b = size(KEYS[i]), size(KEYS[i + 1])
-  replies[#replies + 1] = { a, b, a == b and a >= 0 and same(KEYS[i], KEYS[i + 1], a) and 1 or 0 }
+  local equal = 0
+  if a == b and a >= 0 and same(KEYS[i], KEYS[i + 1], a) then equal = 1 end
+  replies[#replies + 1] = { a, b, equal }
 end
 return replies

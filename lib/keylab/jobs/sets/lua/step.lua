@@ -1,6 +1,7 @@
 -- Look for one page of the first set in the second.
 -- KEYS: two sets. ARGV: the cursor, the page size.
 -- Reply: their sizes, 0 if they differ or else 1, the next cursor.
+-- include permitted.lua
 -- include size.lua
 local a, b = size(KEYS[1]), size(KEYS[2])
 if a ~= b or a < 0 then return { a, b, 0, '0' } end

@@ -1,5 +1,7 @@
 -- Add a task, change its interval, or cancel it.
 -- KEYS: the ZSET, the HASH. ARGV: the name; then the interval and the first delay, or nothing.
+-- include permitted.lua
+-- include clock.lua
 -- include expect.lua
 -- include tasks.lua
 expect(KEYS[1], 'zset')
@@ -7,6 +9,12 @@ expect(KEYS[2], 'hash')
 if not ARGV[2] then
   redis.call('ZREM', KEYS[1], ARGV[1])
   redis.call('HDEL', KEYS[2], ARGV[1])
-elseif read_task(KEYS[2], ARGV[1]) ~= tonumber(ARGV[2]) then
-  write_task(KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2]), now_ms() + ARGV[3])
+  return
+end
+local interval, due = read_task(KEYS[2], ARGV[1])
+if interval ~= tonumber(ARGV[2]) then
+  redis.call('ZADD', KEYS[1], 0, ARGV[1]) -- the clock needs a key
+  write_task(KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2]), now_ms(KEYS[1]) + ARGV[3])
+elseif not redis.call('ZSCORE', KEYS[1], ARGV[1]) then
+  write_task(KEYS[1], KEYS[2], ARGV[1], interval, due)
 end

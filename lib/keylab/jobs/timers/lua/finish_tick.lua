@@ -1,10 +1,11 @@
 -- Move a task on to its next tick, if this claim still holds it.
--- KEYS: the writer, the claim's receipt, the ZSET, the HASH. ARGV: the request's number, the name.
+-- KEYS: the writer, the lease, the ZSET, the HASH. ARGV: the request's number, the name.
 -- Reply: 1 if it did, else 0.
+-- include permitted.lua
 -- include expect.lua
--- include stamped.lua
+-- include at_most_once.lua
 -- include tasks.lua
-return stamped(function()
+return at_most_once(function()
   expect(KEYS[3], 'zset')
   expect(KEYS[4], 'hash')
   local interval, due, holder = read_task(KEYS[4], ARGV[2])

@@ -1,4 +1,6 @@
--- KEYS: the ZSET, the HASH. ARGV: the name, the claim's receipt, the lease.
+-- KEYS: the ZSET, the HASH. ARGV: the name, the lease's key, its length.
+-- include permitted.lua
+-- include clock.lua
 -- include tasks.lua
 local _, _, holder = read_task(KEYS[2], ARGV[1])
-if holder == ARGV[2] then redis.call('ZADD', KEYS[1], now_ms() + ARGV[3], ARGV[1]) end
+if holder == ARGV[2] then redis.call('ZADD', KEYS[1], now_ms(KEYS[2]) + ARGV[3], ARGV[1]) end
