@@ -216,7 +216,7 @@ def test_the_advice_shows_python_that_makes_the_measured_store(r, advice):
     scope = {"r": r, "records": records}
     exec(advice.result.setup["commands"]["Buckets"].partition("\n")[0], scope)
     scope["store"].write(1, {"name": "Ka"})
-    assert r.get("user:format") == b'records.Buckets/1 [["name","<b>io"],[]] buckets=10000'
+    assert r.get("user:format") == b'records.Buckets/2 [["name","<b>io"],[]] buckets=10000'
 
 
 def test_a_caching_client_is_told_every_key_that_a_read_depends_on(r, monkeypatch):

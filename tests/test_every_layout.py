@@ -75,10 +75,10 @@ def test_bulk_builds_what_single_calls_build(r, job, layout):
 
     def stored():
         data = {key: value for key, value in snapshot(r).items() if b"writer:" not in key}
-        if job.name in ("recurring tasks", "write-behind"):  # times come from the clock
+        if job.name in ("recurring tasks", "write-behind"):  # with times and generations
             return {
                 key: re.sub(
-                    r"\d{13}",
+                    r"[0-9a-f]{16}|\d{13}",
                     "",
                     repr(sorted(dict(value).items()) if isinstance(value, list | dict) else value),
                 )

@@ -72,7 +72,7 @@ class Records(Job):
     ) -> None:
         self.sample = sample or Sample((("", _invented(number)) for number in range(1, 101)), "id")
         self.prefix, self.ttl, self.target, self.set_aside = prefix, ttl, target, set_aside
-        applies = {
+        applies: dict[type[Store], bool] = {
             PlainValue: len(self.sample.schema.fields) == 1,
             CompressedString: self.sample.mean_bytes >= WORTH_COMPRESSING,
         }
