@@ -249,7 +249,7 @@ def test_a_broken_shard_does_not_swallow_those_claimed_from_the_others(r):
     pool = reminders.SortedSetWithLastSeen(r, shards=2)
     pool.visit(4, JANUARY)
     pool.visit(1, JANUARY + timedelta(hours=1))
-    r.set(pool.home("4") + "until", "broken")
+    r.set(pool.shard_of("4") + "until", "broken")
     assert pool.claim_due(MARCH) == ["1"]
     with pytest.raises(keylab.WrongType, match="until"):
         pool.claim_due(MARCH)
@@ -267,7 +267,7 @@ def test_a_lost_reply_and_a_broken_shard_together_lose_no_claim():
         pool = reminders.SortedSetWithLastSeen(r, shards=2)
         pool.visit(4, JANUARY)
         pool.visit(1, JANUARY + timedelta(hours=1))
-        r.set(pool.home("4") + "until", "broken")
+        r.set(pool.shard_of("4") + "until", "broken")
 
     def worker(r):
         with suppress(redis.RedisError):
@@ -282,14 +282,14 @@ def test_a_lost_reply_and_a_broken_shard_together_lose_no_claim():
 def test_a_stale_view_of_who_is_due_ends_the_claim(r):
     pool, rounds = reminders.SortedSet(r, shards=2), []
     pool.visit(1, JANUARY)
-    stale = pool.fronts("due", 1)
+    stale = pool.first_in_shards("due", 1)
 
     def as_a_lagging_replica_would(*args):
         rounds.append(args)
         assert len(rounds) < 5
         return stale
 
-    pool.fronts = as_a_lagging_replica_would
+    pool.first_in_shards = as_a_lagging_replica_would
     assert pool.claim_due(MARCH) == ["1"]
 
 

@@ -191,7 +191,7 @@ def test_a_workers_own_task_goes_on_after_redis_loses_it(r, lost, shards):
     if lost == "everything":
         r.flushall()
     else:
-        r.delete(clock.home("beat") + lost)
+        r.delete(clock.shard_of("beat") + lost)
     with working(clock.run, lambda name, due: ran.append(name)):
         wait_until(lambda: len(ran) >= 2)
 

@@ -115,7 +115,7 @@ def test_idle_it_sleeps_and_still_notices_an_earlier_task(r):
 
 def test_it_goes_by_the_servers_clock(r):
     clock = timers.Scheduler(r)
-    clock.homes(write=True)
+    clock.shard_prefixes(write=True)
     sent = keylab.trace(
         r, lambda: (clock.every("task", DAY, AT_ONCE), clock.run_pending(print))
     ).commands

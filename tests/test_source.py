@@ -50,7 +50,7 @@ def test_every_command_that_a_layout_sends_is_in_its_source(r, job, layout):
         as_code = rf"""\.{command}\(|['"]{command.upper()}['"]|{SPELLINGS.get(command, "$^")}"""
         assert re.search(as_code, shown), command
     if layout is not records.HashPerRecord:  # its `put` sends what its `bulk` yields
-        assert not re.search(r"\bbulk\b|by_home", shown)
+        assert not re.search(r"\bbulk\b|by_shard", shown)
 
 
 def test_the_idea_comes_first_and_plumbing_is_folded():

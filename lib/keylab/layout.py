@@ -58,7 +58,7 @@ class Layout:
 
         `keys` tells a caching client which writes make the reply stale.
         """
-        with typed(key):
+        with naming_wrong_type(key):
             return self.r.execute_command(command, key, *args, **{"keys": [key], **options})
 
     def ask_primary(self, command: str, key: str, *args: Any, **options: Any) -> Any:
@@ -97,7 +97,7 @@ def require_sync(r: Client) -> Client:
 
 
 @contextmanager
-def typed(key: object) -> Iterator[None]:
+def naming_wrong_type(key: object) -> Iterator[None]:
     """Name the key in a WRONGTYPE error, which Redis does not."""
     try:
         yield
@@ -111,7 +111,7 @@ def wrong_type(key: object) -> WrongType:
     return WrongType(f"WRONGTYPE key {key!r} holds another type of value")
 
 
-def patiently(request: Callable[[], T]) -> T:
+def waiting_for_slot(request: Callable[[], T]) -> T:
     """Wait out a moving slot. Redis refuses a request on several keys, without running it, until
     the whole slot has moved; redis-py gives up after half a second."""
     deadline = time.monotonic() + MIGRATION_SECONDS
@@ -125,13 +125,15 @@ def patiently(request: Callable[[], T]) -> T:
 
 def ask_primary(r: Client, command: str, key: Any, *args: Any, **options: Any) -> Any:
     """One read of one key, from its primary even if the client would send it to a replica."""
-    with typed(key):
+    with naming_wrong_type(key):
         return _on_primary(
             r, lambda r: r.execute_command(command, key, *args, keys=[key], **options)
         )
 
 
-def on_each(r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object]) -> list[Any]:
+def send_for_each(
+    r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object]
+) -> list[Any]:
     """The primary's reply to `request(client, key)` for each key, pipelined a page at a time."""
     replies = []
     for batch in batched(keys):
@@ -140,7 +142,7 @@ def on_each(r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object
             request(pipeline, key)
         for key, reply in zip(batch, pipeline.execute(raise_on_error=False), strict=True):
             if isinstance(reply, Exception):  # alone, it follows a moving slot or raises by name
-                with typed(key):
+                with naming_wrong_type(key):
                     reply = _on_primary(r, request, key)
             replies.append(reply)
     return replies

@@ -12,7 +12,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from keylab.arguments import positive
 from keylab.formats import Formatted
-from keylab.layout import FAILURES, PAGE, Client, batched, on_each
+from keylab.layout import FAILURES, PAGE, Client, batched, send_for_each
 from keylab.lua import Script
 from keylab.lua.resends import request_id
 
@@ -39,12 +39,13 @@ class Sharded(Formatted):
                 f"the brace in the prefix {self.prefix!r} would override the shards' hash tags"
             )
         self._asked = shards
-        self.shards = CLUSTER_SHARDS if self.clustered else 0  # until it has seen the stored number
+        # This client's choice, until it has seen the stored one.
+        self.shard_count = CLUSTER_SHARDS if self.clustered else 0
         if shards:
-            self.shards = shards
+            self.shard_count = shards
 
     def own_format(self) -> str:
-        return f"{self.stored_as} shards={self.shards}"
+        return f"{self.stored_as} shards={self.shard_count}"
 
     def follow(self, stored: str) -> bool:
         stored_as, _, digits = stored.partition(" shards=")
@@ -56,47 +57,51 @@ class Sharded(Formatted):
         if self._asked not in (None, shards):
             raise self.refusal(stored, f"leave out shards={self._asked}")
         self.require_hash_tags(stored, shards > 0)
-        self.shards = shards
+        self.shard_count = shards
         return stored_as == self.stored_as
 
-    def homes(self, *, write: bool = False) -> Sequence[str]:
+    def shard_prefixes(self, *, write: bool = False) -> Sequence[str]:
         """The key prefix of each shard. The first write records the format."""
         self.check_format(write)
-        return _homes(self.prefix, self.shards)
+        return _prefixes(self.prefix, self.shard_count)
 
-    def home(self, name: str, *, write: bool = False) -> str:
-        homes = self.homes(write=write)
-        return homes[crc32(self.encoder.encode(name)) % len(homes)] if len(homes) > 1 else homes[0]
+    def shard_of(self, name: str, *, write: bool = False) -> str:
+        shards = self.shard_prefixes(write=write)
+        if len(shards) == 1:
+            return shards[0]
+        return shards[crc32(self.encoder.encode(name)) % len(shards)]
 
-    def stamped(self, script: Script, home: str, keys: Sequence[str], *args: Any) -> Any:
+    def run_at_most_once(self, script: Script, shard: str, keys: Sequence[str], *args: Any) -> Any:
         """Run a script that includes at_most_once.lua, so that a resend of it changes nothing."""
         with request_id() as request:
-            return script(self.r, [home + request.writer, *keys], request.number, *args)
+            return script(self.r, [shard + request.writer, *keys], request.number, *args)
 
-    def by_home(self, items: Iterable[Item]) -> Iterator[tuple[str, list[Item]]]:
+    def by_shard(self, items: Iterable[Item]) -> Iterator[tuple[str, list[Item]]]:
         """Batches for bulk loading, each within one shard. An item starts with its id."""
-        homes = self.homes(write=True)
-        for batch in batched(items, PAGE * min(len(homes), 8)):
-            if len(homes) == 1:
-                yield homes[0], batch
+        shards = self.shard_prefixes(write=True)
+        for batch in batched(items, PAGE * min(len(shards), 8)):
+            if len(shards) == 1:
+                yield shards[0], batch
                 continue
             groups: dict[str, list[Item]] = defaultdict(list)
             for item in batch:
-                groups[self.home(item[0])].append(item)
+                groups[self.shard_of(item[0])].append(item)
             yield from groups.items()
 
-    def fronts(self, name: str, each: int, up_to: int | str = "+inf") -> list[tuple[str, Any]]:
+    def first_in_shards(
+        self, name: str, each: int, up_to: int | str = "+inf"
+    ) -> list[tuple[str, Any]]:
         """The first members of a ZSET that every shard has, with their shards, by score."""
-        homes = self.homes()
+        shards = self.shard_prefixes()
         first = {"byscore": True, "offset": 0, "num": each, "withscores": True}
-        keys = [home + name for home in homes]
-        replies = on_each(self.r, keys, lambda r, key: r.zrange(key, "-inf", up_to, **first))
+        keys = [shard + name for shard in shards]
+        replies = send_for_each(self.r, keys, lambda r, key: r.zrange(key, "-inf", up_to, **first))
         scored = [
-            (score, home, member)
-            for home, reply in zip(homes, replies, strict=True)
+            (score, shard, member)
+            for shard, reply in zip(shards, replies, strict=True)
             for member, score in reply
         ]
-        return [(home, member) for _, home, member in sorted(scored)]
+        return [(shard, member) for _, shard, member in sorted(scored)]
 
     def in_shards(self, steps: Mapping[str, Step]) -> Iterator[Any]:
         """The replies to one request in each of these shards, with one round trip to a node.
@@ -105,8 +110,8 @@ class Sharded(Formatted):
         remains is raised last, when every other shard has given its reply.
         """
         by_node: dict[Client, list[Step]] = defaultdict(list)
-        for home, step in steps.items():
-            by_node[self.node_of(home)].append(step)
+        for shard, step in steps.items():
+            by_node[self.node_of(shard)].append(step)
         errors = []
         for node, own in by_node.items():
             replies = [None] * len(own)
@@ -126,7 +131,7 @@ class Sharded(Formatted):
 
 
 @lru_cache(256)
-def _homes(prefix: str, shards: int) -> list[str]:
+def _prefixes(prefix: str, shards: int) -> list[str]:
     if not shards:
         return [prefix]
     return [f"{prefix}{{{tag}}}:" for tag in hash_tags(shards)]

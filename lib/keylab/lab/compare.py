@@ -103,7 +103,7 @@ class JobContest(Contest):
             with recording_failure(entry.run):
                 layout = self.job.build(entry.layout, entry.r)
                 if isinstance(layout, Sharded):
-                    entry.run.shards = len(layout.homes())
+                    entry.run.shards = len(layout.shard_prefixes())
                 referee = Referee(self.job, layout, entry.loaded)
                 for name in self.operations:
                     sample = partial(referee.sample, entry.loaded.trials(name))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from redis.exceptions import NoPermissionError, NoScriptError, ResponseError
 
 from keylab.errors import WrongType
-from keylab.layout import Client, patiently
+from keylab.layout import Client, waiting_for_slot
 
 SHARED = Path(__file__).parent
 INCLUDE = re.compile(r"^-- include (\S+)\n", re.MULTILINE)
@@ -59,7 +59,7 @@ class Script:
 
     def __call__(self, r: Client, keys: Sequence[Any], *args: Any) -> Any:
         try:
-            return patiently(lambda: self._run(r, len(keys), *keys, *args))
+            return waiting_for_slot(lambda: self._run(r, len(keys), *keys, *args))
         except ResponseError as error:
             _, found, detail = str(error).partition("WRONGTYPE")
             if found:

@@ -6,7 +6,7 @@ from typing import Any
 
 from keylab.arguments import unix_ms
 from keylab.jobs.activity.base import Tracker, Users
-from keylab.layout import PAGE, Client, Command, on_each
+from keylab.layout import PAGE, Client, Command, send_for_each
 from keylab.lua import Script
 from keylab.shards import Sharded
 
@@ -28,14 +28,14 @@ class Indexed(Tracker, Sharded):
     stored_as = "activity.Indexed/1"
 
     def put_login(self, user: str, at: int) -> None:
-        LOGIN(self.r, [self.home(user, write=True) + "logins"], user, at, self.window)
+        LOGIN(self.r, [self.shard_of(user, write=True) + "logins"], user, at, self.window)
 
     def get_login(self, user: str) -> Any:
-        return self.send("ZSCORE", self.home(user) + "logins", user)
+        return self.send("ZSCORE", self.shard_of(user) + "logins", user)
 
     def add_like(self, user: str) -> None:
-        home = self.home(user, write=True)
-        self.stamped(LIKE, home, [f"{home}user:{user}"])
+        shard = self.shard_of(user, write=True)
+        self.run_at_most_once(LIKE, shard, [f"{shard}user:{user}"])
 
     def get_both(self, user: str) -> Any:
         return PROFILE(self.r, self._keys(user), user)
@@ -44,16 +44,16 @@ class Indexed(Tracker, Sharded):
         FORGET(self.r, self._keys(user), user)
 
     def _keys(self, user: str) -> list[str]:
-        home = self.home(user)
-        return [home + "logins", f"{home}user:{user}"]
+        shard = self.shard_of(user)
+        return [shard + "logins", f"{shard}user:{user}"]
 
     def logins_after(self, cutoff: int) -> Iterator[str]:
-        keys = [home + "logins" for home in self.homes()]
+        keys = [shard + "logins" for shard in self.shard_prefixes()]
 
         def first_page(r: Client, key: str) -> Any:
             return r.zrange(key, f"({cutoff}", "+inf", byscore=True, offset=0, num=ACTIVE_PAGE)
 
-        for key, users in zip(keys, on_each(self.r, keys, first_page), strict=True):
+        for key, users in zip(keys, send_for_each(self.r, keys, first_page), strict=True):
             # The plain read is the quicker. If it fills a page, the script goes over it again.
             after = cutoff if len(users) == ACTIVE_PAGE else None
             yield from map(self.text, users)
@@ -64,14 +64,14 @@ class Indexed(Tracker, Sharded):
     def sweep(self, now: datetime | None = None) -> int:
         """Delete every expired login now, in short steps, and return how many there were."""
         cutoff, swept = unix_ms(now) - self.window, 0
-        for home in self.homes():
-            while removed := SWEEP(self.r, [home + "logins"], cutoff, PAGE):
+        for shard in self.shard_prefixes():
+            while removed := SWEEP(self.r, [shard + "logins"], cutoff, PAGE):
                 swept += removed
         return swept
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
-        for home, batch in self.by_home(users):
-            yield from (("HSET", f"{home}user:{user}", "likes", likes) for user, likes, _ in batch)
+        for shard, batch in self.by_shard(users):
+            yield from (("HSET", f"{shard}user:{user}", "likes", likes) for user, likes, _ in batch)
             yield from (
-                ("ZADD", home + "logins", at, user) for user, _, at in batch if at is not None
+                ("ZADD", shard + "logins", at, user) for user, _, at in batch if at is not None
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from keylab.arguments import as_id, as_text
-from keylab.layout import Layout, on_each
+from keylab.layout import Layout, send_for_each
 
 FIELDS = ("national_code", "first_name", "last_name", "job")
 Person = dict[str, str]
@@ -61,7 +61,7 @@ class People(Layout, ABC):
 
     def pipelined_rows(self, job: str, fields: list[str], keys: Iterable[Any]) -> Rows:
         return self.with_job(
-            job, on_each(self.r, keys, lambda r, key: r.hmget(key, "job", *fields))
+            job, send_for_each(self.r, keys, lambda r, key: r.hmget(key, "job", *fields))
         )
 
     def with_job(self, job: str, rows: Rows) -> Rows:

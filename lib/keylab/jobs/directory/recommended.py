@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keylab.jobs.directory.base import People, Person, Rows
-from keylab.layout import Command, batched, flat, on_each
+from keylab.layout import Command, batched, flat, send_for_each
 from keylab.lua import Script
 from keylab.shards import Sharded
 
@@ -27,22 +27,22 @@ class Directory(People, Sharded):
     drawback = "reads a job in steps, so its answer is no snapshot"
 
     def person_key(self, code: str) -> str:
-        return f"{self.home(code)}person:{code}"
+        return f"{self.shard_of(code)}person:{code}"
 
     def put(self, person: Person) -> None:
-        home = self.home(person["national_code"], write=True)
-        self._write(home, person["national_code"], person)
+        shard = self.shard_of(person["national_code"], write=True)
+        self._write(shard, person["national_code"], person)
 
     def drop(self, code: str) -> int:
-        return self._write(self.home(code), code, {})
+        return self._write(self.shard_of(code), code, {})
 
-    def _write(self, home: str, code: str, person: Person) -> int:
+    def _write(self, shard: str, code: str, person: Person) -> int:
         """A script must be told its keys, and one depends on the old job. So guess that, and let
         the script answer a wrong guess with the right one."""
         new_job = old_job = person.get("job", "")
         while True:
-            keys = [f"{home}person:{code}", f"{home}job:{old_job}", f"{home}job:{new_job}"]
-            reply = self.stamped(WRITE, home, keys, code, old_job, *flat(person.items()))
+            keys = [f"{shard}person:{code}", f"{shard}job:{old_job}", f"{shard}job:{new_job}"]
+            reply = self.run_at_most_once(WRITE, shard, keys, code, old_job, *flat(person.items()))
             if isinstance(reply, int):
                 return reply
             old_job = self.text(reply)
@@ -55,18 +55,18 @@ class Directory(People, Sharded):
                 yield from READ(self.r, keys, job, *fields)
 
     def _person_keys(self, job: str) -> Iterator[str]:
-        homes = self.homes()
-        indexes = [f"{home}job:{job}" for home in homes]
+        shards = self.shard_prefixes()
+        indexes = [f"{shard}job:{job}" for shard in shards]
         # Most shards' indexes fit in one page, and those all come in one round trip to each node.
         # A longer one starts again in the script, which knows whose cursor it holds.
         firsts = (
-            on_each(self.r, indexes, lambda r, key: r.sscan(key, 0, count=STEP))
-            if len(homes) > 1
+            send_for_each(self.r, indexes, lambda r, key: r.sscan(key, 0, count=STEP))
+            if len(shards) > 1
             else [(1, [])]
         )
-        for home, index, (more, codes) in zip(homes, indexes, firsts, strict=True):
+        for shard, index, (more, codes) in zip(shards, indexes, firsts, strict=True):
             for code in dict.fromkeys(self._scan(index) if more else codes):
-                yield f"{home}person:{self.text(code)}"
+                yield f"{shard}person:{self.text(code)}"
 
     def _scan(self, index: str) -> Iterator[Any]:
         cursor, process = 0, ""
@@ -77,8 +77,8 @@ class Directory(People, Sharded):
                 return
 
     def bulk(self, people: Iterable[tuple[str, ...]], size: int) -> Iterator[Command]:
-        for home, batch in self.by_home(people):
+        for shard, batch in self.by_shard(people):
             for code, first, last, job in batch:
                 fields = "national_code", code, "first_name", first, "last_name", last, "job", job
-                yield "HSET", f"{home}person:{code}", *fields
-                yield "SADD", f"{home}job:{job}", code
+                yield "HSET", f"{shard}person:{code}", *fields
+                yield "SADD", f"{shard}job:{job}", code

@@ -18,7 +18,16 @@ from keylab.arguments import positive
 from keylab.errors import FormatError, WrongType
 from keylab.formats import SWAP, Formatted
 from keylab.jobs.records.base import Record, Schema, Store, encoded, to_json
-from keylab.layout import AS_BYTES, Client, Command, batched, escape_glob, flat, on_each, patiently
+from keylab.layout import (
+    AS_BYTES,
+    Client,
+    Command,
+    batched,
+    escape_glob,
+    flat,
+    send_for_each,
+    waiting_for_slot,
+)
 from keylab.lua import Script
 
 SWAP_FIELD = Script(__file__, "lua/swap_field.lua")
@@ -383,7 +392,7 @@ class KeyPerField(MarkedStore):
     def get(self, record_id: str) -> Record | None:
         self.check_format()
         keys = self.keys(record_id, self.schema.fields)
-        values = patiently(lambda: self.send("MGET", *keys, keys=keys, **AS_BYTES))
+        values = waiting_for_slot(lambda: self.send("MGET", *keys, keys=keys, **AS_BYTES))
         record = {
             field: self.schema.decode(field, value)
             for field, value in zip(self.schema.fields, values, strict=True)
@@ -517,7 +526,7 @@ class Buckets(MarkedStore):
 
         self.check_format()
         for keys in batched((f"{self.prefix}bucket:{n}" for n in range(self.number)), 100):
-            for bucket in on_each(self.r, keys, read):
+            for bucket in send_for_each(self.r, keys, read):
                 for name, packed in bucket.items():
                     yield name.decode(), self._own_fields(packed)
 

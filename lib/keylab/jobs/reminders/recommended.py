@@ -46,8 +46,8 @@ class IndexedPool(Pool, Sharded):
                     break
                 with request_id() as request:
                     steps = {
-                        home: self.claim(request, home, entries, now, due, share)
-                        for home, (entries, share) in plan.items()
+                        shard: self.claim(request, shard, entries, now, due, share)
+                        for shard, (entries, share) in plan.items()
                     }
                     for users in self.in_shards(steps):
                         claimed += map(self.text, users)
@@ -61,20 +61,22 @@ class IndexedPool(Pool, Sharded):
 
     def plan(self, now: int, limit: int) -> dict[str, tuple[list[Any], int]]:
         """For each shard with users due: its index's due entries, and its share of `limit`."""
-        homes, entries = self.homes(), defaultdict(list)
-        if len(homes) == 1:  # scores would only slow it down
-            index = homes[0] + self.index
+        shards, entries = self.shard_prefixes(), defaultdict(list)
+        if len(shards) == 1:  # scores would only slow it down
+            index = shards[0] + self.index
             first = self.ask_primary("ZRANGE", index, "-inf", now, "BYSCORE", "LIMIT", 0, limit)
-            return {homes[0]: (first, limit)} if first else {}
-        fronts = self.fronts(self.index, min(limit, SPARE * limit // len(homes) + SPARE), now)
-        for home, entry in fronts[:limit]:
-            entries[home].append(entry)
-        total = min(len(fronts), limit)
-        return {home: (own, len(own) * limit // total) for home, own in entries.items()}
+            return {shards[0]: (first, limit)} if first else {}
+        earliest = self.first_in_shards(
+            self.index, min(limit, SPARE * limit // len(shards) + SPARE), now
+        )
+        for shard, entry in earliest[:limit]:
+            entries[shard].append(entry)
+        total = min(len(earliest), limit)
+        return {shard: (own, len(own) * limit // total) for shard, own in entries.items()}
 
     @abstractmethod
     def claim(
-        self, request: RequestId, home: str, entries: list[Any], now: int, due: int, limit: int
+        self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
     ) -> Step:
         """The request that claims up to `limit` users in one shard."""
 
@@ -87,29 +89,31 @@ class SortedSet(IndexedPool):
     index = "due"
 
     def put(self, user: str, due: int) -> None:
-        self.send("ZADD", self.home(user, write=True) + "due", due, user)
+        self.send("ZADD", self.shard_of(user, write=True) + "due", due, user)
 
     def drop(self, user: str) -> None:
-        self.send("ZREM", self.home(user) + "due", user)
+        self.send("ZREM", self.shard_of(user) + "due", user)
 
     def get(self, user: str) -> Any:
-        return self.send("ZSCORE", self.home(user) + "due", user)
+        return self.send("ZSCORE", self.shard_of(user) + "due", user)
 
     def take(self, now: int, due: int, limit: int) -> list[str]:
-        homes = self.homes()
-        if len(homes) > 1 or limit > PAGE:
+        shards = self.shard_prefixes()
+        if len(shards) > 1 or limit > PAGE:
             return super().take(now, due, limit)
-        users = self.stamped(CLAIM, homes[0], [homes[0] + "due"], now, due, limit)
+        users = self.run_at_most_once(CLAIM, shards[0], [shards[0] + "due"], now, due, limit)
         return list(map(self.text, users))
 
     def claim(
-        self, request: RequestId, home: str, entries: list[Any], now: int, due: int, limit: int
+        self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
     ) -> Step:
-        return CLAIM.request([home + request.writer, home + "due"], request.number, now, due, limit)
+        return CLAIM.request(
+            [shard + request.writer, shard + "due"], request.number, now, due, limit
+        )
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
-        for home, batch in self.by_home(users):
-            yield "ZADD", home + "due", *flat([(due, user) for user, due in batch])
+        for shard, batch in self.by_shard(users):
+            yield "ZADD", shard + "due", *flat([(due, user) for user, due in batch])
 
 
 class SortedSetWithLastSeen(IndexedPool):
@@ -142,26 +146,26 @@ class SortedSetWithLastSeen(IndexedPool):
         self.put(as_id(user), seconds(now, self.cooldown), until)
 
     def put(self, user: str, due: int, until: int = NEVER) -> None:
-        SEE(self.r, self._keys(self.home(user, write=True)), user, due, until)
+        SEE(self.r, self._keys(self.shard_of(user, write=True)), user, due, until)
 
     def drop(self, user: str) -> None:
-        SEE(self.r, self._keys(self.home(user)), user)
+        SEE(self.r, self._keys(self.shard_of(user)), user)
 
     get = SortedSet.get
 
     def claim(
-        self, request: RequestId, home: str, entries: list[Any], now: int, due: int, limit: int
+        self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
     ) -> Step:
-        keys = [home + request.writer, *self._keys(home)]
+        keys = [shard + request.writer, *self._keys(shard)]
         return CLAIM_OR_GIVE_UP.request(keys, request.number, now, due, limit)
 
-    def _keys(self, home: str) -> list[str]:
-        return [home + "due", home + "until"]
+    def _keys(self, shard: str) -> list[str]:
+        return [shard + "due", shard + "until"]
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
-        for home, batch in self.by_home(users):
-            yield "ZADD", home + "due", *flat([(due, user) for user, due in batch])
-            yield "HSET", home + "until", *flat([(user, NEVER) for user, _ in batch])
+        for shard, batch in self.by_shard(users):
+            yield "ZADD", shard + "due", *flat([(due, user) for user, due in batch])
+            yield "HSET", shard + "until", *flat([(user, NEVER) for user, _ in batch])
 
 
 def bucket_of(hashed: int, buckets: int) -> int:
@@ -190,65 +194,65 @@ class Buckets(IndexedPool):
         self._buckets: dict[str, int] = {}
 
     def put(self, user: str, due: int) -> None:
-        home = self.home(user, write=True)
-        buckets, users = self._on_bucket(PLACE, home, user, due)
+        shard = self.shard_of(user, write=True)
+        buckets, users = self._on_bucket(PLACE, shard, user, due)
         if users > buckets * self.users_per_bucket:
-            self._resize(home, buckets, buckets + 1)
+            self._resize(shard, buckets, buckets + 1)
 
     def drop(self, user: str) -> None:
-        home = self.home(user)
-        buckets, users = self._on_bucket(PLACE, home, user)
+        shard = self.shard_of(user)
+        buckets, users = self._on_bucket(PLACE, shard, user)
         if users < (buckets - 1) * self.users_per_bucket / 2:
-            self._resize(home, buckets, buckets - 1)
+            self._resize(shard, buckets, buckets - 1)
 
     def get(self, user: str) -> Any:
-        return self._on_bucket(READ, self.home(user), user)[1]
+        return self._on_bucket(READ, self.shard_of(user), user)[1]
 
     def claim(
-        self, request: RequestId, home: str, entries: list[Any], now: int, due: int, limit: int
+        self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
     ) -> Step:
-        start = self.encoder.encode(home)
+        start = self.encoder.encode(shard)
         buckets = [start + self.encoder.encode(number) for number in entries]
-        keys = [home + request.writer, home + "index", *buckets]
+        keys = [shard + request.writer, shard + "index", *buckets]
         return CLAIM_FROM_BUCKETS.request(keys, request.number, now, due, limit)
 
-    def _on_bucket(self, script: Script, home: str, user: str, *args: int) -> Any:
+    def _on_bucket(self, script: Script, shard: str, user: str, *args: int) -> Any:
         hashed = first_word(sha1(self.encoder.encode(user)).digest())[0]
         while True:
-            number = bucket_of(hashed, self._buckets.get(home, 1))
-            reply = script(self.r, self._keys(script, home, number), user, hashed, number, *args)
-            self._buckets[home] = reply[0]
+            number = bucket_of(hashed, self._buckets.get(shard, 1))
+            reply = script(self.r, self._keys(script, shard, number), user, hashed, number, *args)
+            self._buckets[shard] = reply[0]
             if len(reply) > 1:
                 return reply
 
-    def _resize(self, home: str, old: int, new: int) -> None:
+    def _resize(self, shard: str, old: int, new: int) -> None:
         last = min(old, new)
         source = last - (1 << (last.bit_length() - 1))  # the bucket that `last` is split from
         try:
-            self._buckets[home] = RESIZE(self.r, self._keys(RESIZE, home, source, last), old, new)
+            self._buckets[shard] = RESIZE(self.r, self._keys(RESIZE, shard, source, last), old, new)
         except (OutOfMemoryError, NoPermissionError) as error:  # the user's change is made
             log.warning("The buckets will be resized later: %s", error)
 
-    def _keys(self, script: Script, home: str, *numbers: int) -> list[str]:
-        keys = [home + "size", home + "index", *(f"{home}{number}" for number in numbers)]
+    def _keys(self, script: Script, shard: str, *numbers: int) -> list[str]:
+        keys = [shard + "size", shard + "index", *(f"{shard}{number}" for number in numbers)]
         # In a slot that is moving, Redis aborts a script that empties a key and then uses it again.
         # With a key that never exists among them, it holds the script back until the move is over.
-        return [*keys, home + "absent"] if self.clustered and script is not READ else keys
+        return [*keys, shard + "absent"] if self.clustered and script is not READ else keys
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
-        buckets = -(-size // (len(self.homes()) * self.users_per_bucket))
+        buckets = -(-size // (len(self.shard_prefixes()) * self.users_per_bucket))
         number_of = [bucket_of(low_bits, buckets) for low_bits in range(1 << buckets.bit_length())]
-        earliest: dict[str, dict[int, int]] = {home: {} for home in self.homes()}
+        earliest: dict[str, dict[int, int]] = {shard: {} for shard in self.shard_prefixes()}
         counts: Counter[str] = Counter()
-        for home, batch in self.by_home(users):
-            counts[home] += len(batch)
-            firsts = earliest[home]
+        for shard, batch in self.by_shard(users):
+            counts[shard] += len(batch)
+            firsts = earliest[shard]
             for user, due in batch:
                 number = number_of[first_word(sha1(user.encode()).digest())[0] % len(number_of)]
                 if firsts.setdefault(number, due) > due:
                     firsts[number] = due
-                yield "ZADD", f"{home}{number}", due, user
-        for home, count in counts.items():
-            yield "HSET", home + "size", "users", count, "buckets", buckets
-            for pairs in batched(earliest[home].items()):
-                yield "ZADD", home + "index", *flat((due, number) for number, due in pairs)
+                yield "ZADD", f"{shard}{number}", due, user
+        for shard, count in counts.items():
+            yield "HSET", shard + "size", "users", count, "buckets", buckets
+            for pairs in batched(earliest[shard].items()):
+                yield "ZADD", shard + "index", *flat((due, number) for number, due in pairs)

@@ -26,8 +26,8 @@ from keylab.layout import (
     Client,
     ask_primary,
     batched,
-    on_each,
     require_sync,
+    send_for_each,
     wrong_type,
 )
 from keylab.lua import Script
@@ -43,7 +43,7 @@ MEMBERS_PER_REQUEST = 20_000
 
 
 def members_of(r: Client, keys: Iterable[Key]) -> list[Any]:
-    return on_each(
+    return send_for_each(
         r, keys, lambda r, key: r.execute_command("SMEMBERS", key, keys=[key], **AS_BYTES)
     )
 
@@ -51,7 +51,7 @@ def members_of(r: Client, keys: Iterable[Key]) -> list[Any]:
 def sizes_of(r: Client, keys: Sequence[Key], missing_ok: bool) -> list[int]:
     return [
         require(key, size, missing_ok)
-        for key, size in zip(keys, on_each(r, keys, lambda r, key: r.scard(key)), strict=True)
+        for key, size in zip(keys, send_for_each(r, keys, lambda r, key: r.scard(key)), strict=True)
     ]
 
 

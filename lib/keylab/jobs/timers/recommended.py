@@ -74,16 +74,16 @@ class Scheduler(Timers, Sharded):
         self._own_tasks: dict[str, tuple[int, int]] = {}  # to add again if Redis loses them
 
     def put(self, name: str, interval: int, first: int) -> None:
-        EVERY(self.r, _task_keys(self.home(name, write=True)), name, interval, first)
+        EVERY(self.r, _task_keys(self.shard_of(name, write=True)), name, interval, first)
         self._own_tasks[name] = interval, first
 
     def cancel(self, name: str) -> None:
         """Remove the task. A handler that is already running goes on to its end."""
-        EVERY(self.r, _task_keys(self.home(as_id(name))), name)
+        EVERY(self.r, _task_keys(self.shard_of(as_id(name))), name)
         self._own_tasks.pop(as_id(name), None)
 
     def interval(self, name: str) -> timedelta | None:
-        task = self.send("HGET", self.home(as_id(name)) + "tasks", name)
+        task = self.send("HGET", self.shard_of(as_id(name)) + "tasks", name)
         return None if task is None else int(task.split()[0]) * MILLISECOND
 
     def run(self, handler: Handler, stop: Event | None = None) -> None:
@@ -112,8 +112,10 @@ class Scheduler(Timers, Sharded):
 
     def finish(self, tick: Tick) -> bool:
         """Schedule the next tick. False, with nothing changed, if the lease has passed on."""
-        home = self.home(tick.name)
-        return bool(self.stamped(FINISH, home, [tick.lease, *_task_keys(home)], tick.name))
+        shard = self.shard_of(tick.name)
+        return bool(
+            self.run_at_most_once(FINISH, shard, [tick.lease, *_task_keys(shard)], tick.name)
+        )
 
     def _work(self, tick: Tick, handler: Handler, stop: Event) -> None:
         done = Event()
@@ -121,7 +123,7 @@ class Scheduler(Timers, Sharded):
         def keep_the_lease() -> None:
             while not done.wait(self.lease / 3000):
                 try:
-                    keys = _task_keys(self.home(tick.name))
+                    keys = _task_keys(self.shard_of(tick.name))
                     RENEW(self.r, keys, tick.name, tick.lease, self.lease)
                 except FAILURES as error:
                     log.warning("The lease of %r was not renewed: %s", tick.name, error)
@@ -150,12 +152,14 @@ class Scheduler(Timers, Sharded):
     def _claim(self) -> tuple[Tick | None, int]:
         """A tick, or else the milliseconds to sleep."""
         while True:
-            homes = self.homes()
-            if len(homes) > 1:
+            shards = self.shard_prefixes()
+            if len(shards) > 1:
                 # With nothing queued, any shard will do: each gets its turn to mend its ZSET.
-                homes = [home for home, _ in self.fronts("due", 1)] or [secrets.choice(homes)]
-            lease = f"{homes[0]}claim:{secrets.token_hex(16)}"
-            reply = CLAIM(self.r, [lease, *_task_keys(homes[0])], 1, self.lease, self.poll)
+                shards = [shard for shard, _ in self.first_in_shards("due", 1)] or [
+                    secrets.choice(shards)
+                ]
+            lease = f"{shards[0]}claim:{secrets.token_hex(16)}"
+            reply = CLAIM(self.r, [lease, *_task_keys(shards[0])], 1, self.lease, self.poll)
             outcome = self.text(reply[0])
             if outcome == "tick":
                 return Tick(self.text(reply[1]), from_unix_ms(reply[2]), lease), 0
@@ -179,14 +183,14 @@ class Scheduler(Timers, Sharded):
 
     def bulk(self, tasks: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         now = unix_ms(None)
-        for home, batch in self.by_home(tasks):
+        for shard, batch in self.by_shard(tasks):
             stored = [(name, f"{period} {now + period}") for name, period in batch]
-            yield "ZADD", home + "due", *flat([(now + period, name) for name, period in batch])
-            yield "HSET", home + "tasks", *flat(stored)
+            yield "ZADD", shard + "due", *flat([(now + period, name) for name, period in batch])
+            yield "HSET", shard + "tasks", *flat(stored)
 
 
-def _task_keys(home: str) -> list[Any]:
-    return [home + "due", home + "tasks"]
+def _task_keys(shard: str) -> list[Any]:
+    return [shard + "due", shard + "tasks"]
 
 
 class WriteBehind(Counters, Sharded):
@@ -203,9 +207,11 @@ class WriteBehind(Counters, Sharded):
 
     def like(self, user: str | int) -> None:
         user = as_id(user)
-        home = self.home(user, write=True)
+        shard = self.shard_of(user, write=True)
         idle_at = unix_ms(self.clock()) + self.idle
-        self.stamped(LIKE, home, _like_keys(home)[:2], user, idle_at, secrets.token_hex(16))
+        self.run_at_most_once(
+            LIKE, shard, _like_keys(shard)[:2], user, idle_at, secrets.token_hex(16)
+        )
 
     def flush(self) -> None:
         now = unix_ms(self.clock())
@@ -213,11 +219,11 @@ class WriteBehind(Counters, Sharded):
         if self.outdated:  # clients of version 1 must stop
             with suppress(exceptions.OutOfMemoryError):  # a flush is what frees memory
                 self.check_format(write=True)
-        for home in self.homes():
-            while counts := self._read(home, now, BATCH):
+        for shard in self.shard_prefixes():
+            while counts := self._read(shard, now, BATCH):
                 self._save(list(counts))
                 as_read = flat((count.user, stored) for count, stored in counts.items())
-                RELEASE(self.r, _like_keys(home)[:2], *as_read)
+                RELEASE(self.r, _like_keys(shard)[:2], *as_read)
                 if len(counts) < BATCH:
                     break
 
@@ -232,25 +238,25 @@ class WriteBehind(Counters, Sharded):
 
     def counts(self, user: str) -> tuple[int, int]:
         # Redis first: whatever a flush takes from it meanwhile is in SQL by then.
-        (count,) = self._read(self.home(user), user)
+        (count,) = self._read(self.shard_of(user), user)
         saved, of_this_count = self.table.read(user, count.stream)
         return saved, max(count.likes - of_this_count, 0)
 
-    def _read(self, home: str, *which: str | int) -> dict[Count, Any]:
+    def _read(self, shard: str, *which: str | int) -> dict[Count, Any]:
         """The counts that read_counts.lua picks, each with its stored form."""
-        keys = _like_keys(home)
+        keys = _like_keys(shard)
         users, values, unlisted, batch_is_open, old_stream = READ_COUNTS(self.r, keys, *which)
         if unlisted > 0:
             with suppress(exceptions.OutOfMemoryError):
-                self._list_as_idle(home)
+                self._list_as_idle(shard)
             users, values, _, batch_is_open, old_stream = READ_COUNTS(self.r, keys, *which)
         if batch_is_open:
-            self._save_version_1_batch(home)
+            self._save_version_1_batch(shard)
         counts = {}
         for user, stored in zip(map(self.text, users), values, strict=True):
             likes, _, generation = self.text(stored).partition(" ")
             if not generation:  # version 1 began it, and every snapshot of it must agree on one
-                generation = home + self.text(old_stream)
+                generation = shard + self.text(old_stream)
             counts[Count(user, _stream(generation, user), int(likes or 0))] = stored
         return counts
 
@@ -263,33 +269,33 @@ class WriteBehind(Counters, Sharded):
             for number in range(self.table.read(user, stream)[1] + 1, likes + 1):
                 self.table.add({user: 1}, (stream, number))
 
-    def _save_version_1_batch(self, home: str) -> None:
-        stream, number, pairs = VERSION_1_BATCH(self.r, _like_keys(home))
+    def _save_version_1_batch(self, shard: str) -> None:
+        stream, number, pairs = VERSION_1_BATCH(self.r, _like_keys(shard))
         if pairs:
             counts = dict(zip(map(self.text, pairs[::2]), map(int, pairs[1::2]), strict=True))
-            stream = self.text(stream) if stream else _stream("batch", home)
+            stream = self.text(stream) if stream else _stream("batch", shard)
             self.table.add(counts, (stream, int(number)))
-        self.send("DEL", home + "batch")
+        self.send("DEL", shard + "batch")
 
-    def _list_as_idle(self, home: str) -> None:
+    def _list_as_idle(self, shard: str) -> None:
         """Give an idle time to the counts that lack one, which no flush would find."""
         cursor = None
         while cursor != 0:
-            cursor, counts = self.ask_primary("HSCAN", home + "counts", cursor or 0, "COUNT", PAGE)
+            cursor, counts = self.ask_primary("HSCAN", shard + "counts", cursor or 0, "COUNT", PAGE)
             if counts:
-                self.send("ZADD", home + "idle", "NX", *flat((0, user) for user in counts))
+                self.send("ZADD", shard + "idle", "NX", *flat((0, user) for user in counts))
 
     def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         idle_at, generation = unix_ms(self.clock()) + self.idle, secrets.token_hex(8)
-        for home, batch in self.by_home(users):
+        for shard, batch in self.by_shard(users):
             counts = [(user, f"{likes} {generation}") for user, likes in batch]
-            yield "HSET", home + "counts", *flat(counts)
-            yield "ZADD", home + "idle", *flat([(idle_at, user) for user, _ in batch])
+            yield "HSET", shard + "counts", *flat(counts)
+            yield "ZADD", shard + "idle", *flat([(idle_at, user) for user, _ in batch])
 
 
 def _stream(generation: str, user: str) -> str:
     return sha256(f"{generation} {user}".encode()).hexdigest()[:32]
 
 
-def _like_keys(home: str) -> list[str]:
-    return [home + name for name in ("counts", "idle", "batch", "stream")]
+def _like_keys(shard: str) -> list[str]:
+    return [shard + name for name in ("counts", "idle", "batch", "stream")]

@@ -15,8 +15,8 @@ redis.call('DEL', KEYS[3], KEYS[4])
 for _, entries in ipairs(old) do
   for i = 1, #entries, 2 do
     local hashed = tonumber(string.sub(redis.sha1hex(entries[i]), 1, 8), 16)
-    local home = bucket_of(hashed, wanted) == buckets and KEYS[4] or KEYS[3]
-    redis.call('ZADD', home, entries[i + 1], entries[i])
+    local bucket = bucket_of(hashed, wanted) == buckets and KEYS[4] or KEYS[3]
+    redis.call('ZADD', bucket, entries[i + 1], entries[i])
   end
 end
 reindex(KEYS[2], KEYS[3])
