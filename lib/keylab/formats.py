@@ -16,6 +16,7 @@ class Formatted(Layout, ABC):
     """A layout whose first writer records its format, as in `reminders.SortedSet/1 shards=32`."""
 
     stored_as: ClassVar[str]  # the format's name and version
+    also_opens: ClassVar[tuple[str, ...]] = ()  # earlier versions
     trusted_until = 0.0
     outdated = False  # whether the key must change before this client writes
 
@@ -64,7 +65,3 @@ class Formatted(Layout, ABC):
                 "the data was laid out for one server. "
                 "Add it again under a new prefix, through a cluster client.",
             )
-
-    def can_open(self, stored_as: str) -> bool:
-        """Whether that names this format, in this version or in version 1."""
-        return stored_as in (self.stored_as, self.stored_as.partition("/")[0] + "/1")

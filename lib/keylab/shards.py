@@ -49,7 +49,7 @@ class Sharded(Formatted):
 
     def follow(self, stored: str) -> bool:
         stored_as, _, digits = stored.partition(" shards=")
-        if not self.can_open(stored_as) or not digits.isdecimal():
+        if stored_as not in (self.stored_as, *self.also_opens) or not digits.isdecimal():
             raise self.refusal(stored)
         shards = int(digits)
         if shards > MOST_SHARDS:

@@ -76,7 +76,9 @@ class MarkedStore(Store, Formatted):
 
     def follow(self, stored: str) -> bool:
         parts = FORMAT.fullmatch(stored)
-        if not parts or not self.can_open(parts[1]) or bool(parts[3]) != bool(self.number_name):
+        if not parts or parts[1] not in (self.stored_as, *self.also_opens):
+            raise self.refusal(stored)
+        if self.number_name and not parts[3]:
             raise self.refusal(stored)
         self.number = int(parts[3] or 0)
         if not parts[2]:  # version 1 of KeyPerField named no fields
@@ -347,6 +349,7 @@ class KeyPerField(MarkedStore):
     """A string at `<prefix><id>:<field>`; on a cluster the id is the hash tag, in braces."""
 
     stored_as = "records.KeyPerField/2"
+    also_opens = ("records.KeyPerField/1",)
     number_name = "tagged"
     drawback = "pays for a key, and for any TTL, once for every field"
 
@@ -470,6 +473,7 @@ class Buckets(MarkedStore):
     """
 
     stored_as = "records.Buckets/2"
+    also_opens = ("records.Buckets/1",)
     number_name = "buckets"
     drawback = "gives up TTLs, eviction per record and INCR"
     expires = False

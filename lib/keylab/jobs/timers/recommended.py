@@ -203,6 +203,7 @@ class WriteBehind(Counters, Sharded):
 
     prefix = "likes:"
     stored_as = "timers.WriteBehind/2"
+    also_opens = ("timers.WriteBehind/1",)
     drawback = "keeps a row in SQL for each count that it has saved"
 
     def like(self, user: str | int) -> None:
