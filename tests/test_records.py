@@ -183,3 +183,12 @@ def test_the_guards_cost_a_write_no_round_trip(r, layout):
     store.write(1, KA)
     assert keylab.trace(r, store.write, 2, KA).round_trips == 1
     assert keylab.trace(r, store.delete, 3).round_trips == 1
+
+
+def test_a_prefix_that_was_free_is_looked_at_again(r, monkeypatch):
+    monkeypatch.setattr("keylab.formats.TRUST_SECONDS", 0)
+    outer = JsonString(r, NAME, "app:")
+    outer.write("pool:1", KA)
+    assert dict(outer.items()) == {"pool:1": KA}
+    reminders.SortedSet(r, "app:pool:").visit(1, utc(2026, 1, 1))
+    assert_refused(r, outer, "pool:due")

@@ -112,6 +112,7 @@ class MarkedStore(Store, Formatted):
         return None
 
     def require_own(self, key: str) -> str:
+        self.check_format()  # which also forgets what was learned over a minute ago
         if prefix := self.other_prefix(key):
             raise FormatError(
                 f"{key!r} belongs to the data set under {prefix!r}: use another id or prefix"
