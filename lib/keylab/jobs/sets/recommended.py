@@ -9,8 +9,6 @@ from typing import Any, Literal
 from redis import RedisCluster, WatchError
 
 from keylab.arguments import positive
-from keylab.jobs.sets import recommended as comparing
-from keylab.jobs.sets import recommended as grouping
 from keylab.jobs.sets.base import (
     DuplicatesLayout,
     EqualityLayout,
@@ -235,7 +233,7 @@ class SinterCard(EqualityLayout):
     bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
-        return comparing.equal(self.r, self.key(a), self.key(b))
+        return equal(self.r, self.key(a), self.key(b))
 
 
 class Stepped(EqualityLayout):
@@ -245,7 +243,7 @@ class Stepped(EqualityLayout):
     bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
-        return comparing.equal_in_steps(self.r, self.key(a), self.key(b))
+        return equal_in_steps(self.r, self.key(a), self.key(b))
 
 
 class OnePass(DuplicatesLayout):
@@ -255,5 +253,5 @@ class OnePass(DuplicatesLayout):
     bulk = NamedSets.bulk
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
-        groups = grouping.duplicates(self.r, map(self.key, names))
+        groups = duplicates(self.r, map(self.key, names))
         return [[str(key).removeprefix(self.prefix) for key in group] for group in groups]
