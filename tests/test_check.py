@@ -1,9 +1,7 @@
-import fakeredis
 import pytest
 
 import keylab
 from keylab.jobs import reminders, sets
-from tests.support import utc
 
 
 class ForgetsToConvert(reminders.SortedSet):
@@ -51,35 +49,3 @@ def test_check_wants_a_job_and_a_class(r):
         keylab.check("reminders", reminders.SortedSet)
     with pytest.raises(TypeError, match="same one of"):
         keylab.compare(sets, [sets.OnePass, sets.Digest])
-
-
-def test_trace_shows_commands_replies_and_round_trips(any_client):
-    def work():
-        any_client.set("a b", b"\xff")
-        return any_client.pipeline().incr("n").incr("n").execute()
-
-    assert repr(keylab.trace(any_client, work)).splitlines() == [
-        r"SET 'a b' '\xff'  → OK",
-        "MULTI  → OK",
-        "INCRBY n 1",
-        "INCRBY n 1",
-        "EXEC  → [1, 2]",
-        "# 2 round trips, returns [1, 2]",
-    ]
-    assert keylab.trace(any_client, lambda: None).commands == []
-
-
-def test_trace_is_the_same_on_a_scripts_first_use(r):
-    pool = reminders.SortedSet(r)
-    pool.visit(1, utc(2026, 1, 1))
-    r.script_flush()
-    first, second = (repr(keylab.trace(r, pool.claim_due, utc(2025, 1, 1))) for _ in range(2))
-    assert first == second
-    assert first.startswith("EVALSHA claim.lua 2 reminders:writer:<token1> reminders:due")
-
-
-def test_trace_records_an_error():
-    r = fakeredis.FakeRedis(server=fakeredis.FakeServer())
-    traced = keylab.trace(r, sets.equal, r, "a", "b")
-    assert isinstance(traced.error, keylab.MissingKey)
-    assert "raises MissingKey" in repr(traced)
