@@ -1,97 +1,117 @@
 """Which values push a hash out of its compact encoding, and what a higher limit would change."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from keylab import units
+from keylab.advice.corrections import Costs
 from keylab.advice.sampling import Sample
-from keylab.jobs.records import recommended as buckets
+from keylab.jobs.records import Buckets, HashPerRecord, KeyPerField, Store
+from keylab.jobs.records.recommended import PER_BUCKET, pack
 from keylab.results.tables import about
 from keylab.show.result import Result
 
 VALUE_LIMIT, ENTRIES_LIMIT = "hash-max-listpack-value", "hash-max-listpack-entries"
 HIGHEST_LIMIT = 4096  # a listpack is searched and copied whole, so it is no place for more
+ENTRY_BYTES = 64  # roughly what a key costs, or a field of a hash that is not compact
 
 
-@dataclass
-class Cliff:
-    notes: list[str]
-    raised: dict[str, int]  # the settings that would clear it, or as much of it as is sensible
-    layouts: set[str]
+class Shape(NamedTuple):
+    """The lengths of one kept record."""
+
+    share: float  # of all records, which it stands for
+    bytes: int
+    fields: dict[str, int]  # the longer of name and value
+    packed: int  # the longer of id and value in a bucket
 
 
-def find_cliff(sample: Sample, limits: dict[str, int], with_buckets: bool) -> Cliff:
-    limit, schema = limits[VALUE_LIMIT], sample.schema
-    long_fields: Counter[str] = Counter()
-    long_packed, crowded, needed, most_fields = 0.0, 0.0, 0, 0
-    for share, (record_id, record) in sample.weighted():
-        lengths = {
-            field: max(len(schema.encode(field, value)), len(field.encode()))
-            for field, value in record.items()
-        }
-        packed = (
-            max(len(buckets.pack(schema, record)), len(record_id.encode())) if with_buckets else 0
-        )
-        long_fields.update({field: share for field, length in lengths.items() if length > limit})
-        long_packed += share * (packed > limit)
-        crowded += share * (len(record) > limits[ENTRIES_LIMIT])
-        needed = max(
-            needed, *(length * (length <= HIGHEST_LIMIT) for length in [*lengths.values(), packed])
-        )
-        most_fields = max(most_fields, len(record))
-    cliff = Cliff([], {}, set())
-    if long_fields:
-        fields = [
-            f"{field!r} is in {units.share(share)}" for field, share in long_fields.most_common(3)
-        ]
-        cliff.notes.append(
-            f"One value over {limit} bytes takes a HASH out of its compact encoding: "
-            f"{units.listing(fields)} of records."
-        )
-    if crowded:
-        cliff.notes.append(
-            f"{units.share(crowded)} of records have over {limits[ENTRIES_LIMIT]} fields, "
-            "too many for a compact HASH."
-        )
-        cliff.raised[ENTRIES_LIMIT] = most_fields
-    if long_fields or crowded:
-        cliff.layouts.add("HashPerRecord")
-    if long_packed:
-        cliff.notes.append(
-            f"{units.share(long_packed)} of records pack to over {limit} bytes, "
-            "and each takes its whole bucket out of the compact encoding."
-        )
-        cliff.layouts.add("Buckets")
-    if needed > limit:
-        cliff.raised[VALUE_LIMIT] = 1 << (needed - 1).bit_length()
-    if not cliff.notes:
-        cliff.notes.append(
-            f"No value is over {limit} bytes, so every HASH keeps its compact encoding."
-        )
-    return cliff
+class Cliffs:
+    def __init__(self, sample: Sample, limits: dict[str, int], layouts: list[type[Store]]) -> None:
+        self.count, schema = sample.count, sample.schema
+        self.longest, self.most_fields = limits[VALUE_LIMIT], limits[ENTRIES_LIMIT]
+        bucketed = any(issubclass(layout, Buckets) for layout in layouts)
+        self.shapes = []
+        for share, (name, record) in sample.weighted():
+            values = {field: len(schema.encode(field, value)) for field, value in record.items()}
+            size = len(name) + sum(map(len, values)) + sum(values.values())
+            fields = {field: max(length, len(field.encode())) for field, length in values.items()}
+            packed = max(len(pack(schema, record)), len(name.encode())) if bucketed else 0
+            self.shapes.append(Shape(share, size, fields, packed))
+
+    def is_past(self, layout: type[Store], shape: Shape) -> bool:
+        if issubclass(layout, HashPerRecord):
+            return max(shape.fields.values()) > self.longest or len(shape.fields) > self.most_fields
+        return issubclass(layout, Buckets) and shape.packed > self.longest
+
+    def share_past(self, layout: type[Store]) -> float:
+        return min(sum(shape.share for shape in self.shapes if self.is_past(layout, shape)), 1)
+
+    def costs(self, layout: type[Store]) -> tuple[Costs, float]:
+        """Roughly what each record takes, and the bytes per record that buckets leave in doubt."""
+        costs: Costs = []
+        for shape in self.shapes:
+            entries = 0
+            if issubclass(layout, KeyPerField) or self.is_past(layout, shape):
+                entries = len(shape.fields)
+            costs.append((shape.share, shape.bytes + ENTRY_BYTES * entries))
+        near = max(shape.packed for shape in self.shapes) > self.longest / 2
+        if not (issubclass(layout, Buckets) and near):
+            return costs, 0
+        # One long record converts a hundred neighbours, so a small error in their share is large.
+        share = self.share_past(layout)
+        error = 2 * math.sqrt(share / self.count)
+        shares = [max(share - error, 0), share, min(share + error + 3 / self.count, 1)]
+        most, compact, least = ((1 - each) ** PER_BUCKET for each in shares)
+        return costs, ENTRY_BYTES * max(most - compact, compact - least)
+
+    def notes(self) -> list[str]:
+        notes = []
+        long: Counter[str] = Counter()
+        for shape in self.shapes:
+            long.update({name: shape.share for name, n in shape.fields.items() if n > self.longest})
+        if long:
+            fields = [f"{name!r} is in {units.share(share)}" for name, share in long.most_common(3)]
+            notes.append(
+                f"One value over {self.longest} bytes takes a HASH out of its compact encoding: "
+                f"{units.listing(fields)} of records."
+            )
+        if share := sum(each.share for each in self.shapes if len(each.fields) > self.most_fields):
+            notes.append(
+                f"{units.share(share)} of records have over {self.most_fields} fields, "
+                "too many for a compact HASH."
+            )
+        if share := self.share_past(Buckets):
+            notes.append(
+                f"{units.share(share)} of records pack to over {self.longest} bytes, "
+                "and each takes its whole bucket out of the compact encoding."
+            )
+        return notes
+
+    def raised(self) -> dict[str, int]:
+        """The settings that would clear the cliffs, or as much of them as is sensible."""
+        settings = {}
+        lengths = (n for shape in self.shapes for n in [*shape.fields.values(), shape.packed])
+        if (needed := max((n for n in lengths if n <= HIGHEST_LIMIT), default=0)) > self.longest:
+            settings[VALUE_LIMIT] = 1 << (needed - 1).bit_length()
+        if (fields := max(len(shape.fields) for shape in self.shapes)) > self.most_fields:
+            settings[ENTRIES_LIMIT] = fields
+        return settings
 
 
-def effect_of_raising(both: Result, raised: dict[str, int], size: int) -> list[str]:
-    """`both` compares the servers "default" and "raised"."""
+def effect_of_raising(
+    before: Result, after: Result, raised: dict[str, int], size: int
+) -> list[str]:
     setting = units.listing([f"{name} {value}" for name, value in raised.items()])
 
-    def server_time(rival: str, operation: str) -> str:
-        return about(
-            both.value(rival, operation, "server_us", both.measured_sizes[-1]), "server_us"
-        )
+    def change(layout: str, operation: str, metric: str, size: int) -> str:
+        values = (each.value(layout, operation, metric, size) for each in (before, after))
+        return "from " + " to ".join(about(value, metric) for value in values)
 
-    notes = []
-    for layout in dict.fromkeys(run["layout"] for run in both.runs):
-        pair = [f"{layout} (default)", f"{layout} (raised)"]
-        before, after = (
-            about(both.value(name, metric="bytes", size=size), "bytes") for name in pair
-        )
-        times = [
-            f"{operation} from " + " to ".join(server_time(name, operation) for name in pair)
-            for operation in both.operations
-        ]
-        notes.append(
-            f"With {setting}, {layout} goes from {before} to {after}, "
-            f"and its server time for {units.listing(times)}."
-        )
-    return notes
+    return [
+        f"With {setting}, {run.layout} goes {change(run.layout, 'write', 'bytes', size)}, and its "
+        f"server time for read_field {change(run.layout, 'read_field', 'server_us', run.size)} "
+        f"and for write {change(run.layout, 'write', 'server_us', run.size)}."
+        for run in after.runs
+        if run.memory
+    ]

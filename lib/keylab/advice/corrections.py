@@ -1,49 +1,83 @@
-"""What the measured sample leaves out of a forecast: rare huge records, and ids at other sizes."""
+"""What the measured set gets wrong: parts of huge records, ids at other sizes, and chance."""
 
-from copy import copy
-from functools import partial
-from typing import Any
+import math
+from collections.abc import Callable
+from itertools import accumulate
 
-from keylab.advice.sampling import Item, Stratum
-from keylab.jobs.records.job import Records
-from keylab.lab.loading import load
+import numpy as np
+
+from keylab.advice.question import Question
+from keylab.jobs.records.workload import Stretched
 from keylab.lab.memory import measure_memory
 from keylab.layout import Client
+from keylab.results.runs import Memory, Run
 
-BACKGROUND = 1_000
+Fill = Callable[[Client, Stretched], object]
+Costs = list[tuple[float, float]]  # a share of the records, and roughly what each of them takes
+
+BACKGROUND = 1_000  # records in a load that shows what one change costs
 DECADES = [10**power for power in range(3, 12)]
+NOTICEABLE = 0.001  # of the total
+# Found by simulation, to cover 95% of samples from long-tailed sizes: see the tests.
+STANDARD_ERRORS, UNSEEN_RECORDS = 2.5, 5
+SIZE_CLASS_SPREAD = 0.05  # what the allocator's rounding adds to the spread of sizes
 
 
-def correct(
-    r: Client, job: Records, layout: Any, rare: list[Stratum], runs: list[dict[str, Any]]
-) -> None:
-    """Measure each on a small load against the same load without it, and add it to the runs."""
+def _bytes(r: Client, fill: Fill, workload: Stretched) -> int:
+    return measure_memory(r, lambda: fill(r, workload), workload.size).total
 
-    def workload_for(target: int | None) -> Any:
-        other = copy(job)
-        other.target = target
-        return other.workload(BACKGROUND, 0)
 
-    def bytes_of(target: int | None, replacements: list[Item]) -> int:
-        workload = workload_for(target)
-        workload.records[: len(replacements)] = replacements
-        return measure_memory(r, partial(load, r, job.build(layout, r), workload), BACKGROUND).total
+def allow_for_rounding(r: Client, question: Question, memory: Memory, fill: Fill) -> None:
+    """The measured set holds whole records, where a huge one's true share may be 0.1 or 2.5."""
+    sample, size = question.sample, question.measured
+    for stratum, included in zip(sample.strata, sample.counts(size), strict=True):
+        missing = stratum.count / sample.count * size - included
+        if abs(missing) * (stratum.bytes / stratum.count - sample.mean_bytes) > (
+            NOTICEABLE * memory.total
+        ):
+            workload = sample.stretched(BACKGROUND, question.target, question.seed)
+            without = _bytes(r, fill, workload)
+            workload.records = [stratum.kept[0], *workload.records[1:]]
+            memory.node_bytes[0] += round(missing * (_bytes(r, fill, workload) - without))
 
-    def id_lengths(target: int | None) -> int:
-        return sum(len(name) for name, _ in workload_for(target).items())
 
-    if not runs:
-        return
-    plain, for_rare = bytes_of(job.target, []), 0.0
-    for stratum in rare:  # in place of ordinary records: in a bucket, one affects its neighbours
-        some, share = stratum.kept[:4], stratum.count / job.sample.count
-        for_rare += (bytes_of(job.target, some) - plain) / len(some) * share
-    for_ids: list[tuple[int, float]] = []
-    by_length = {id_lengths(job.target): plain}
-    for size in sorted({*DECADES, job.target or BACKGROUND}):
-        if (length := id_lengths(size)) not in by_length:
-            by_length[length] = bytes_of(size, [])
-        for_ids.append((size, (by_length[length] - plain) / BACKGROUND))
-    for run in runs:
-        run["memory"]["node_bytes"][0] += round(for_rare * run["size"])
-        run["memory"]["extra_per_item"] = for_ids
+def allow_for_ids(r: Client, question: Question, run: Run, fill: Fill) -> None:
+    """The run had the ids of the target size. Give it its own, and say what others would add."""
+    assert run.memory
+    by_length: dict[int, float] = {}
+    costs = []
+    for size in DECADES:
+        workload = question.sample.stretched(BACKGROUND, size, question.seed)
+        length = sum(len(name) for name, _ in workload.items())
+        if length not in by_length:
+            by_length[length] = _bytes(r, fill, workload) / BACKGROUND
+        costs.append(by_length[length])
+    costs = list(accumulate(costs, max))  # longer ids never cost less, whatever the noise
+    # Short ids' share falls as 1/size.
+    own, target = np.interp([-1 / run.size, -1 / question.target], -1 / np.array(DECADES), costs)
+    run.memory.node_bytes[0] += round((own - target) * run.size)
+    run.memory.extra_per_item = [
+        (size, float(cost - own)) for size, cost in zip(DECADES, costs, strict=True)
+    ]
+    run.smaller = None  # records are in proportion by construction
+
+
+def sampling_error(question: Question, memory: Memory, costs: Costs, doubt: float = 0) -> float:
+    """A 95% bound on memory, as a share. `doubt` is any further bytes per record."""
+    count, each = question.sample.count, max(memory.total / memory.items, 1)
+    unread = max(1 - count / question.target, 0)
+    mean = sum(share * cost for share, cost in costs)
+    return math.sqrt(unread) * (margin(costs, count, each) + doubt) / max(each, mean / 2)
+
+
+def margin(costs: Costs, count: int, each: float) -> float:
+    """How far the mean of `count` records may lie from that of all, in bytes.
+
+    A sample from a long tail usually lacks the largest records, and so has both too low a mean and
+    too small a spread. Hence the allowance for a few more like its largest.
+    """
+    mean = sum(share * cost for share, cost in costs)
+    spread = math.sqrt(sum(share * (cost - mean) ** 2 for share, cost in costs))
+    error = math.hypot(spread, SIZE_CLASS_SPREAD * each) / math.sqrt(count)
+    largest = max(cost for _, cost in costs)
+    return STANDARD_ERRORS * error + UNSEEN_RECORDS * (largest - mean) / count

@@ -20,6 +20,15 @@ class IdPattern:
         """A stray `Total` or `admin` doesn't stop the rest from being a counter."""
         return self.count > self.others and self.others <= max(1, self.count // 100)
 
+    @property
+    def gap(self) -> float:
+        """The mean distance between the numbers."""
+        return max((self.highest - self.lowest + 1) / max(self.count, 1), 1)
+
+    @property
+    def dense_integers(self) -> bool:
+        return not self.others and not self.stem and self.width == 1 and self.gap <= DENSE
+
     def see(self, record_id: str) -> None:
         stem = record_id.rstrip(digits)
         ending = record_id[len(stem) :]
@@ -39,7 +48,7 @@ class IdPattern:
         target = max(target, count)
         if self.numbered:
             span = self.highest - self.lowest + 1
-            if span <= DENSE * self.count:
+            if self.gap <= DENSE:
                 span = span * target // self.count
             span, lowest = max(span, target), self.lowest
             template = f"{self.stem.replace('%', '%%')}%0{self.width}d"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import accumulate, cycle, islice, pairwise
 from numbers import Integral
 from random import Random
 from typing import Any
@@ -18,13 +18,11 @@ from keylab.advice.ids import IdPattern
 from keylab.advice.limits import MOST_BYTES, MOST_FIELDS, MOST_NESTING, too_deep, too_large
 from keylab.errors import FormatError, TooBig
 from keylab.jobs.records.base import Record, Schema, to_json
-
-Item = tuple[str, Record]
+from keylab.jobs.records.workload import Item, Stretched
 
 STRATA_PER_DOUBLING = 4
 KEPT_RECORDS, KEPT_BYTES = 5_000, 1_000_000  # in each stratum
 IDS_REMEMBERED = 1_000_000  # past these, a repeated id is noticed only if it is in the sample
-RARE_COUNT, RARE_WEIGHT = 50, 0.002
 
 
 def canonical(name: str) -> str:
@@ -83,8 +81,6 @@ class Sample:
                 )
             if self.count < IDS_REMEMBERED:
                 seen.add(hash(record_id))
-            if not self.count:
-                self.first = record_id, record
             self.count += 1
             self.ids.see(record_id)
             stratum.offer(record_id, record, size)
@@ -101,33 +97,23 @@ class Sample:
                 (stratum.count / len(stratum.heap) / self.count, item) for item in stratum.kept
             )
 
-    def rare(self, size: int) -> list[Stratum]:
-        """The strata so large and few that among `size` records, one more or less would show."""
-        rare: list[Stratum] = []
-        for stratum in reversed(self.strata[1:]):
-            expected = sum(each.count for each in [*rare, stratum]) / self.count * size
-            heavy = stratum.bytes / stratum.count > max(RARE_WEIGHT * size, 4) * (
-                self.mean_bytes + 50
-            )
-            if expected >= RARE_COUNT or not heavy:
-                break
-            rare.append(stratum)
-        return rare
+    def counts(self, size: int) -> list[int]:
+        """How many of `size` records each stratum gets: its true share, to within one record."""
+        passed = accumulate((stratum.count for stratum in self.strata), initial=0)
+        edges = [round(count / self.count * size) for count in passed]
+        return [high - low for low, high in pairwise(edges)]
 
-    def ordinary(self, size: int, rare: int, seed: int) -> list[Item]:
-        """`size` records from all but the top `rare` strata, each stratum in its true proportion.
+    def stretched(self, size: int, target: int, seed: int) -> Stretched:
+        """`size` records, under ids as long as those of `target` records.
 
         Records repeat whole. No layout shares anything between records, so a copy costs what its
         original does, and no value is padded or made up.
         """
-        strata = self.strata[: len(self.strata) - rare]
-        total, passed = sum(stratum.count for stratum in strata), 0
         chosen: list[Item] = []
-        for stratum in strata:
-            passed += stratum.count
-            chosen += islice(cycle(stratum.kept), round(passed / total * size) - len(chosen))
+        for stratum, count in zip(self.strata, self.counts(size), strict=True):
+            chosen += islice(cycle(stratum.kept), count)
         Random(seed).shuffle(chosen)
-        return chosen
+        return Stretched(size, seed, chosen, self.ids.maker(size, target))
 
     def _split(self, where: str, row: Any) -> tuple[str, Record, int]:
         if not isinstance(row, Mapping):

@@ -1,15 +1,12 @@
-"""The records job, as the lab sees it: the user's own records, stretched to any size."""
-
-from __future__ import annotations
+"""The records job, as the lab sees it: any records, stretched to any size."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from random import Random
 from typing import Any
 
-from keylab.advice.sampling import Sample
 from keylab.job import Build, Call, Job, Scenario, confusable_ids
-from keylab.jobs.records.base import Record, Store
+from keylab.jobs.records.base import Record, Schema, Store, to_json
 from keylab.jobs.records.recommended import (
     Buckets,
     CompressedString,
@@ -23,6 +20,7 @@ from keylab.jobs.records.workload import Stretched
 from keylab.layout import Client, Layout
 
 WORTH_COMPRESSING = 200  # mean bytes of a record's values
+SLOW_TO_CHECK = 100_000  # bytes of a record
 
 
 class Model:
@@ -46,7 +44,7 @@ class Model:
 
 
 class Records(Job):
-    """Ids are as long as at `target` records. The top `set_aside` strata stay out of workloads."""
+    """Records like these, or invented ones, under ids that count from 1."""
 
     name, item, size_unit = "records", "record", "records"
     operations = ("read", "read_field", "update_field", "write", "delete")
@@ -64,48 +62,47 @@ class Records(Job):
 
     def __init__(
         self,
-        sample: Sample | None = None,
+        records: Sequence[Record] = (),
         prefix: str = "record:",
         ttl: timedelta | None = None,
-        target: int | None = None,
-        set_aside: int = 0,
+        schema: Schema | None = None,
     ) -> None:
-        self.sample = sample or Sample((("", _invented(number)) for number in range(1, 101)), "id")
-        self.prefix, self.ttl, self.target, self.set_aside = prefix, ttl, target, set_aside
+        self.records = records or [_invented(number) for number in range(1, 101)]
+        self.prefix, self.ttl, self.schema = prefix, ttl, schema or _schema_of(self.records)
+        sizes = [len(to_json(list(record.values())).encode()) for record in self.records]
         applies: dict[type[Store], bool] = {
-            PlainValue: len(self.sample.schema.fields) == 1,
-            CompressedString: self.sample.mean_bytes >= WORTH_COMPRESSING,
+            PlainValue: len(self.schema.fields) == 1,
+            CompressedString: sum(sizes) >= WORTH_COMPRESSING * len(sizes),
         }
         self.layouts = [layout for layout in self.palette if applies.get(layout, True)]
+        most = max(SLOW_TO_CHECK, min(sizes))
+        self.checked = [
+            each for each, size in zip(self.records, sizes, strict=True) if size <= most
+        ]
 
     def build(self, layout: Any, r: Client) -> Any:
-        return layout(r, self.sample.schema, self.prefix, ttl=self.ttl)
+        return layout(r, self.schema, self.prefix, ttl=self.ttl)
 
     def rules_out(self, layout: type[Layout]) -> str:
-        return (
-            "cannot expire a single record"
-            if self.ttl and not getattr(layout, "expires", True)
-            else ""
-        )
+        if self.ttl and not getattr(layout, "expires", True):
+            return "cannot expire a single record"
+        return ""
 
     def workload(self, size: int, seed: int) -> Stretched:
-        return Stretched(size, seed, self.sample, self.target or size, self.set_aside)
+        items = [("", record) for record in self.records]
+        return Stretched(size, seed, items, lambda index, _: str(index + 1))
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         names = confusable_ids(rng, 3)
-        strata = [
-            stratum for stratum in self.sample.strata if stratum.bytes < 100_000 * stratum.count
-        ]
         while True:
-            stratum = rng.choice(strata or self.sample.strata[:1])
-            name, record = rng.choice(names), stratum.records[rng.choice(stratum.heap)[1]]
+            name, record = rng.choice(names), rng.choice(self.checked)
             field = rng.choice(list(record))
             write, read = Call("write", name, record), Call("read", name)
             changes = [Call("update_field", name, field, record[field]), Call("delete", name)]
             yield rng.choice([write, write, read, read, Call("read_field", name, field), *changes])
 
     def scenarios(self, build: Build) -> Sequence[Scenario]:
-        fields = self.sample.schema.fields
+        fields = self.schema.fields
         first, last = fields[0], fields[-1]
 
         def setup(r: Client) -> None:
@@ -136,9 +133,14 @@ class Records(Job):
         ]
 
 
+def _schema_of(records: Sequence[Record]) -> Schema:
+    pairs = [pair for record in records for pair in record.items()]
+    typed = frozenset(field for field, value in pairs if not isinstance(value, str))
+    return Schema(tuple(dict(pairs)), typed)
+
+
 def _invented(number: int) -> Record:
     return {
-        "id": number,
         "name": f"user{number * 7919}",
         "plan": ("free", "team")[number % 2],
         "visits": number * 37,

@@ -1,22 +1,21 @@
 """Records stretched to any size."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 
-from keylab.advice.sampling import Item, Sample
 from keylab.job import Call, Trial, Workload
-from keylab.jobs.records.base import Store
+from keylab.jobs.records.base import Record, Store
 
-PERIOD = 100_000  # a larger workload repeats its records, under new ids
+Item = tuple[str, Record]  # an id and its record
+IdMaker = Callable[[int, str], str]  # a new id, from an item's number and the id that it had
 
 
 class Stretched(Workload):
-    def __init__(self, size: int, seed: int, sample: Sample, target: int, set_aside: int) -> None:
+    """The records over and over, under new ids."""
+
+    def __init__(self, size: int, seed: int, records: Sequence[Item], id_of: IdMaker) -> None:
         super().__init__(size, seed)
-        self.records = sample.ordinary(min(size, PERIOD), set_aside, seed)
-        self.id_of = sample.ids.maker(size, target)
+        self.records, self.id_of = records, id_of
 
     def item(self, index: int) -> Item:
         original, record = self.records[index % len(self.records)]
