@@ -8,7 +8,7 @@ from keylab import units
 from keylab.advice.advice import Advice, overriding
 from keylab.advice.membership import price_membership
 from keylab.advice.question import Question
-from keylab.advice.reading import rows_of
+from keylab.advice.reading import Reader
 from keylab.advice.sampling import Sample
 from keylab.advice.stores import price_stores
 from keylab.arguments import as_ms
@@ -52,7 +52,8 @@ def advise(
     if ttl is not None:
         as_ms(ttl, "ttl")
     asked = None if size is None else units.parse_count(size)
-    sample = Sample(rows_of(records, key or "id", encoding, delimiter), key or "id")
+    reader = Reader(key, encoding, delimiter)
+    sample = Sample(reader.rows(records), key)
     question = Question(sample, asked, prefix, ttl, config or {}, binary, seed)
     if sample.schema.fields:
         result = price_stores(question, layouts)
@@ -63,6 +64,7 @@ def advise(
     result.setup["constant_time"] = True
     result = result.forecast(question.target)
     result.setup["notes"] = [
+        *reader.notes,
         *_about_the_input(question, result),
         *_encodings(result),
         *result.setup["notes"],
@@ -80,6 +82,11 @@ def _about_the_input(question: Question, result: Result) -> list[str]:
             f"with {units.memory(sample.mean_bytes)} of values on average"
         )
     notes = [f"Read {read}; measured {question.measured:,}."]
+    if not sample.key_paths:
+        notes.append(
+            "No key was given and no column is named id, so the ids are row numbers. "
+            "If a column holds the ids, give it as key."
+        )
     for field, kind in sample.as_text.items():
         notes.append(f"{field!r} holds {kind} values, which are stored as text.")
     if question.size is None:

@@ -1,11 +1,51 @@
-"""The ids that a larger data set would have, judged by those of a smaller one."""
+"""Which fields hold the id, and the ids that a larger data set would have."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from string import ascii_letters, digits
+from typing import Any
 
 DENSE = 10  # numbers this close together on average come from a counter
 MOST_DIGITS = 19
 ALPHABET = ascii_letters + digits
+
+
+def canonical(name: str) -> str:
+    """A column's name, whatever its letter case and spacing."""
+    return "_".join(name.lower().split())
+
+
+def key_columns(key: str | None) -> set[str]:
+    """The columns that the key may name: itself, or the parts of `title,year`."""
+    return set(map(canonical, [key, *key.split(",")])) if key else {"id"}
+
+
+def path_to(name: str, record: Any) -> list[str] | None:
+    """The fields that lead to `name`, in any letter case, or to a nested one as in `_id.$oid`."""
+    if not isinstance(record, Mapping):
+        return None
+    if name in record:
+        return [name]
+    for field in map(str, record):
+        if canonical(field) == canonical(name):
+            return [field]
+    outer, dot, inner = name.partition(".")
+    if dot and (start := path_to(outer, record)) and (rest := path_to(inner, record[start[0]])):
+        return start + rest
+    return None
+
+
+def take(record: dict[str, Any], path: list[str]) -> Any:
+    """Remove and return the value, if any. Nested objects are copied: they are the user's."""
+    field, *rest = path
+    if not rest:
+        return record.pop(field, None)
+    if not isinstance(record.get(field), Mapping):
+        return None
+    record[field] = dict(record[field])
+    value = take(record[field], rest)
+    if not record[field]:
+        del record[field]
+    return value
 
 
 class IdPattern:

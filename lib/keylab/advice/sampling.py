@@ -14,7 +14,7 @@ from typing import Any
 from uuid import UUID
 from zlib import crc32
 
-from keylab.advice.ids import IdPattern
+from keylab.advice.ids import IdPattern, path_to, take
 from keylab.advice.limits import MOST_BYTES, MOST_FIELDS, MOST_NESTING, too_deep, too_large
 from keylab.errors import FormatError, TooBig
 from keylab.jobs.records.base import Record, Schema, to_json
@@ -23,11 +23,6 @@ from keylab.jobs.records.workload import Item, Stretched
 STRATA_PER_DOUBLING = 4
 KEPT_RECORDS, KEPT_BYTES = 5_000, 1_000_000  # in each stratum
 IDS_REMEMBERED = 1_000_000  # past these, a repeated id is noticed only if it is in the sample
-
-
-def canonical(name: str) -> str:
-    """A column's name, whatever its letter case and spacing."""
-    return "_".join(name.lower().split())
 
 
 @dataclass
@@ -59,13 +54,14 @@ class Stratum:
 
 
 class Sample:
-    def __init__(self, rows: Iterable[tuple[str, Any]], key: str) -> None:
+    def __init__(self, rows: Iterable[tuple[str, Any]], key: str | None) -> None:
         self.count = 0
         self.ids = IdPattern()
         self.as_text: dict[str, str] = {}  # fields of types that JSON lacks, and the type
         self._fields: dict[str, None] = {}
         self._json_fields: set[str] = set()
         self._key = key
+        self.key_paths: list[list[str]] = []  # with none, the ids are row numbers
         strata: dict[int, Stratum] = {}
         seen: set[int] = set()
         for where, row in rows:
@@ -73,11 +69,12 @@ class Sample:
             level = int(math.log2(size + 1) * STRATA_PER_DOUBLING)
             if not (stratum := strata.get(level)):
                 stratum = strata[level] = Stratum(
-                    max(2, min(KEPT_RECORDS, KEPT_BYTES // (size + 20 * len(record))))
+                    max(2, min(KEPT_RECORDS, KEPT_BYTES // (size + 20 * (len(record) + 1))))
                 )
             if hash(record_id) in seen or record_id in stratum.records:
                 raise FormatError(
-                    f"{where} repeats the id {record_id!r}: remove one, or choose another key"
+                    f"{where} repeats the id {record_id!r}: remove one, or choose another key, "
+                    "which may be several columns, as in 'title,year'"
                 )
             if self.count < IDS_REMEMBERED:
                 seen.add(hash(record_id))
@@ -120,21 +117,15 @@ class Sample:
             raise FormatError(
                 f"{where} is a {type(row).__name__}, and must be an object with named fields"
             )
+        if not self.count:
+            self.key_paths = self._find_key(where, row)
         record = dict(row)
-        if self._key not in record:
-            matches = [name for name in record if canonical(str(name)) == canonical(self._key)]
-            if len(matches) != 1:
-                raise FormatError(
-                    f"{where} has no field {self._key!r}, only "
-                    f"{', '.join(map(str, record))[:200]}: choose one of these as the key"
-                )
-            self._key = matches[0]
-        record_id = record.pop(self._key)
-        if not isinstance(record_id, str) or not record_id.strip():
-            record_id = self._id(where, record_id)
-        if not record:
+        parts = [self._id(where, path, take(record, path)) for path in self.key_paths]
+        record_id = ":".join(parts) if parts else str(self.count + 1)
+        if self.count and bool(record) != bool(self._fields):
             raise FormatError(
-                f"{where} has an id and nothing else: check the delimiter, or remove it"
+                f"{where} or those before it have an id and nothing else, and others have fields: "
+                "remove one kind"
             )
         if not record.keys() <= self._fields.keys():
             self._add_fields(where, record)
@@ -160,15 +151,30 @@ class Sample:
             ) from None
         return record_id, record, size
 
-    def _id(self, where: str, value: Any) -> str:
-        if isinstance(value, Integral | UUID) and not isinstance(value, bool):
-            return str(value)
-        if value is None or isinstance(value, str) or value != value:
+    def _find_key(self, where: str, row: Mapping[str, Any]) -> list[list[str]]:
+        if path := path_to(self._key or "id", row):
+            return [path]
+        if not self._key:
+            return []
+        paths = {name: path_to(name.strip(), row) for name in self._key.split(",")}
+        if missing := [name for name, path in paths.items() if not path]:
             raise FormatError(
-                f"{where} has an empty {self._key}: give it one, or remove the record"
+                f"{where} has no column {missing[0]!r}, only {', '.join(map(str, row))[:200]}: "
+                "choose the key from these, or add a header if they are values"
             )
+        return list(filter(None, paths.values()))
+
+    def _id(self, where: str, path: list[str], value: Any) -> str:
+        if isinstance(value, str) and value.strip():
+            return value
+        if isinstance(value, Integral | UUID | Decimal | datetime.date) and type(value) is not bool:
+            return str(value)
+        name = ".".join(path)
+        if value is None or isinstance(value, str) or value != value:
+            raise FormatError(f"{where} has an empty {name}: give it one, or remove the record")
         raise FormatError(
-            f"{where} has the {self._key} {value!r:.60}: an id must be text or a whole number"
+            f"{where} has the {name} {value!r:.60}: an id must be text or a whole number "
+            f"(for one within an object, give key='{name}.its_field')"
         )
 
     def _add_fields(self, where: str, record: Record) -> None:
