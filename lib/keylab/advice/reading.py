@@ -95,7 +95,7 @@ class Reader:
             claimed = self.encoding or "UTF-8"
             raise FormatError(f"{path.name} is not {claimed} text: {NOT_UTF8}") from None
         except DAMAGE as error:
-            fix = NOT_JSON if kind == "json" else "export it again"
+            fix = f"remove any NaN, comment or stray comma, or {NOT_JSON}" if kind == "json" else "export it again"
             detail = str(error).partition("\n")[0].partition("\\n")[0]
             raise FormatError(f"{path.name} is not valid {kind} ({detail}): {fix}") from None
 
@@ -192,7 +192,8 @@ def _json_lines(lines: Iterator[str]) -> Rows:
             raise too_deep(f"line {number}") from None
         except ValueError as error:
             raise FormatError(
-                f"line {number} is not valid JSON ({error}): put one record on each line"
+                f"line {number} is not valid JSON ({getattr(error, 'msg', error)}): "
+                "put one record on each line, or if the file is one array, name it .json"
             ) from None
 
 

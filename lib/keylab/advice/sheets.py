@@ -82,8 +82,8 @@ def _has_key(cells: list[Any], key: str | None) -> bool:
 
 
 def _header_at(head: list[Line], key: str | None) -> int:
-    """Lines above the header are narrower than it, or set apart from it by an empty one."""
-    widths = [len(_texts(cells)) for _, cells in head]
+    """Lines above the header have fewer cells, or are set apart from it by an empty line."""
+    widths = [len(list(filter(_text, cells))) for _, cells in head]
     for at, (number, cells) in enumerate(head):
         if _has_key(cells, key) and (
             max(widths[:at], default=0) < widths[at] or head[at - 1][0] < number - 1
