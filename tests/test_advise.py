@@ -1,17 +1,21 @@
 import json
+import re
+from collections import Counter
 from datetime import timedelta
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keylab
+from keylab.advice.corrections import margin
 from keylab.advice.ids import IdPattern
-from keylab.experiments import records as experiments
 from keylab.jobs import records
 from keylab.lab.loading import stream
-from keylab.lab.memory import measure_memory
+from keylab.lab.memory import bytes_of, measure_memory
+from tests.benchmarks.real_loads import forecast_errors
 
 SCALARS = (
     st.none()
@@ -101,77 +105,168 @@ def test_ids_grow_as_they_would_and_stay_distinct(seen, longest):
 @pytest.fixture(scope="module")
 def advice():
     rows = [
-        {"id": n, "name": f"n{n}", "<b>io": "x" * (100 if n % 4 == 0 else 5)} for n in range(1, 201)
+        {"id": f"secret{n}", "name": f"secret{n}", "<b>io": "x" * (100 if n % 4 == 0 else 5)}
+        for n in range(1, 201)
     ]
     return keylab.advise(rows, size="1M", prefix="user:")
 
 
-def test_the_advice(advice):
+@pytest.fixture(scope="module")
+def unsized():
+    rows = [{"owner": n * 7} for n in range(2_000)]
+    return keylab.advise(rows, prefix="customer:", layouts=[records.PlainValue, records.Buckets])
+
+
+def test_the_table(advice):
     table = advice.table.set_index("layout")
-    assert list(table.index) == [
-        "JsonString",
-        "MsgpackString",
-        "KeyPerField",
-        "HashPerRecord",
-        "Buckets",
-    ]
+    assert list(table.index) == [layout.__name__ for layout in records.Records().layouts]
     assert table.bytes["KeyPerField"] > table.bytes["MsgpackString"] > 50_000_000
-    assert (table[[f"{operation}_us" for operation in records.Records.operations]] > 0).all(
-        axis=None
-    )
-    assert advice.verdict().winners == [table.bytes.idxmin()]
+    assert (table[[f"{name}_us" for name in records.Records.operations]] > 0).all(axis=None)
     assert advice.verdict(max_memory="1MB").winners == []
-    assert "user:" in advice.commands and "n1" in advice.commands
-    assert advice.result.measured_sizes[-1] <= 10_000
+
+
+def test_an_awkward_layout_has_to_save_a_quarter(advice, unsized):
+    sizes = advice.table.set_index("layout").bytes
+    assert 0.75 < sizes["Buckets"] / sizes["MsgpackString"] < 1
+    assert advice.verdict().winners == ["MsgpackString"]
+    assert advice.verdict(goal="memory").winners == unsized.verdict().winners == ["Buckets"]
+    ordinary, awkward = advice.notes[-2:]
+    assert "ordinary" in ordinary and "MsgpackString" in ordinary and "rewrites" in ordinary
+    assert all(word in awkward for word in ("Buckets", "TTLs", "eviction per record", "INCR"))
 
 
 def test_it_names_the_cliff_and_what_raising_the_limit_does(advice):
     notes = " ".join(advice.notes)
     assert "'<b>io' is in 25% of records" in notes
-    assert "HashPerRecord hashtable + listpack" in notes
+    assert "HashPerRecord ≈25% hashtable and ≈75% listpack" in notes
     assert "With hash-max-listpack-value 128, HashPerRecord goes from" in notes
     assert "<b>io" not in advice._repr_html_()
 
 
-def test_saved_advice_keeps_its_findings(advice, tmp_path):
+def test_the_share_of_compact_buckets_is_that_of_a_real_load(r):
+    rows = [{"id": n, "v": "x" * (5_000 if n % 131 == 0 else 8)} for n in range(20_000)]
+    store = records.Buckets(r, records.Schema(("v",)))
+    stream(r, store.bulk(((str(row["id"]), {"v": row["v"]}) for row in rows), len(rows)))
+    real = Counter(r.object("encoding", key) for key in r.scan_iter("record:bucket:*"))
+    notes = " ".join(keylab.advise(rows, layouts=[records.Buckets]).notes)
+    said = float(re.search(r"Buckets ≈([\d.]+)% hashtable", notes)[1]) / 100
+    assert said == pytest.approx(real[b"hashtable"] / real.total(), abs=0.08)
+
+
+def test_saved_advice_keeps_its_pick_and_quotes_no_value(advice, tmp_path):
     advice.save(tmp_path / "advice.json")
-    keylab.load(tmp_path / "advice.json").report(tmp_path / "report.html")
+    loaded = keylab.load(tmp_path / "advice.json")
+    assert loaded.verdict().winners == advice.verdict().winners
+    loaded.report(tmp_path / "report.html")
     assert "25% of records" in (tmp_path / "report.html").read_text()
+    assert "GET user:<id>" in advice.commands
+    for text in [repr(advice), *(path.read_text() for path in tmp_path.iterdir())]:
+        assert "secret" not in text and "x" * 20 not in text
 
 
-def test_a_ttl_is_counted_and_rules_out_buckets():
-    rows, layouts = (
-        [{"id": n, "owner": n * 7} for n in range(300)],
-        [records.PlainValue, records.Buckets],
-    )
-    lasting, expiring = (
-        keylab.advise(rows, layouts=layouts, ttl=ttl) for ttl in (None, timedelta(seconds=1))
-    )
-    assert expiring.table.bytes_per_record[0] > lasting.table.bytes_per_record[0] + 8
-    assert expiring.verdict().losers == {"Buckets": "is left out: cannot expire a single record"}
-    assert "SET record:0 0 PX 1000" in expiring.commands
+def test_a_layout_that_fails_quotes_no_value():
+    rows = [{"id": 1, "card": "secret", "n": 2**70}]
+    advice = keylab.advise(rows, layouts=[records.MsgpackString])
+    assert "raised OverflowError" in repr(advice) and "secret" not in repr(advice)
 
 
-def test_layouts_are_offered_where_they_apply():
-    def offered(row):
-        return set(records.Records(records.job.Sample([("", row)], "id")).layouts) & {
-            records.PlainValue,
-            records.CompressedString,
-        }
-
-    assert offered({"id": 1, "a": 1}) == {records.PlainValue}
-    assert offered({"id": 1, "a": 1, "b": "x" * 500}) == {records.CompressedString}
+def test_a_small_input_carries_its_error_and_the_whole_data_none(advice, unsized):
+    assert (advice.table.bytes_high > advice.table.bytes * 1.02).all()
+    assert "Give more rows" in " ".join(advice.notes)
+    assert (unsized.table.bytes_high == unsized.table.bytes).all()
 
 
-def test_ids_grow_also_in_a_forecast_for_another_size():
-    rows, options = (
-        [{"id": n, "v": "x"} for n in range(1, 2_001)],
-        {"prefix": "customer:", "layouts": [records.PlainValue]},
-    )
+@pytest.mark.parametrize("count", [30, 100, 1_000])
+@pytest.mark.parametrize(
+    ("draw", "mean"),
+    [
+        (lambda rng, shape: rng.uniform(0, 200, shape), 100),
+        (lambda rng, shape: 100 * rng.lognormal(0, 1.5, shape), 100 * np.exp(1.5**2 / 2)),
+        (lambda rng, shape: 100 * (1 + rng.pareto(1.5, shape)), 300),
+    ],
+    ids=["even", "lognormal", "pareto"],
+)
+def test_the_sampling_error_covers_95_percent_of_samples(draw, mean, count):
+    covered = [
+        abs(sizes.mean() - mean) <= margin([(1 / count, n) for n in sizes.tolist()], count, 0)
+        for sizes in draw(np.random.default_rng(0), (400, count))
+    ]
+    assert np.mean(covered) >= 0.95
+
+
+def test_memory_rises_with_size_from_the_measured_row(advice):
+    measured = advice.result.measured_sizes[-1]
+    sizes = [measured, measured + 100, 100_000, 10**6, 10**8]
+    for layout in advice.table.layout:
+        figures = [advice.result.value(layout, metric="bytes", size=size) for size in sizes]
+        assert figures == sorted(figures)
+
+
+def test_ids_are_as_long_as_they_would_be_at_each_size(r):
+    rows = [{"id": n, "v": "x"} for n in range(1, 2_001)]
+    options = {"prefix": "customer:", "layouts": [records.PlainValue]}
     small, large = keylab.advise(rows, **options), keylab.advise(rows, size="300M", **options)
     assert small.result.value("PlainValue", metric="bytes", size="300M") == pytest.approx(
         large.table.bytes[0], rel=0.01
     )
+    size, store = (
+        large.result.measured_sizes[0],
+        records.PlainValue(r, records.Schema(("v",)), "customer:"),
+    )
+    real = bytes_of(r, store.bulk(((str(n + 1), {"v": "x"}) for n in range(size)), size))
+    assert large.result.value("PlainValue", metric="bytes", size=size) == pytest.approx(
+        real, rel=0.02
+    )
+
+
+def test_without_a_size_the_capacity_is_not_the_samples_count(unsized):
+    assert "'customer:', capacity=1000000)" in unsized.commands
+    notes = " ".join(unsized.notes)
+    assert "No size was given" in notes and "the ids are row numbers" in notes
+
+
+def test_a_ttl_is_counted(unsized):
+    rows = [{"owner": n * 7} for n in range(2_000)]
+    ttl = timedelta(seconds=1)
+    expiring = keylab.advise(rows, prefix="customer:", layouts=[records.PlainValue], ttl=ttl)
+    assert expiring.table.bytes_per_record[0] > unsized.table.bytes_per_record[0] + 8
+    assert "PX 1000" in expiring.commands
+
+
+def test_layouts_are_offered_where_they_apply():
+    def offered(record):
+        return {records.PlainValue, records.CompressedString} & {*records.Records([record]).layouts}
+
+    assert offered({"a": 1}) == {records.PlainValue}
+    assert offered({"a": 1, "b": "x" * 500}) == {records.CompressedString}
+
+
+def test_dense_ids_with_no_fields_are_priced_as_a_real_load_takes(r):
+    size = 100_000
+    advice = keylab.advise(
+        [{"id": 7_000_000 + 3 * n} for n in range(1_000)], size=size, prefix="{s}:"
+    )
+    table = advice.table.set_index("layout")
+    assert advice.verdict().winners == ["Bitmap"]
+    assert "SETBIT {s}:bits <id - the lowest id> 1" in advice.commands
+    assert table.bytes["Buckets"] < table.bytes["OneSet"] / 2
+    one_set = bytes_of(r, (("SADD", "ids", 7_000_000 + 3 * n) for n in range(size)))
+    assert table.bytes["OneSet"] == pytest.approx(one_set, rel=0.02)
+    bitmap = bytes_of(r, (("SETBIT", "bits", 3 * n, 1) for n in range(size)))
+    assert table.bytes_low["Bitmap"] <= bitmap <= table.bytes_high["Bitmap"]
+
+
+def test_ids_that_are_words_get_no_bitmap_and_with_a_ttl_a_key_each():
+    words = [{"word": word} for word in ("apple", "pear", "plum")]
+    advice = keylab.advise(words, key="word", size=2_000)
+    assert list(advice.table.layout[advice.table.status == "ok"]) == [
+        "KeyPerId",
+        "OneSet",
+        "Buckets",
+    ]
+    assert "apple" not in repr(advice)
+    expiring = keylab.advise(words, key="word", ttl=timedelta(seconds=5))
+    assert "SET record:<id> 1 PX 5000" in expiring.commands
 
 
 def test_records_too_large_to_sample_are_refused_before_loading(monkeypatch):
@@ -181,10 +276,9 @@ def test_records_too_large_to_sample_are_refused_before_loading(monkeypatch):
 
 
 def test_the_forecast_meets_a_real_load():
-    errors = experiments.forecast_errors(
-        [200_000], [records.JsonString, records.HashPerRecord, records.Buckets]
-    )
-    assert errors.table.y.max() < 0.02
+    layouts = [records.JsonString, records.HashPerRecord, records.Buckets]
+    for _, forecast, real in forecast_errors(200_000, layouts):
+        assert forecast == pytest.approx(real, rel=0.02)
 
 
 @pytest.mark.parametrize("count", [500, 30_000])

@@ -1,17 +1,19 @@
 """Users' files, as people save them."""
 
 import datetime
+import gzip
 import json
 import tracemalloc
 from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 import keylab
 from keylab.advice import sampling
-from keylab.advice.reading import rows_of
+from keylab.advice.reading import Reader
 from keylab.advice.sampling import Sample
 
 CLEAN = 'id,first_name,zip\n007,"Zoë; 李",NA\n2,"a ""b""",\n3,=1+1,01234\n'
@@ -25,13 +27,15 @@ ROWS = [{"id": name, **record} for name, record in RECORDS.items()]
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="file.csv", key="id", **options):
+    def read(content, name="file.csv", key=None, **options):
         if isinstance(content, str | bytes):
             (tmp_path / name).write_bytes(
                 content if isinstance(content, bytes) else content.encode()
             )
             content = tmp_path / name
-        return dict(item for _, item in Sample(rows_of(content, key, **options), key).weighted())
+        reader = Reader(key, **options)
+        read.notes = reader.notes
+        return dict(item for _, item in Sample(reader.rows(content), key).weighted())
 
     return read
 
@@ -50,6 +54,14 @@ def read(tmp_path):
         CLEAN.replace("id,first_name,zip", " ID ,First Name, Zip"),
         CLEAN.replace("id,first_name,zip", '"id","first_name","zip"'),
         CLEAN.replace("\n", ",,\n"),
+        "Staff list\n" + CLEAN,
+        "Staff, by name, in May, sorted\n\n" + CLEAN,
+        "Staff list;;\n" + CLEAN.replace(",", ";"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Person,,Address\n" + CLEAN,
+        CLEAN + "Total,,3\n",
+        CLEAN + ",Grand total:\n\n",
+        pd.DataFrame(ROWS).to_csv(),
     ],
 )
 def test_csv_variants_read_as_the_clean_file(read, content):
@@ -78,6 +90,96 @@ def test_a_comma_in_a_name_is_not_the_delimiter(read, delimiter):
 def test_a_filtered_frames_row_numbers_are_no_field(read, tmp_path):
     pd.DataFrame(ROWS, index=[7, 3, 9]).to_parquet(tmp_path / "file.parquet")
     assert read(tmp_path / "file.parquet") == RECORDS
+
+
+def test_what_is_left_out_is_mentioned_without_its_values(read):
+    read("Payroll\n" + CLEAN + "Total,,3\n")
+    assert read.notes == [
+        "Line 2 is taken as the header, and what is above as a title.",
+        "Line 6 is taken to hold totals, and left out.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id,a\n#1,'x'\ntotal,y\n", {"#1": {"a": "'x'"}, "total": {"a": "y"}}),
+        ("id,2025\n1,2\n", {"1": {"2025": "2"}}),
+        ("id\nsum\ntotal\n", {"sum": {}, "total": {}}),
+        ("a,b\nx,OR\ny,ID\n", {"1": {"a": "x", "b": "OR"}, "2": {"a": "y", "b": "ID"}}),
+    ],
+)
+def test_records_are_not_taken_for_titles_totals_or_comments(read, content, expected):
+    assert read(content) == expected
+
+
+@pytest.mark.parametrize("titles", [['"Up', "On", '7"'], ['"Up" it is', "On"], ['"Up', "On"]])
+def test_a_bare_quote_in_a_tsv_is_a_character(read, titles):
+    titles = ["plain"] * 50 + titles
+    content = "id\ttitle\n" + "".join(f"{n}\t{title}\n" for n, title in enumerate(titles))
+    assert read(content, "a.tsv") == {str(n): {"title": title} for n, title in enumerate(titles)}
+
+
+def test_a_quoted_line_break_in_a_tsv_stays_in_its_value(read):
+    assert read('id\ta\tb\n1\t"x\ny"\tz\n', "a.tsv") == {"1": {"a": "x\ny", "b": "z"}}
+
+
+def test_gzip_and_wrapped_json(read):
+    wrapped = json.dumps({"box": [1, [2]], "errors": [], "page": {"rows": ROWS}, "count": 3})
+    assert read(wrapped, "a.json") == read(gzip.compress(wrapped.encode()), "a.json.gz") == RECORDS
+    assert read(gzip.compress(CLEAN.encode()), "it's [a] *.CSV.GZ") == RECORDS
+
+
+def test_a_workbook_keeps_its_types(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [
+        ["Stock"],
+        [],
+        ["ID", "Code", "Left"],
+        [1, "007", 2.5],
+        [2, "B"],
+        ["Total", None, 3],
+    ]:
+        book.active.append(row)
+    book.create_sheet().append(["other"])
+    book.save(tmp_path / "a.xlsx")
+    expected = {"1": {"code": "007", "left": 2.5}, "2": {"code": "B", "left": None}}
+    assert read(tmp_path / "a.xlsx") == expected
+    assert "Only the first of 2 sheets was read." in read.notes
+
+
+def test_composite_nested_and_absent_keys(read):
+    films = "Title,Year,by\nA,1954,x\nA,1997,y\n"
+    assert read(films, key="title, year") == {"A:1954": {"by": "x"}, "A:1997": {"by": "y"}}
+    assert read(films)["2"] == {"title": "A", "year": "1997", "by": "y"}
+    rows = [{"_id": {"$oid": "6f"}, "a": "x"}]
+    assert read(rows, key="_id.$oid") == {"6f": {"a": "x"}}
+    assert rows == [{"_id": {"$oid": "6f"}, "a": "x"}]
+    assert read([{"a.b,c": 1, "a": "x"}], key="a.b,c") == {"1": {"a": "x"}}
+    with pytest.raises(keylab.FormatError, match="no column 'id', only title, year, by"):
+        read(films, key="id")
+
+
+@pytest.mark.parametrize(
+    ("index", "key"),
+    [
+        (pd.RangeIndex(5, 9, 2, name="id"), None),
+        (pd.Index(["5", "7"], name="id"), None),
+        (pd.Index([Decimal(5), Decimal(7)], name="id"), None),
+        (pd.Index(["5", "7"]), "index"),
+    ],
+)
+def test_the_id_may_be_the_index_of_a_frame_or_its_parquet(read, tmp_path, index, key):
+    frame = pd.DataFrame({"a": ["x", "y"]}, index=index)
+    frame.to_parquet(tmp_path / "a.parquet")
+    expected = {"5": {"a": "x"}, "7": {"a": "y"}}
+    assert read(frame, key=key) == read(tmp_path / "a.parquet", key=key) == expected
+
+
+def test_a_parquet_folder_with_partitions(read, tmp_path):
+    pd.DataFrame(ROWS).to_parquet(tmp_path / "year=1", partition_cols=["first_name"])
+    (tmp_path / "year=1/_SUCCESS").touch()
+    assert read(tmp_path / "year=1") == RECORDS
 
 
 def test_typed_values_stay_as_they_are(read, tmp_path):
@@ -112,16 +214,20 @@ def test_typed_values_stay_as_they_are(read, tmp_path):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        ("Staff list\n\n" + CLEAN, "a.csv", "header seems to be line 3: delete the title"),
-        ("Staff list;;\n" + CLEAN.replace(",", ";"), "a.csv", "header seems to be line 2"),
-        (CLEAN.replace("id,", "code,"), "a.csv", "no column 'id', only code, first_name, zip"),
+        ("7,Ka,2.5\n8,Bo,3\n", "a.csv", "no header, as line 1 holds values: add a line"),
+        ("Ka,free\nBo,free\n", "a.csv", "no header"),
+        ("id,a,b\n1,2\n2,3,4\n3,4,5\n", "a.csv", "line 2 has 2 values and the header 3"),
+        ("id,a\n1,2\n", "a.csv.gz", "not valid csv .Not a gzipped file"),
+        ('{"a": [{"id": 1, "x": 1}], "b": [{"id": 2, "x": 1}]}', "a.json", "several lists"),
+        ('{"u1": {"a": 1}, "u2": {"a": 2}}', "a.json", "no list of records"),
+        ('[{"id": 1, "a": 2}] [{"id": 2, "a": 2}]', "a.json", "not valid json"),
         (CLEAN + "2,x,y\n", "a.csv", "line 5 repeats the id '2'"),
         (CLEAN + " ,x,y\n", "a.csv", "line 5 has an empty id"),
         (CLEAN + "4,x,y,z\n", "a.csv", "line 5 has 4 values"),
         (CLEAN + '4,"x,y\n', "a.csv", "check its quotes"),
         ("id,a,A\n1,2,3\n", "a.csv", "two columns are named 'a'"),
         ("id,,a\n1,2,3\n", "a.csv", "column 2 has values but no name"),
-        ("id\n1\n", "a.csv", "id and nothing else"),
+        ('{"id": 1, "a": 2}\n{"id": 2}', "a.jsonl", "id and nothing else"),
         (
             "id,name\n1,Zoë\n".encode("cp1252"),
             "a.csv",
@@ -133,8 +239,9 @@ def test_typed_values_stay_as_they_are(read, tmp_path):
         ("id,a\n", "a.csv", "no records"),
         ("", "a.json", "no records"),
         ("[]", "a.json", "no records"),
-        ("", "a.parquet", "not valid parquet"),
-        ("PK", "a.xlsx", "save it as one"),
+        ("PAR1", "a.parquet", "not valid parquet"),
+        ("PK", "a.xlsx", "not valid xlsx"),
+        ("PK", "a.ods", "save it as one"),
         ('{"id": 1, "a": 2}\n{"id": 2, "a": 2}', "a.json", "name it .jsonl"),
         ('[{"id": 1, "a": 2}, {"id"', "a.json", "not valid json"),
         ("[1]", "a.json", "record 1 is a int"),

@@ -95,7 +95,11 @@ class Reader:
             claimed = self.encoding or "UTF-8"
             raise FormatError(f"{path.name} is not {claimed} text: {NOT_UTF8}") from None
         except DAMAGE as error:
-            fix = f"remove any NaN, comment or stray comma, or {NOT_JSON}" if kind == "json" else "export it again"
+            fix = (
+                f"remove any NaN, comment or stray comma, or {NOT_JSON}"
+                if kind == "json"
+                else "export it again"
+            )
             detail = str(error).partition("\n")[0].partition("\\n")[0]
             raise FormatError(f"{path.name} is not valid {kind} ({detail}): {fix}") from None
 
