@@ -33,11 +33,7 @@ class TinyBuckets(reminders.Buckets):
     users_per_bucket = 1
 
 
-ONE_VALUE = records.Records(
-    records.job.Sample(
-        [("", {"id": n, "value": v}) for n, v in enumerate([7, "007", None, "é"])], "id"
-    )
-)
+ONE_VALUE = records.Records([{"value": value} for value in (7, "007", None, "é")])
 EVERY_LAYOUT = [
     *((job, layout) for job in JOBS for layout in job.layouts),
     (reminders.Reminders(), reminders.SortedSetWithLastSeen),

@@ -230,7 +230,7 @@ def test_pitfall_a_delete_half_succeeds(cluster):
 
 def test_a_forecast_for_a_cluster_meets_a_real_load():
     options = {"nodes": 3, "operations": ["read"], "safety": False, "rounds": 1}
-    job = records.Records(target=400_000)
+    job = records.Records()
     both = keylab.compare(job, [records.JsonString], [100_000, 400_000], **options)
     sampled = Result(both.setup, both.runs[:1])
     assert sampled.value("JsonString", metric="bytes", size=400_000) == pytest.approx(

@@ -8,7 +8,6 @@ from pathlib import Path
 from statistics import median
 
 import keylab
-from keylab.advice.sampling import Sample
 from keylab.jobs import activity, directory, records, reminders, sets, timers
 from keylab.lab.check import missing_commands
 from keylab.lab.loading import load
@@ -18,7 +17,7 @@ benchmark = section("The lab's own speed")
 
 MILLION = 1_000_000
 CLI = "`redis-cli --pipe`, same commands"
-ONE_VALUE = records.Records(Sample([("", {"id": n, "owner": 7 * n}) for n in range(1, 101)], "id"))
+ONE_VALUE = records.Records([{"owner": 7 * n} for n in range(1, 101)])
 # One layout for each different way of loading, and the size that makes 1M items.
 LOADS = [
     *((reminders.Reminders(), layout, MILLION) for layout in reminders.Reminders.layouts),
