@@ -19,7 +19,7 @@ BACKGROUND = 1_000  # records in a load that shows what one change costs
 DECADES = [10**power for power in range(3, 12)]
 NOTICEABLE = 0.001  # of the total
 # Found by simulation, to cover 95% of samples from long-tailed sizes: see the tests.
-STANDARD_ERRORS, UNSEEN_RECORDS = 2.5, 5
+STANDARD_ERRORS, UNSEEN_RECORDS = 2.5, 8
 SIZE_CLASS_SPREAD = 0.05  # what the allocator's rounding adds to the spread of sizes
 
 

@@ -20,6 +20,7 @@ from keylab.errors import FormatError, TooBig
 from keylab.jobs.records.base import Record, Schema, to_json
 from keylab.jobs.records.workload import Item, Stretched
 
+ID_TYPES = Integral | UUID | Decimal | datetime.date  # besides text
 STRATA_PER_DOUBLING = 4
 KEPT_RECORDS, KEPT_BYTES = 5_000, 1_000_000  # in each stratum
 IDS_REMEMBERED = 1_000_000  # past these, a repeated id is noticed only if it is in the sample
@@ -167,7 +168,7 @@ class Sample:
     def _id(self, where: str, path: list[str], value: Any) -> str:
         if isinstance(value, str) and value.strip():
             return value
-        if isinstance(value, Integral | UUID | Decimal | datetime.date) and type(value) is not bool:
+        if isinstance(value, ID_TYPES) and not isinstance(value, bool):
             return str(value)
         name = ".".join(path)
         if value is None or isinstance(value, str) or value != value:

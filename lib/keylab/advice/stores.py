@@ -51,7 +51,7 @@ def price_stores(question: Question, layouts: Iterable[type[Store]] | None) -> R
             f"and {units.memory(free)} is free. Ask for a smaller size."
         )
     job = SampledRecords(question)
-    chosen = list(job.layouts if layouts is None else layouts)
+    chosen: list[Any] = list(job.layouts if layouts is None else layouts)
     result = _measure(job, chosen, {})
     working = [each for each, run in zip(chosen, result.runs, strict=True) if run.memory]
     cliffs = Cliffs(sample, result.setup["servers"][""]["limits"], working)
