@@ -89,7 +89,7 @@ def directory_story(r):
 def records_story(layout):
     def story(r):
         fields = ("a",) if layout is records.PlainValue else ("a", "b")
-        store = layout(r, records.Schema(fields), ttl=DAY if layout.expires else None)
+        store = layout(r, records.Schema(fields), ttl=None if layout is records.Buckets else DAY)
         calls = [
             lambda: store.write(1, dict.fromkeys(fields, "old")),
             lambda: store.write(1, {"a": "new"}),

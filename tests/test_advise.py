@@ -4,10 +4,12 @@ from collections import Counter
 from datetime import timedelta
 from random import Random
 
+import fakeredis
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from redis import ResponseError
 
 import keylab
 from keylab.advice.corrections import margin
@@ -15,6 +17,7 @@ from keylab.advice.ids import IdPattern
 from keylab.jobs import records
 from keylab.lab.loading import stream
 from keylab.lab.memory import bytes_of, measure_memory
+from keylab.servers.single import has_command
 from tests.benchmarks.real_loads import forecast_errors
 
 SCALARS = (
@@ -47,7 +50,7 @@ def test_values_come_back_exactly(r, layout, record):
     assert json.dumps(store.read("a"), sort_keys=True) == json.dumps(record, sort_keys=True)
 
 
-@pytest.mark.parametrize("layout", [each for each in MANY_FIELDS if each.expires])
+@pytest.mark.parametrize("layout", [each for each in MANY_FIELDS if each is not records.Buckets])
 def test_an_update_keeps_the_ttl_and_keys_start_with_prefix_and_id(r, layout):
     store = layout(r, SCHEMA, "user:", ttl=timedelta(hours=1))
     store.write(7, {"text": "x"})
@@ -57,6 +60,64 @@ def test_an_update_keeps_the_ttl_and_keys_start_with_prefix_and_id(r, layout):
     keys = set(r.scan_iter()) - {b"user:format"}
     assert all(key.startswith(b"user:7") and r.ttl(key) > 3_500 for key in keys)
     assert len(set(map(r.pexpiretime, keys))) == 1
+
+
+@pytest.fixture
+def with_hexpire(r):
+    if not has_command(r, "HEXPIRE"):
+        pytest.skip("this server lacks HEXPIRE")
+
+
+@pytest.fixture
+def without_hexpire(r):
+    if has_command(r, "HEXPIRE"):
+        pytest.skip("this server has HEXPIRE")
+
+
+def test_a_record_in_a_bucket_expires_and_any_clients_update_keeps_its_ttl(r):
+    r = r if has_command(r, "HEXPIRE") else fakeredis.FakeRedis()
+    records.Buckets(r, SCHEMA, capacity=1, ttl=timedelta(hours=1)).write(7, {"text": "x"})
+    lasting = records.Buckets(r, SCHEMA)
+    lasting.write(8, {"text": "y"})
+    before = r.hpexpiretime("record:bucket:0", "7", "8")
+    for name in (7, 8):
+        lasting.update_field(name, "c", 1)
+    assert lasting.read(7) == {"text": "x", "c": 1}
+    assert r.hpexpiretime("record:bucket:0", "7", "8") == [before[0], -1]
+    assert 3_500 < r.httl("record:bucket:0", "7")[0] <= 3_600
+
+
+@pytest.mark.parametrize("denied", ["hpexpire", "hpexpireat", "hpexpiretime", "hset"])
+def test_a_denied_command_never_costs_a_bucketed_record_its_ttl(with_hexpire, denied):
+    with keylab.server() as r:
+        store = records.Buckets(r, SCHEMA, capacity=1, ttl=timedelta(hours=1))
+        store.write(7, {"text": "x"})
+        r.execute_command("ACL SETUSER", "default", f"-{denied}")
+        with pytest.raises(ResponseError):
+            store.update_field(7, "text", "x")
+            store.write(7, {"text": "y"})
+        assert store.read(7) == {"text": "x"} and r.httl("record:bucket:0", "7")[0] > 0
+
+
+def test_without_hexpire_a_ttl_rules_out_buckets_and_nothing_is_written(r, without_hexpire):
+    ttl = timedelta(hours=1)
+    store = records.Buckets(r, SCHEMA, ttl=ttl)
+    with pytest.raises(ValueError, match="without HEXPIRE"):
+        store.write(7, {"text": "x"})
+    with pytest.raises(ValueError, match="without HEXPIRE"):
+        list(store.bulk([("7", {"text": "x"})], 1))
+    assert r.dbsize() == 0
+    advice = keylab.advise([{"a": 1}], layouts=[records.Buckets], ttl=ttl)
+    assert "lacks HEXPIRE" in advice.verdict().losers["Buckets"]
+
+
+def test_with_hexpire_the_forecast_for_expiring_buckets_meets_a_real_load(r, with_hexpire):
+    size, ttl, schema = 100_000, timedelta(days=30), records.Schema(("v",))
+    rows = [{"v": f"v{n:07}"} for n in range(size)]
+    advice = keylab.advise(rows[:1_000], size=size, ttl=ttl, layouts=[records.Buckets])
+    everything = ((str(n), row) for n, row in enumerate(rows, 1))
+    real = bytes_of(r, records.Buckets(r, schema, ttl=ttl).bulk(everything, size))
+    assert advice.table.bytes[0] == pytest.approx(real, rel=0.02)
 
 
 def test_buckets_follow_the_stored_count_and_refuse_another_schema(r):

@@ -31,6 +31,7 @@ from keylab.layout import (
 from keylab.lua import Script
 
 SWAP_FIELD = Script(__file__, "lua/swap_field.lua")
+PUT_EXPIRING = Script(__file__, "lua/put_expiring.lua")
 REPLACE_HASH = Script(__file__, "lua/replace_hash.lua")
 UPDATE_HASH = Script(__file__, "lua/update_hash.lua")
 REPLACE_KEYS = Script(__file__, "lua/replace_keys.lua")
@@ -44,6 +45,10 @@ PER_BUCKET = 100  # Redis's limit is 512, so the data can grow to about four tim
 OTHER_DATA = (
     "that is another data set than this client's. Use another prefix; or, if it is the same one, "
     "keep all of its fields in the schema"
+)
+NO_HEXPIRE = (
+    "Buckets cannot expire a single record on a server without HEXPIRE: "
+    "use Redis 7.4 or Valkey 9, another layout, or no ttl"
 )
 REWRITES = "rewrites the whole record to change one field"
 
@@ -476,8 +481,7 @@ class Buckets(MarkedStore):
     stored_as = "records.Buckets/2"
     also_opens = ("records.Buckets/1",)
     number_name = "buckets"
-    drawback = "gives up TTLs, eviction per record and INCR"
-    expires = False
+    drawback = "gives up eviction per record, INCR and, on a server without HEXPIRE, TTLs"
 
     def __init__(
         self,
@@ -490,6 +494,7 @@ class Buckets(MarkedStore):
     ) -> None:
         super().__init__(r, schema, prefix, **options)
         self.expect(capacity)
+        self._can_expire = False  # until the server has been asked
 
     def expect(self, capacity: int) -> None:
         if not self.trusted_until:
@@ -503,9 +508,21 @@ class Buckets(MarkedStore):
         return current
 
     def put(self, record_id: str, record: Record) -> None:
-        self.check_format(write=True)
+        self._check_before_write()
+        bucket, name = self._bucket(record_id), record_id.encode()
         packed = pack(self.stored_schema, record)
-        self.send("HSET", self._bucket(record_id), record_id.encode(), packed)
+        if not self.ttl:
+            self.send("HSET", bucket, name, packed)
+        elif not PUT_EXPIRING(self.r, [bucket], name, packed, self.ttl):
+            raise ValueError(NO_HEXPIRE)
+
+    def _check_before_write(self) -> None:
+        """A server that cannot keep the TTL is refused before even the format is written."""
+        if self.ttl and not self._can_expire:
+            self._can_expire = bool(PUT_EXPIRING(self.r, [self._bucket("")]))
+            if not self._can_expire:
+                raise ValueError(NO_HEXPIRE)
+        self.check_format(write=True)
 
     def get(self, record_id: str) -> Record | None:
         self.check_format()
@@ -559,9 +576,15 @@ class Buckets(MarkedStore):
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
         self.expect(size)
-        self.check_format(write=True)
+        self._check_before_write()  # now, and not when the first command is taken
+        return self._puts(records)
+
+    def _puts(self, records: Iterable[tuple[str, Record]]) -> Iterator[Command]:
         for name, packed in encoded(records, lambda record: pack(self.stored_schema, record)):
-            yield "HSET", self._bucket(name), name, packed
+            bucket = self._bucket(name)
+            yield "HSET", bucket, name, packed
+            if self.ttl:
+                yield "HPEXPIRE", bucket, self.ttl, "FIELDS", 1, name
 
 
 def pack(schema: Schema, record: Record) -> bytes:
