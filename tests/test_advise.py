@@ -327,7 +327,8 @@ def test_ids_that_are_words_get_no_bitmap_and_with_a_ttl_a_key_each():
     ]
     assert "apple" not in repr(advice)
     expiring = keylab.advise(words, key="word", ttl=timedelta(seconds=5))
-    assert "SET record:<id> 1 PX 5000" in expiring.commands
+    assert expiring.table.status.eq("ok").all() and "OneSet" not in set(expiring.table.layout)
+    assert "SET record:<id> 1 PX 5000" in expiring.result.setup["commands"]["KeyPerId"]
 
 
 def test_records_too_large_to_sample_are_refused_before_loading(monkeypatch):

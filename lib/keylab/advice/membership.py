@@ -1,7 +1,8 @@
 """Ids with no fields: the cheapest way to know whether an id is there."""
 
+import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zlib import crc32
 
 from keylab.advice.corrections import allow_for_ids, sampling_error
@@ -13,9 +14,11 @@ from keylab.lab.bench import Operation, bench
 from keylab.lab.loading import stream
 from keylab.layout import Client
 from keylab.servers.cluster import start
+from keylab.servers.single import has_command
 from keylab.show.result import Result
 
 MOST_BITS = 2**32
+DAY_MS = 86_400_000  # any TTL takes the same memory, and none must run out while it is measured
 
 
 class Members(NamedTuple):
@@ -24,41 +27,45 @@ class Members(NamedTuple):
     read: str
     write: str
     delete: str
+    expiring_write: str = ""
     drawback: str = ""
 
 
 LAYOUTS = {
-    "KeyPerId": Members("EXISTS {prefix}{id}", "SET {prefix}{id} 1", "DEL {prefix}{id}"),
+    "KeyPerId": Members(
+        "EXISTS {prefix}{id}",
+        "SET {prefix}{id} 1",
+        "DEL {prefix}{id}",
+        "SET {prefix}{id} 1 PX {ttl}",
+    ),
     "OneSet": Members(
         "SISMEMBER {prefix}ids {id}",
         "SADD {prefix}ids {id}",
         "SREM {prefix}ids {id}",
-        "gives up TTLs and eviction per id, and is one key, which a cluster cannot spread",
+        drawback="gives up TTLs and eviction per id, and is one key, which a cluster cannot spread",
     ),
     "Buckets": Members(  # hashes, since a small SET of text is compact only from Redis 7.2
         "HEXISTS {prefix}bucket:{bucket} {id}",
         "HSET {prefix}bucket:{bucket} {id} 1",
         "HDEL {prefix}bucket:{bucket} {id}",
-        "gives up TTLs and eviction per id, and set operations such as SINTER and SCARD",
+        "HSETEX {prefix}bucket:{bucket} PX {ttl} FIELDS 1 {id} 1",
+        "gives up eviction per id, set operations and, on a server without HSETEX, TTLs",
     ),
     "Bitmap": Members(
         "GETBIT {prefix}bits {bit}",
         "SETBIT {prefix}bits {bit} 1",
         "SETBIT {prefix}bits {bit} 0",
-        "gives up TTLs, holds only whole numbers, and is as large as the range of the ids",
+        drawback="gives up TTLs, holds only whole numbers, and is as large as the range of the ids",
     ),
 }
 AWKWARD = ("Buckets", "Bitmap")
 
 
 def price_membership(question: Question) -> Result:
-    sample, layouts = question.sample, dict(LAYOUTS)
-    if not sample.ids.dense_integers:
-        del layouts["Bitmap"]
-    if question.ttl:
-        layouts = {"KeyPerId": LAYOUTS["KeyPerId"]}
+    sample, config, binary = question.sample, question.config, question.binary
+    with start(config, binary) as r:
+        layouts = _offered(r, question)
     functions = {name: partial(_stored, question, layout) for name, layout in layouts.items()}
-    config, binary = question.config, question.binary
     result = bench(functions, [question.measured], name="membership", item="id", config=config,
                    binary=binary, seed=question.seed)  # fmt: skip
     costs = [(share, float(len(name.encode()))) for share, (name, _) in sample.weighted()]
@@ -72,20 +79,30 @@ def price_membership(question: Question) -> Result:
                 allow_for_ids(r, question, run, partial(_fill, question, layout))
                 run.memory.error = sampling_error(question, run.memory, costs)
     if question.ttl:
-        result.setup["notes"].append("With a TTL, only a key for each id is priced.")
+        result.setup["notes"].append(
+            "Layouts that cannot expire an id on this server are left out."
+        )
     result.setup["commands"] = {name: _shown(question, each) for name, each in layouts.items()}
     return result
 
 
-def _command(question: Question, text: str, ids: Stretched, index: int) -> tuple[Any, ...]:
+def _offered(r: Client, question: Question) -> dict[str, Members]:
+    if question.ttl:
+        return {
+            name: layout._replace(write=layout.expiring_write)
+            for name, layout in LAYOUTS.items()
+            if layout.expiring_write and has_command(r, layout.expiring_write.split()[0])
+        }
+    dense = question.sample.ids.dense_integers
+    return {name: layout for name, layout in LAYOUTS.items() if dense or name != "Bitmap"}
+
+
+def _command(question: Question, text: str, ids: Stretched, index: int) -> tuple[str, ...]:
     name, _ = ids.item(index % ids.size)
-    bucket = crc32(name.encode()) % -(-ids.size // PER_BUCKET)
+    bucket = crc32(name.encode()) % math.ceil(ids.size / PER_BUCKET)
     bit = int(index % ids.size * question.sample.ids.gap)
-    parts = {"prefix": question.prefix, "id": name, "bucket": bucket, "bit": bit}
-    words = [word.format_map(parts) for word in text.split()]
-    if question.measured_ttl and words[0] == "SET":
-        return *words, "PX", as_ms(question.measured_ttl, "ttl")
-    return tuple(words)
+    parts = {"prefix": question.prefix, "id": name, "bucket": bucket, "bit": bit, "ttl": DAY_MS}
+    return tuple(word.format_map(parts) for word in text.split())
 
 
 def _fill(question: Question, layout: Members, r: Client, ids: Stretched) -> None:
@@ -110,8 +127,10 @@ def _stored(question: Question, layout: Members, r: Client, n: int) -> dict[str,
 
 
 def _shown(question: Question, layout: Members) -> str:
-    buckets = -(-question.capacity // PER_BUCKET)
-    expiry = f" PX {as_ms(question.ttl, 'ttl')}" if question.ttl else ""
-    text = f"# write\n{layout.write}{expiry}\n# read\n{layout.read}\n# delete\n{layout.delete}"
-    bucket, bit = f"<crc32(id) % {buckets}>", "<id - the lowest id>"
-    return text.format(prefix=question.prefix, id="<id>", bucket=bucket, bit=bit)
+    return f"# write\n{layout.write}\n# read\n{layout.read}\n# delete\n{layout.delete}".format(
+        prefix=question.prefix,
+        id="<id>",
+        bucket=f"<crc32(id) % {math.ceil(question.capacity / PER_BUCKET)}>",
+        bit="<id - the lowest id>",
+        ttl=as_ms(question.ttl, "ttl") if question.ttl else None,
+    )

@@ -40,8 +40,3 @@ class Question:
         fitting = min(MOST_RECORDS, MOST_VALUES / values, MOST_BYTES / (self.sample.mean_bytes + 1))
         wanted = max(self.target / 100, UNSAMPLED)
         return sample_size(self.target, int(max(min(fitting, wanted), FEWEST_RECORDS)))
-
-    @property
-    def measured_ttl(self) -> timedelta | None:
-        """None must run out while it is measured."""
-        return max(self.ttl, timedelta(days=1)) if self.ttl else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from keylab.servers.tracing import trace
 from keylab.show.result import Result
 
 AWKWARD = (Buckets, CompressedString)
+MEASURED_TTL = timedelta(days=1)  # any takes the same memory, and none must run out
 TYPICAL = 1_000  # records that stand for the sample in checks
 
 
@@ -33,7 +35,8 @@ class SampledRecords(Records):
         typical = [
             record for _, record in sample.stretched(TYPICAL, TYPICAL, question.seed).records
         ]
-        super().__init__(typical, question.prefix, question.measured_ttl, sample.schema)
+        ttl = MEASURED_TTL if question.ttl else None
+        super().__init__(typical, question.prefix, ttl, sample.schema)
 
     def rules_out(self, layout: type[Layout]) -> str:
         if self.ttl and issubclass(layout, Buckets):
