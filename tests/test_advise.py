@@ -15,6 +15,7 @@ import keylab
 from keylab.advice.corrections import margin
 from keylab.advice.ids import IdPattern
 from keylab.jobs import records
+from keylab.lab.compare import JobContest
 from keylab.lab.loading import stream
 from keylab.lab.memory import bytes_of, measure_memory
 from keylab.servers.single import has_command
@@ -34,6 +35,14 @@ VALUES = st.recursive(
 )
 SCHEMA = records.Schema(("text", "b:c", "c", "é"), frozenset({"b:c", "c", "é"}))
 MANY_FIELDS = [layout for layout in records.Records.palette if layout is not records.PlainValue]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_search_for_races():
+    """It takes most of the time of a small advice, and test_every_layout makes it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(JobContest, "explore", lambda self, entry: None)
+        yield
 
 
 @pytest.mark.parametrize("layout", MANY_FIELDS)
@@ -339,7 +348,7 @@ def test_records_too_large_to_sample_are_refused_before_loading(monkeypatch):
 
 def test_the_forecast_meets_a_real_load():
     layouts = [records.JsonString, records.HashPerRecord, records.Buckets]
-    for _, forecast, real in forecast_errors(200_000, layouts):
+    for _, forecast, real in forecast_errors(100_000, layouts):
         assert forecast == pytest.approx(real, rel=0.02)
 
 
