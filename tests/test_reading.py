@@ -155,6 +155,7 @@ def test_composite_nested_and_absent_keys(read):
     rows = [{"_id": {"$oid": "6f"}, "a": "x"}]
     assert read(rows, key="_id.$oid") == {"6f": {"a": "x"}}
     assert rows == [{"_id": {"$oid": "6f"}, "a": "x"}]
+    assert set(read([{"id": 5, "a": "x"}, {"ID": 7, "a": "y"}])) == {"5", "7"}
     assert read([{"a.b,c": 1, "a": "x"}], key="a.b,c") == {"1": {"a": "x"}}
     with pytest.raises(keylab.FormatError, match="no column 'id', only title, year, by"):
         read(films, key="id")
@@ -222,6 +223,7 @@ def test_typed_values_stay_as_they_are(read, tmp_path):
         ('{"u1": {"a": 1}, "u2": {"a": 2}}', "a.json", "no list of records"),
         ('[{"id": 1, "a": 2}] [{"id": 2, "a": 2}]', "a.json", "not valid json"),
         (CLEAN + "2,x,y\n", "a.csv", "line 5 repeats the id '2'"),
+        ('{"id": 1, "a": 2}\n{"a": 3}', "a.jsonl", "line 2 has an empty id"),
         (CLEAN + " ,x,y\n", "a.csv", "line 5 has an empty id"),
         (CLEAN + "4,x,y,z\n", "a.csv", "line 5 has 4 values"),
         (CLEAN + '4,"x,y\n', "a.csv", "check its quotes"),

@@ -118,8 +118,8 @@ class Sample:
             raise FormatError(
                 f"{where} is a {type(row).__name__}, and must be an object with named fields"
             )
-        if not self.count:
-            self.key_paths = self._find_key(where, row)
+        if not self.count or any(path[0] not in row for path in self.key_paths):
+            self.key_paths = self._find_key(where, row) or self.key_paths
         record = dict(row)
         parts = [self._id(where, path, take(record, path)) for path in self.key_paths]
         record_id = ":".join(parts) if parts else str(self.count + 1)

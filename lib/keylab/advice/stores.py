@@ -103,7 +103,9 @@ def _hide_values(run: Run) -> None:
     """The reason quotes the call at fault, and advice is made to be passed round."""
     error = re.search(r"(?:^|\) raised )(\w*(?:Error|Exception)): ", run.reason)
     fault = f"raised {error[1]}" if error else "did not give the right answer"
-    run.reason = f"it {fault} on some record (keylab.check, given records.Records(rows), shows which)"
+    run.reason = (
+        f"it {fault} on some record (keylab.check, given records.Records(rows), shows which)"
+    )
 
 
 def _commands(r: Client, question: Question, layout: type[Store]) -> str:
