@@ -132,7 +132,7 @@ def test_with_hexpire_the_forecast_for_expiring_buckets_meets_a_real_load(r, wit
 def test_buckets_follow_the_stored_count_and_refuse_another_schema(r):
     records.Buckets(r, SCHEMA, capacity=500).write("a", {"text": "x"})
     assert records.Buckets(r, SCHEMA, capacity=10**6).read("a") == {"text": "x"}
-    with pytest.raises(keylab.FormatError, match="the same layout and schema"):
+    with pytest.raises(keylab.FormatError, match="another data set"):
         records.Buckets(r, records.Schema(("other",))).read("a")
 
 
@@ -273,7 +273,7 @@ def test_memory_rises_with_size_from_the_measured_row(advice):
 
 
 def test_ids_are_as_long_as_they_would_be_at_each_size(r):
-    rows = [{"id": n, "v": "x"} for n in range(1, 2_001)]
+    rows = [{"id": n, "v": "x"} for n in range(1, 8_001)]
     options = {"prefix": "customer:", "layouts": [records.PlainValue]}
     small, large = keylab.advise(rows, **options), keylab.advise(rows, size="300M", **options)
     assert small.result.value("PlainValue", metric="bytes", size="300M") == pytest.approx(

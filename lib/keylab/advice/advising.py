@@ -85,7 +85,7 @@ def _about_the_input(question: Question, result: Result) -> list[str]:
     if not sample.key_paths:
         notes.append(
             "No key was given and no column is named id, so the ids are row numbers. "
-            "If a column holds the ids, give it as key; if several were read as one, give delimiter."
+            "If one holds the ids, give it as key; if several were read as one, give delimiter."
         )
     for field, kind in sample.as_text.items():
         notes.append(f"{field!r} holds {kind} values, which are stored as text.")
