@@ -31,6 +31,7 @@ MAY_IMPORT = {
 }
 DYNAMIC = {"import_module", "__import__", "spec_from_file_location", "modules", "exec", "runpy"}
 LOADS_BY_NAME = {"keylab", "keylab.cli"}
+WALKS_MODULES = {"keylab.explorer.clock"}  # to replace the clocks that they have imported
 
 
 def name_of(path):
@@ -69,7 +70,7 @@ def violations(name, source):
     if module not in LOADS_BY_NAME:
         for node in ast.walk(ast.parse(source)):
             words = {getattr(node, field, None) for field in ("id", "attr", "name")}
-            wrong += words & DYNAMIC
+            wrong += words & (DYNAMIC - {"modules"} if module in WALKS_MODULES else DYNAMIC)
     return wrong
 
 

@@ -3,9 +3,12 @@
 import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, product
 from typing import Any
+
+from redis import ResponseError
 
 from keylab.lab.agreement import disagreement, relative_error
 from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed, still_in
@@ -13,6 +16,7 @@ from keylab.lab.failures import WrongAnswer, recording_failure
 from keylab.lab.timing import WARM_UP_CALLS, Sample, Series, Stopwatch
 from keylab.layout import Client
 from keylab.servers.processes import Binary
+from keylab.servers.wire import tap, unpack
 from keylab.show.result import Result
 
 Operation = Callable[[int], Any]
@@ -77,9 +81,11 @@ class FunctionContest(Contest):
         if not isinstance(tolerance, int | float) or not tolerance >= 0:
             raise ValueError(f"tolerance is a share, such as 0.02 for 2%, not {tolerance!r}")
         self.tolerance, self.name, self.item, self.size_unit = tolerance, name, item, f"{item}s"
+        self.scripts: set[bytes] = set()  # that a layout may go on to call by their hashes
 
     def load(self, r: Client, layout: LayoutFunction, size: int) -> dict[str, Operation]:
-        returned = _finished(layout(r, size))
+        with tap(r, self._note_scripts):
+            returned = _finished(layout(r, size))
         if callable(returned):
             return {"call": returned}
         if isinstance(returned, list | tuple) and any(map(callable, returned)):
@@ -93,9 +99,17 @@ class FunctionContest(Contest):
                 )
         return dict(returned)
 
+    def _note_scripts(self, chunks: list[bytes]) -> None:
+        if any(b"\r\nSCRIPT\r\n" in bytes(chunk) for chunk in chunks):
+            loads = (each for each in unpack(chunks) if each[:2] == [b"SCRIPT", b"LOAD"])
+            self.scripts.update(request[2] for request in loads)
+
     def prepare(self, entries: list[Entry]) -> None:
         names = [name for entry in entries for name in entry.loaded]
         self.operations = list(dict.fromkeys([*self.operations, *names]))
+        for entry, script in product(entries, self.scripts):  # reading memory emptied their cache
+            with suppress(ResponseError):  # it did not compile
+                entry.r.script_load(script)
         checked = self._check(entries) if names else 0
         for entry in still_in(entries):
             # So that i stays below n, and an operation that uses items up has enough of them.

@@ -39,7 +39,9 @@ def measure_stages(
     for fill in fills:
         fill()
         memory = _settle(r, items)
-        memory.node_bytes = [after - empty for after, empty in zip(_used(r), before, strict=True)]
+        memory.node_bytes = [
+            max(now - empty, 0) for now, empty in zip(_used(r), before, strict=True)
+        ]
         yield memory
 
 
@@ -70,6 +72,7 @@ def _settle(r: Client, items: int) -> Memory:
             if long:
                 largest = node.memory_usage(max(long, key=lambda key: long[key][1]), samples=1000)
                 memory.largest_key_bytes = max(memory.largest_key_bytes, largest)
+            node.execute_command("SCRIPT", "FLUSH", "SYNC")  # from 7.4 on, Lua's heap counts too
             node.slowlog_reset()
     memory.encodings = dict(sorted(encodings.items()))
     if "raw" in encodings and encodings.keys() <= STRINGS and encodings.total() <= COMPACT:
@@ -92,7 +95,7 @@ def _used(r: Client) -> list[int]:
         # Its own buffers differ by 20 KB on Valkey, by how its handshake happened to arrive.
         info, own = node.info("memory"), int(node.client_info()["tot-mem"])
         node.connection_pool.disconnect()
-        return int(info["used_memory"] - info["used_memory_scripts"] - own)
+        return int(info["used_memory"] - own)
 
     # The server's timer may trim the new connection's buffer before one reading, but not most.
     return [int(median(reading(node) for _ in range(5))) for node in r.connect_to_nodes()]
