@@ -1,0 +1,1 @@
+"""From a Redis or its dump to families of keys and ranked savings."""

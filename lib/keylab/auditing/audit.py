@@ -1,0 +1,153 @@
+"""Source, census, families, samples, today's cost, changes: the audit from end to end."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from typing import Any
+
+import redis
+
+from keylab import units
+from keylab.auditing.census import Census
+from keylab.auditing.dumps import Dump
+from keylab.auditing.findings import Audit
+from keylab.auditing.frameworks import owner_of
+from keylab.auditing.keys import REBUILT, Facts, Source
+from keylab.auditing.live import UNREADABLE, Live, from_url
+from keylab.auditing.patterns import from_user
+from keylab.auditing.pricing import Cost, Keyspace, Scales
+from keylab.auditing.records import FamilyRow, Setup
+from keylab.auditing.sampling import Family, sample
+from keylab.auditing.savings import Adviser
+from keylab.auditing.settings import ENCODING, evident, relevant
+from keylab.lab.machine import machine
+from keylab.lab.progress import progress_bar
+from keylab.servers.processes import Binary, find_binary
+from keylab.servers.single import server
+
+SKIPPED = "(streams and module values)"
+COUNTING, READING, PRICING, TRYING = 55, 10, 10, 25  # shares of the progress bar
+
+
+def audit(
+    source: str | os.PathLike[str] | redis.Redis | redis.RedisCluster,
+    *,
+    config: Mapping[str, Any] | None = None,
+    patterns: Iterable[str] = (),
+    rate: int | str | None = None,
+    binary: Binary = None,
+) -> Audit:
+    """Find what uses a Redis's memory, and measure what each change would save. It only reads.
+
+    `source` is a dump's path, a URL or a client. `config` holds the source's redis.conf settings,
+    where it cannot tell them. `patterns` are tried before those that keylab finds. `rate` caps the
+    commands sent each second. `binary` is the server program that the figures are measured on.
+    """
+    census, program = Census(from_user(patterns)), find_binary(binary)
+    per_second = None if rate is None else units.parse_count(rate)
+    given = relevant(config or {})
+    with server(binary=program) as lab, closing(progress_bar(100)) as bar:
+        scales = Scales(lab, program)
+        scales.configure(given)  # a bad value is refused before the long part
+        with closing(_open(source, per_second)) as opened:
+            facts = opened.facts
+            bar.set_description("counting keys")
+            census.take(opened, lambda share: bar.update(COUNTING * share))
+            bar.set_description("reading a sample")
+            families = sample(census, opened, lambda share: bar.update(READING * share))
+        if ignored := len(config or {}) - len(given):
+            facts.notes.append(f"{ignored} of the given settings do not bear on what data costs.")
+        known = facts.settings | given
+        assumed = {name: value for name, value in scales.defaults.items() if name not in known}
+        scales.configure(evident((i for each in families for i in each.items), assumed) | known)
+        settings = {name: value for name, value in scales.settings.items() if name in ENCODING}
+
+        bar.set_description("pricing")
+        keyspace = scales.keyspace(facts, census.keys, census.expiring)
+        rebuilt = [family for family in families if family.id.type in REBUILT]
+        tiers = {}
+        for family in rebuilt:
+            tiers[family.id] = [scales.tier(tier, tier.items) for tier in family.tiers]
+            bar.update(PRICING / len(rebuilt))
+        bar.set_description("trying changes")
+        today = {family: sum(costs, Cost()) for family, costs in tiers.items()}
+        adviser = Adviser(scales, keyspace, facts, today)
+        advice = adviser.advise(rebuilt, lambda share: bar.update(TRYING * share))
+
+    rows = [
+        _row(family, tiers[family.id], keyspace, advice.saved[family.id])
+        if family.id in tiers
+        else _reported_row(family)
+        for family in families
+    ]
+    rows += [FamilyRow(SKIPPED, db, "unknown", keys) for db, keys in facts.skipped.items()]
+    rows.sort(key=lambda row: (-(row.bytes or 0), row.pattern, row.db, row.type))
+    return Audit(
+        _setup(facts, settings, sorted(assumed), scales.version),
+        census.patterns,
+        rows,
+        advice.savings,
+        advice.config,
+        advice.config_saving,
+        advice.total_saving,
+        facts.notes,
+    )
+
+
+def _open(source: object, rate: int | None) -> Source:
+    if isinstance(source, redis.Redis | redis.RedisCluster):
+        return Live(source, rate)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"audit takes a dump's path, a URL or a redis-py client, not {type(source)}")
+    text = os.fspath(source)
+    if not os.path.exists(text) and ("@" in text or ":/" in text):  # noqa: PTH110
+        return Live(from_url(text), rate)  # also a mistyped URL, which no error may quote
+    return Dump(text)
+
+
+def _row(family: Family, costs: list[Cost], keyspace: Keyspace, saved: float) -> FamilyRow:
+    sizes = [cost.own + keyspace.share(family.id.db, cost) for cost in costs]
+    encodings = sum(costs, Cost()).encodings
+    largest = family.largest
+    has_members = largest is not None and largest.type != "string"
+    return FamilyRow(
+        *family.id,
+        keys=family.keys,
+        bytes=round(sum(sizes)),
+        bytes_after=max(round(sum(sizes) - saved), 0),
+        encodings=", ".join(name for name, _ in encodings.most_common()),
+        ttl_share=family.expiring / family.keys,
+        largest_bytes=round(family.heaviest.weight * sizes[-1] / family.tiers[-1].weight),
+        largest_members=len(largest.value) * largest.cut if largest and has_members else None,
+        owner=owner_of(family),
+        basis="rebuilt",
+    )
+
+
+def _reported_row(family: Family) -> FamilyRow:
+    """A module's values cannot be rebuilt, so they stand at the source's MEMORY USAGE."""
+    if family.id.type == UNREADABLE:
+        return FamilyRow(*family.id, keys=family.keys)
+    return FamilyRow(
+        *family.id,
+        keys=family.keys,
+        bytes=family.weight,
+        bytes_after=family.weight,
+        ttl_share=family.expiring / family.keys,
+        largest_bytes=family.heaviest.weight,
+        basis="reported",
+    )
+
+
+def _setup(facts: Facts, settings: dict[str, str], assumed: list[str], version: str) -> Setup:
+    return Setup(
+        source=facts.kind,
+        source_version=facts.version,
+        nodes=facts.nodes,
+        used_memory=facts.used_memory,
+        not_data=facts.not_data,
+        settings=dict(sorted(settings.items())),
+        assumed=assumed,
+        measured_on=version,
+        machine=machine(),
+    )

@@ -1,0 +1,55 @@
+"""Each family's memory, today and after the changes."""
+
+from matplotlib.ticker import FuncFormatter
+
+from keylab import units
+from keylab.auditing import summary
+from keylab.auditing.records import Findings
+from keylab.show.figure import GREY, PLAIN, Chart
+
+TODAY, AFTER = "#BBBBBB", "#0072B2"
+MOST_BARS = 10
+
+
+def bars(found: Findings) -> list[tuple[str, int, int]]:
+    """A label, and the bytes today and after. The smallest families share a bar."""
+    rows = [
+        (summary.shortened(summary.label(found, row)), row.bytes, row.bytes_after or 0)
+        for row in found.family_rows
+        if row.bytes is not None
+    ]
+    if len(rows) <= MOST_BARS + 1:
+        return rows
+    _, today, after = zip(*rows[MOST_BARS:], strict=True)
+    return [*rows[:MOST_BARS], (f"{len(today)} smaller families", sum(today), sum(after))]
+
+
+def today_and_after(found: Findings) -> Chart:
+    rows, total = bars(found), found.total_bytes
+    finding = f"These keys take {units.memory(total)}, and nothing is worth changing"
+    if found.saving_rows:
+        finding = (
+            f"These keys take {units.memory(total)} today, and would take "
+            f"{units.memory(total - found.total_saving)} after the changes"
+        )
+    if found.config:
+        finding += f"; settings alone save {units.memory(found.config_saving)}"
+    footer = [summary.provenance(found)]
+    if unpriced := sum(row.keys for row in found.family_rows if row.bytes is None):
+        footer.append(f"{unpriced:,} keys could not be priced, and are not shown.")
+    chart = Chart("memory by family, today and after", finding, footer, 1.4 + 0.42 * max(len(rows), 2))
+    [axes] = chart.panels(1)
+    series = [("today", TODAY, [row[1] for row in rows], 0.0)]
+    if found.saving_rows:
+        series = [(*series[0][:3], -0.19), ("after", AFTER, [row[2] for row in rows], 0.19)]
+    for name, colour, amounts, offset in series:
+        places = [index + offset for index in range(len(rows))]
+        drawn = axes.barh(places, amounts, 0.76 / len(series), color=colour, label=name)
+        axes.bar_label(drawn, list(map(units.memory, amounts)), padding=3, fontsize=8, color=GREY)
+    axes.set_yticks(range(len(rows)), [row[0] for row in rows], **PLAIN)
+    axes.invert_yaxis()
+    axes.margins(x=0.08, y=0.02)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda amount, _: units.memory(amount)))
+    if found.saving_rows:
+        axes.legend(frameon=False, loc="lower right")
+    return chart

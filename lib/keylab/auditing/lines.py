@@ -1,0 +1,113 @@
+"""A connection to someone's server that can only read, and no faster than it is told."""
+
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import hiredis
+import redis
+
+from keylab.errors import ServerError
+
+# All that an audit sends, after redis-py's handshake.
+COMMANDS = frozenset({
+    "INFO", "SELECT", "CONFIG GET", "COMMAND INFO", "CLIENT NO-TOUCH", "SCAN", "TYPE", "PTTL",
+    "EXISTS", "MEMORY USAGE", "OBJECT ENCODING", "STRLEN", "LLEN", "SCARD", "ZCARD", "HLEN", "XLEN",
+    "GETRANGE", "LRANGE", "SSCAN", "SRANDMEMBER", "ZRANGE", "HSCAN", "XRANGE",
+})  # fmt: skip
+TIMEOUT_SECONDS = 30
+# What a client's options say about reaching the server. The rest is about using it.
+REACHING = ("host", "port", "path", "username", "password", "credential_provider", "ssl_")
+
+
+class Pace:
+    """Spaces commands out, over all the lines that share it."""
+
+    def __init__(self, per_second: float | None) -> None:
+        self.per_second = per_second
+        # A server runs a pipeline without a break, so a batch must be brief too.
+        self.batch = 500 if per_second is None else min(max(int(per_second / 20), 1), 500)
+        self._free_at = 0.0
+
+    def wait(self, commands: int) -> None:
+        if self.per_second is not None:
+            time.sleep(max(self._free_at - time.monotonic(), 0))
+            self._free_at = time.monotonic() + commands / self.per_second
+
+
+class Line:
+    """A connection of its own, made as the pool would make one. The pool is left as it was."""
+
+    def __init__(self, pool: redis.ConnectionPool, pace: Pace, address: str = "") -> None:
+        given = pool.connection_kwargs
+        options = {name: value for name, value in given.items() if name.startswith(REACHING)}
+        kind = pool.connection_class
+        if "connection_pool" in given:  # Sentinel's connections ask it where the primary is
+            options["connection_pool"] = given["connection_pool"]
+        if address:  # another node of the same cluster
+            host, _, port = address.rpartition(":")
+            if options.pop("path", None):
+                kind = redis.Connection
+            options |= {"host": host or options["host"], "port": int(port)}
+        self._connection: Any = kind(
+            **options,
+            protocol=2,
+            socket_timeout=TIMEOUT_SECONDS,
+            socket_connect_timeout=given.get("socket_connect_timeout") or TIMEOUT_SECONDS,
+        )
+        self.pace = pace
+        self._reader = hiredis.Reader()
+        try:
+            self._connection.connect()
+        except redis.AuthenticationError:
+            raise ServerError("The server refused the user name or password.") from None
+        except (redis.RedisError, OSError) as error:
+            raise ServerError(f"Cannot reach the server: {_cause(error)}.") from None
+        # redis-py takes longer over a reply than the server does, and there are three for each key.
+        self._socket = self._connection._sock
+        if not isinstance(self._socket, socket.socket):
+            raise ServerError("An audit needs a real server, and this client has none.")
+
+    def ask(self, command: str, *arguments: Any) -> Any:
+        return self.ask_each(command, [arguments])[0]
+
+    def ask_each(self, command: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """One reply for each row of arguments. A refusal is returned, as a `hiredis.ReplyError`."""
+        if command not in COMMANDS:
+            raise ValueError(f"an audit does not send {command}")
+        words = tuple(command.encode().split())
+        replies: list[Any] = []
+        for start in range(0, len(rows), self.pace.batch):
+            batch = rows[start : start + self.pace.batch]
+            self.pace.wait(len(batch))
+            try:
+                self._socket.sendall(b"".join([hiredis.pack_command(words + row) for row in batch]))
+                while len(replies) < start + len(batch):
+                    if not (received := self._socket.recv(65_536)):
+                        raise ConnectionResetError(0, "it closed the connection")
+                    self._reader.feed(received)
+                    while (reply := self._reader.gets()) is not False:
+                        replies.append(reply)
+            except (OSError, hiredis.ProtocolError) as error:
+                raise ServerError(f"Lost the server: {_cause(error)}.") from None
+        return replies
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+
+def refused(reply: Any) -> bool:
+    return isinstance(reply, hiredis.ReplyError)
+
+
+def _cause(error: BaseException) -> str:
+    """The system's words only. Others quote the request or the URL, and so the password."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, TimeoutError):
+            return "it did not answer in time"
+        if isinstance(cause, OSError) and cause.strerror:
+            return cause.strerror
+        cause = cause.__context__
+    return "it did not answer as a Redis does (does it need rediss://?)"

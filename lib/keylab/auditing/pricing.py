@@ -1,0 +1,231 @@
+"""Rebuild samples on a private server, and scale what they cost there up to whole families."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from redis import ResponseError
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
+
+from keylab.auditing.keys import Facts, Item, Place
+from keylab.auditing.sampling import Family, Tier
+from keylab.auditing.settings import ENCODING, LIMITS, fits, for_the_lab, needs
+from keylab.forecasts import Table
+from keylab.lab.growth import growth_curve
+from keylab.lab.loading import stream
+from keylab.lab.memory import bytes_of, measure_memory
+from keylab.layout import Command, batched, flat
+from keylab.servers.single import Server, describe, has_command
+
+TTL_SECONDS = 30 * 86_400
+READ = {"string": ["GET"], "list": ["LRANGE", "0", "-1"], "set": ["SMEMBERS"], "hash": ["HGETALL"]}
+LARGE = ("hashtable", "skiplist")
+# In a cluster, Redis up to 7.2 links each key to others of its slot with two pointers. Later
+# servers give each slot tables of its own, of about this fixed size.
+SLOT_LINK_BYTES, SLOT_TABLE_BYTES = 16, 80
+
+
+@dataclass
+class Cost:
+    """Of some keys, leaving out the tables that they share with the rest of their database."""
+
+    own: float = 0
+    keys: float = 0
+    expiring: float = 0
+    encodings: Counter[str] = field(default_factory=Counter)  # keys of each
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.own + other.own,
+            self.keys + other.keys,
+            self.expiring + other.expiring,
+            self.encodings + other.encodings,
+        )
+
+
+class Keyspace(NamedTuple):
+    """The tables of names and TTLs. They grow in steps, so their cost is not any one key's."""
+
+    program: str
+    keys: Counter[Place]
+    expiring: Counter[Place]
+    slots: int  # on each node, if each has tables of its own; or else 1
+    link_bytes: int
+
+    def share(self, db: int, cost: Cost) -> float:
+        """What these keys bear of today's tables, by their number."""
+        return sum(
+            self._bytes(kind, db, 0) * entries / self._entries(kind, db)
+            for kind, entries in (("keys", cost.keys), ("expires", cost.expiring))
+            if entries
+        )
+
+    def saving(self, db: int, before: Cost, after: Cost) -> float:
+        fewer = {"keys": before.keys - after.keys, "expires": before.expiring - after.expiring}
+        tables = sum(
+            self._bytes(kind, db, 0) - self._bytes(kind, db, entries)
+            for kind, entries in fewer.items()
+            if abs(entries) >= 1
+        )
+        return before.own - after.own + tables
+
+    def _entries(self, kind: str, db: int) -> int:
+        counts = self.keys if kind == "keys" else self.expiring
+        return sum(entries for place, entries in counts.items() if place.db == db)
+
+    def _bytes(self, kind: str, db: int, fewer: float) -> float:
+        counts = self.keys if kind == "keys" else self.expiring
+        left = 1 - fewer / max(self._entries(kind, db), 1)
+        total = 0.0
+        for place, entries in counts.items():
+            if place.db == db and (entries := round(entries * left)) > 0:
+                used = round(self.slots * (1 - (1 - 1 / self.slots) ** entries))
+                fixed = SLOT_TABLE_BYTES if self.slots > 1 else 0
+                curve = growth_curve(self.program, kind)
+                total += Table(entries / used, used, curve, fixed).bytes_at(1)
+                total += self.link_bytes * entries if kind == "keys" else 0
+        return total
+
+
+class Scales:
+    """Prices items on a server that keylab started."""
+
+    def __init__(self, server: Server, program: str) -> None:
+        self.server, self.program = server, program
+        self.version = describe(server)
+        self.has_field_ttls = has_command(server, "hexpire")
+        self.defaults: dict[str, str] = server.config_get(*ENCODING)
+        self.settings = dict(self.defaults)
+        # Redis 8.0 spends 2.5 kB on a database's first key, which must not be scaled up.
+        self._first = {
+            ttl: max(bytes_of(server, [("SET", "k", "v", *ttl)]) - 200, 0)
+            for ttl in ((), ("EX", TTL_SECONDS))
+        }
+
+    def configure(self, settings: Mapping[str, str]) -> None:
+        """Settings that this server lacks are left out."""
+        known = self.server.config_get(*settings) if settings else {}
+        self.settings = self.defaults | {name: settings[name] for name in known}
+        try:
+            self.server.config_set(*flat(for_the_lab(self.settings).items()))
+        except ResponseError as error:
+            raise ValueError(f"config holds a value that the server refuses: {error}") from None
+        self.settings |= self.server.config_get(*self.defaults)  # as numbers, if given as "1kb"
+
+    def keyspace(self, facts: Facts, keys: Counter[Place], expiring: Counter[Place]) -> Keyspace:
+        if not facts.clustered:
+            return Keyspace(self.program, keys, expiring, 1, 0)
+        if self.version.startswith(("Redis 7.0", "Redis 7.2", "Valkey 7")):
+            return Keyspace(self.program, keys, expiring, 1, SLOT_LINK_BYTES)
+        return Keyspace(self.program, keys, expiring, REDIS_CLUSTER_HASH_SLOTS // facts.nodes, 0)
+
+    def family(self, family: Family, changed: Callable[[list[Item]], list[Item]] = list) -> Cost:
+        priced = (self.tier(tier, changed(tier.items)) for tier in family.tiers)
+        return sum(priced, Cost())
+
+    def tier(self, tier: Tier, items: list[Item]) -> Cost:
+        """The cost of the whole tier, were its sample stored as `items`."""
+        if not tier.items:  # they all vanished, so the source's own figure is all that is known
+            return Cost(tier.weight, 0, 0)
+        cost = self.items(items)
+        each = tier.keys / len(tier.items)
+        sampled_ttls = sum(item.expires for item in tier.items)
+        expiring = tier.expiring * cost.expiring / sampled_ttls if sampled_ttls else tier.expiring
+        encodings = Counter({name: round(keys * each) for name, keys in cost.encodings.items()})
+        # `own` is net of a flat amount for each entry in a table, which goes by number, not size.
+        typical = self._tables(cost.keys, cost.expiring, flat_part=True)
+        scaled = self._tables(cost.keys * each, expiring, flat_part=True)
+        own = (cost.own + typical) * tier.scale - scaled
+        return Cost(own, cost.keys * each, expiring, encodings)
+
+    def items(self, items: list[Item]) -> Cost:
+        if not items:
+            return Cost()
+        memory = measure_memory(self.server, lambda: self.store(items), len(items))
+        expiring = sum(item.expires for item in items)
+        first = self._first[("EX", TTL_SECONDS) if expiring else ()]
+        own = memory.total - first - self._tables(len(items), expiring)
+        return Cost(own, len(items), expiring, Counter(memory.encodings))
+
+    def store(self, items: list[Item]) -> None:
+        stream(self.server, (command for item in items for command in self._commands(item)))
+
+    def read_back(self, items: list[Item]) -> list[Item]:
+        """Store the items, and ask the server what it holds under their names."""
+        self.server.flushall()
+        self.store(items)
+        with self.server.pipeline(transaction=False) as pipe:
+            for item in items:
+                if item.type == "zset":
+                    pipe.zrange(item.name, 0, -1, withscores=True)
+                else:
+                    command, *arguments = READ[item.type]
+                    pipe.execute_command(command, item.name, *arguments)
+            replies = pipe.execute()
+        return [
+            item._replace(value=dict(reply) if item.type == "zset" else reply)
+            for item, reply in zip(items, replies, strict=True)
+        ]
+
+    def _tables(self, keys: float, expiring: float, flat_part: bool = False) -> float:
+        total = 0.0
+        for kind, entries in (("keys", keys), ("expires", expiring)):
+            if entries:
+                curve = growth_curve(self.program, kind)
+                sample, cost = curve[-1]
+                if flat_part:
+                    total += entries * cost / sample
+                else:
+                    total += Table(entries, 1, curve).bytes_at(1)
+        return total
+
+    def _commands(self, item: Item) -> Iterator[Command]:
+        name, value = item.name, item.value
+        if item.type == "string":
+            yield from _string(item)
+        elif item.type == "list":
+            yield from (("RPUSH", name, *batch) for batch in batched(value))
+        elif item.type == "stream":
+            yield ("XGROUP", "CREATE", name, "g", 0, "MKSTREAM")  # it may be empty
+            yield ("XGROUP", "DESTROY", name, "g")
+            yield from (("XADD", name, entry, *fields) for entry, fields in value.items())
+        else:
+            yield from self._collection(item)
+        if item.fields_expire:
+            yield ("HEXPIRE", name, TTL_SECONDS, "FIELDS", len(value), *value)
+        if item.expires:
+            yield ("EXPIRE", name, TTL_SECONDS)
+
+    def _collection(self, item: Item) -> Iterator[Command]:
+        add, remove = {"set": ("SADD", "SREM"), "hash": ("HSET", "HDEL"), "zset": ("ZADD", "ZREM")}[
+            item.type
+        ]
+        rows: list[tuple[object, ...]]
+        if item.type == "set":
+            rows = [(member,) for member in item.value]
+        elif item.type == "hash":
+            rows = list(item.value.items())
+        else:
+            rows = [(score, member) for member, score in item.value.items()]
+        # A key stays in the large encoding once it has been there, and so must a part of one.
+        large = item.encoding in LARGE or (item.cut > 1 and not fits(needs(item), self.settings))
+        long = b"\xff" * (int(self.settings.get(LIMITS[item.type][1], 0)) + 1)
+        if large:
+            yield (add, item.name, *{"set": (long,), "hash": (long, 1), "zset": (1, long)}[item.type])
+        yield from ((add, item.name, *flat(batch)) for batch in batched(rows[:1] if large else rows))
+        if large:
+            yield (remove, item.name, long)
+            yield from ((add, item.name, *flat(batch)) for batch in batched(rows[1:]))
+
+
+def _string(item: Item) -> Iterator[Command]:
+    if item.encoding == "raw" and 0 < len(item.value) <= 44:  # made by APPEND or SETBIT
+        yield ("SETRANGE", item.name, 0, item.value)
+    else:
+        yield ("SET", item.name, item.value.ljust(item.room))
+
+
+def reloaded(items: list[Item]) -> list[Item]:
+    """As after a restart, which stores each key in the best encoding that it fits."""
+    return [item._replace(encoding="", room=0) for item in items]

@@ -1,0 +1,72 @@
+"""The server settings that decide what data costs."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from keylab.auditing.keys import COMPACT, Item
+
+# For each way to keep a collection compact: the limit on members, and on the longest of them.
+LIMITS = {
+    "hash": ("hash-max-listpack-entries", "hash-max-listpack-value"),
+    "zset": ("zset-max-listpack-entries", "zset-max-listpack-value"),
+    "set": ("set-max-listpack-entries", "set-max-listpack-value"),
+    "intset": ("set-max-intset-entries",),
+}
+ENCODING = (
+    *(name for names in LIMITS.values() for name in names),
+    "list-max-listpack-size", "list-compress-depth", "stream-node-max-bytes", "stream-node-max-entries",
+)  # fmt: skip
+EVICTION = ("maxmemory", "maxmemory-policy")  # under LRU and LFU, keys don't share small integers
+ASKED = ("hash-max-*", "zset-max-*", "set-max-*", "list-*", "stream-node-*")
+
+
+def relevant(config: Mapping[str, Any]) -> dict[str, str]:
+    """Those that matter here, by today's names. No other reaches the lab or the report."""
+    renamed = {name.lower().replace("ziplist", "listpack"): value for name, value in config.items()}
+    return {name: str(renamed[name]) for name in (*ENCODING, *EVICTION) if name in renamed}
+
+
+def for_the_lab(settings: Mapping[str, str]) -> dict[str, str]:
+    """The same costs, with no eviction."""
+    if settings.get("maxmemory", "0") == "0":
+        return dict(settings)
+    return {**settings, "maxmemory": str(2**50)}
+
+
+def needs(item: Item) -> dict[str, int]:
+    """The least limits under which this key is compact. None are, for a string or a list."""
+    if item.type not in LIMITS:
+        return {}
+    length = len(item.value) * item.cut
+    if item.type == "set" and all(map(is_integer, item.value)):
+        return {LIMITS["intset"][0]: length}
+    longest = max(map(len, item.value), default=0)
+    if item.type == "hash":
+        longest = max([longest, *map(len, item.value.values())])
+    return dict(zip(LIMITS[item.type], (length, longest), strict=True))
+
+
+def fits(needed: Mapping[str, int], settings: Mapping[str, str]) -> bool:
+    return all(least <= int(settings.get(name, 0)) for name, least in needed.items())
+
+
+def evident(items: Iterable[Item], assumed: Mapping[str, str]) -> dict[str, str]:
+    """Limits that must be higher than assumed, since keys past them are compact at the source."""
+    raised = dict(assumed)
+    for item in items:
+        if item.encoding in COMPACT:
+            for name, least in needs(item).items():
+                if name in raised and least > int(raised[name]):
+                    raised[name] = str(power_of_two(least))
+    return raised
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+def is_integer(text: bytes) -> bool:
+    """As Redis sees it: in its shortest form, and within 64 bits."""
+    if len(text) > 20 or not text.removeprefix(b"-").isdigit():
+        return False
+    return b"%d" % (number := int(text)) == text and -(2**63) <= number < 2**63
