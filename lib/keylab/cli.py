@@ -2,7 +2,10 @@
 
 import argparse
 import io
+import os
 import pkgutil
+import re
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -23,7 +26,8 @@ CONSTRAINTS = ("mix", "max_memory", "max_stall_ms", "rtt_ms", "goal")
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ValueError(message)
+        # argparse quotes what it cannot place, which may be a URL with a password.
+        raise ValueError(re.sub(r"\S*(://|@)\S*", "<a URL>", message))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,6 +47,25 @@ def _parser() -> Parser:
     parser = Parser(prog="keylab", description=keylab.__doc__)
     parser.add_argument("--version", action="version", version=keylab.__version__)
     commands = parser.add_subparsers(required=True, dest="command")
+
+    audit = commands.add_parser("audit", help="find what uses a Redis's memory, and what to change")
+    audit.set_defaults(run=_audit)
+    audit.add_argument("source", help="a dump file, or a redis://, rediss:// or unix:// URL")
+    audit.add_argument(
+        "--config",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a redis.conf setting of the source, where it cannot tell; may be repeated",
+    )
+    audit.add_argument(
+        "--pattern",
+        action="append",
+        default=[],
+        help="a family of your own, as in 'user:<n>:*'; may be repeated",
+    )
+    audit.add_argument("--rate", help="the most commands to send a second, as in 20k")
+    audit.add_argument("--out", type=Path, help="write a report (.html) or the findings (.json)")
 
     advise = commands.add_parser("advise", help="choose a layout for the records in a file")
     advise.set_defaults(run=_advise)
@@ -95,10 +118,31 @@ def _jobs() -> dict[str, Job]:
     return found
 
 
+def _audit(arguments: argparse.Namespace) -> int:
+    out = arguments.out
+    _check_out(out, arguments.source)
+    if not all("=" in setting for setting in arguments.config):
+        raise ValueError("--config looks like hash-max-listpack-entries=128")
+    config = dict(setting.split("=", 1) for setting in arguments.config)
+    found = keylab.audit(
+        arguments.source, config=config, patterns=arguments.pattern, rate=arguments.rate
+    )
+    print(found)
+    if out is None:
+        print("Add --out report.html for the chart, every family and the commands in full.")
+    elif out.suffix.lower() == ".json":
+        found.save(out)
+    else:
+        found.report(out)
+    return 0
+
+
 def _advise(arguments: argparse.Namespace) -> int:
+    if arguments.file.suffix.lower() == ".rdb":
+        command = shlex.join(["keylab", "audit", str(arguments.file)])
+        raise ValueError(f"advise reads records, and this is a Redis dump. Run: {command}")
+    _check_out(arguments.out, arguments.file)
     constraints = _constraints(arguments)
-    if arguments.out and arguments.out.exists() and arguments.out.samefile(arguments.file):
-        raise ValueError("--out is the input file: choose another name")
     options = {
         name: getattr(arguments, name)
         for name in ("key", "size", "prefix", "encoding", "delimiter")
@@ -112,18 +156,26 @@ def _advise(arguments: argparse.Namespace) -> int:
 def _compare(arguments: argparse.Namespace) -> int:
     from keylab.results.verdicts import Constraints
 
+    _check_out(arguments.out)
     job, constraints = _jobs()[arguments.job], _constraints(arguments)
     Constraints.of(job.operations, **constraints)  # refuse before measuring
-    result = keylab.compare(job, sizes=arguments.sizes and arguments.sizes.split(","))
+    sizes = arguments.sizes.split(",") if arguments.sizes else None
+    result = keylab.compare(job, sizes=sizes)
     print(result, result.verdict(**constraints), sep="\n\n")
     return _finish(result, arguments.out, constraints)
 
 
-def _constraints(arguments: argparse.Namespace) -> dict[str, Any]:
-    if (out := arguments.out) and not (
-        out.suffix.lower() in (".html", ".json") and out.parent.is_dir()
-    ):
+def _check_out(out: Path | None, source: str | Path = "") -> None:
+    if out is None:
+        return
+    if out.suffix.lower() not in (".html", ".json") or not out.parent.is_dir():
         raise ValueError(f"--out must be a .html or .json file in a folder that exists, not {out}")
+    # Path.exists raises on a name that is too long, and would quote a URL's password.
+    if out.exists() and os.path.exists(source) and out.samefile(source):  # noqa: PTH110
+        raise ValueError("--out is the input file: choose another name")
+
+
+def _constraints(arguments: argparse.Namespace) -> dict[str, Any]:
     constraints = {name: getattr(arguments, name) for name in CONSTRAINTS}
     if arguments.mix:
         try:
@@ -157,6 +209,6 @@ def _notebooks(arguments: argparse.Namespace) -> int:
             copied += 1
         except FileExistsError:
             kept += 1
-    left = f", and left {kept} that were already there" * bool(kept)
+    left = f", and left {kept} that were already there" if kept else ""
     print(f"Copied {copied} files to {arguments.folder}{left}.")
     return 0

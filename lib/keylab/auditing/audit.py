@@ -1,8 +1,10 @@
 """Source, census, families, samples, today's cost, changes: the audit from end to end."""
 
+import gc
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from typing import Any
 
 import redis
@@ -20,6 +22,7 @@ from keylab.auditing.records import FamilyRow, Setup
 from keylab.auditing.sampling import Family, sample
 from keylab.auditing.savings import Adviser
 from keylab.auditing.settings import ENCODING, evident, relevant
+from keylab.lab.growth import growth_curve
 from keylab.lab.machine import machine
 from keylab.lab.progress import progress_bar
 from keylab.servers.processes import Binary, find_binary
@@ -46,10 +49,11 @@ def audit(
     census, program = Census(from_user(patterns)), find_binary(binary)
     per_second = None if rate is None else units.parse_count(rate)
     given = relevant(config or {})
-    with server(binary=program) as lab, closing(progress_bar(100)) as bar:
+    with server(binary=program) as lab, closing(progress_bar(100)) as bar, _no_collecting():
         scales = Scales(lab, program)
         scales.configure(given)  # a bad value is refused before the long part
-        with closing(_open(source, per_second)) as opened:
+        with closing(_open(source, per_second)) as opened, ThreadPoolExecutor(1) as meanwhile:
+            meanwhile.submit(growth_curve, program, "expires")  # it is cached for the pricing
             facts = opened.facts
             bar.set_description("counting keys")
             census.take(opened, lambda share: bar.update(COUNTING * share))
@@ -67,7 +71,7 @@ def audit(
         rebuilt = [family for family in families if family.id.type in REBUILT]
         tiers = {}
         for family in rebuilt:
-            tiers[family.id] = [scales.tier(tier, tier.items) for tier in family.tiers]
+            tiers[family.id] = [scales.as_stored(tier, restarted=False) for tier in family.tiers]
             bar.update(PRICING / len(rebuilt))
         bar.set_description("trying changes")
         today = {family: sum(costs, Cost()) for family, costs in tiers.items()}
@@ -92,6 +96,17 @@ def audit(
         advice.total_saving,
         facts.notes,
     )
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Millions of small records with no cycles among them would keep the collector busy."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _open(source: object, rate: int | None) -> Source:

@@ -12,7 +12,7 @@ from keylab.auditing.patterns import OTHER, WIDE, Patterns, variables
 WAITING = 30_000  # keys that fit no pattern yet, before patterns are looked for among them
 SURE = 200  # of those, that make a pattern before all keys have been seen
 MOST_PATTERNS = 300
-KEPT = 2_048  # names of each stratum
+KEPT = 4_096  # names of each stratum
 SMALL_FAMILY = 0.005  # of the whole: with less, and few keys, its name is not worth the risk
 
 

@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     keys: int  # in the whole family
     expiring: int
     items: Items
-    spares: Items  # more of the family, on which the change is not measured
+    spares: Items  # more of the family, for a change to learn on
     settings: Mapping[str, str]
     has_field_ttls: bool
 
@@ -118,11 +118,11 @@ def compress_with_zlib(sample: Sample) -> Rewrite | None:
 def compress_with_a_dictionary(sample: Sample) -> Rewrite | None:
     if not _long_values(sample.items):
         return None
-    # A dictionary flatters the values that it was trained on, unless they are all that there is.
-    examples = _long_values(sample.items if len(sample.items) == sample.keys else sample.spares)
+    examples = _long_values(sample.spares)  # it flatters the values that it was trained on
+    step = max(len(examples) // 1_000, 1)
     try:
         trained = zstandard.train_dictionary(
-            DICTIONARY_BYTES, [value[:16_384] for value in examples[:1_000]], k=200, d=8
+            DICTIONARY_BYTES, [value[:16_384] for value in examples[::step]]
         )
     except zstandard.ZstdError:  # too few examples
         return None

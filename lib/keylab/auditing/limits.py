@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keylab.auditing.keys import Item
 from keylab.auditing.sampling import Family
-from keylab.auditing.settings import LIMITS, fits, needs, power_of_two
+from keylab.auditing.settings import LIMITS, fits, power_of_two
 from keylab.auditing.slowdown import Slowdown, slowdown
 
 HIGHEST = {"hash": (4_096, 1_024), "zset": (4_096, 1_024), "set": (4_096, 512), "intset": (32_768,)}
@@ -39,8 +39,8 @@ def raise_limits(
         for family in families
         if family.id.type == kind.removeprefix("int")
         for tier in family.tiers
-        for item in tier.items
-        if names[0] in (needed := needs(item)) and not fits(needed, settings)
+        for item, needed in zip(tier.items, tier.needs, strict=True)
+        if names[0] in needed and not fits(needed, settings)
     ]
     ladders = [
         _ladder(int(settings[name]), highest)

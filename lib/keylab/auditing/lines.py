@@ -9,6 +9,8 @@ import hiredis
 import redis
 
 from keylab.errors import ServerError
+from keylab.layout import batched
+from keylab.servers.wire import pack
 
 # All that an audit sends, after redis-py's handshake.
 COMMANDS = frozenset({
@@ -16,7 +18,7 @@ COMMANDS = frozenset({
     "EXISTS", "MEMORY USAGE", "OBJECT ENCODING", "STRLEN", "LLEN", "SCARD", "ZCARD", "HLEN", "XLEN",
     "GETRANGE", "LRANGE", "SSCAN", "SRANDMEMBER", "ZRANGE", "HSCAN", "XRANGE",
 })  # fmt: skip
-TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS, BATCH = 30, 400
 # What a client's options say about reaching the server. The rest is about using it.
 REACHING = ("host", "port", "path", "username", "password", "credential_provider", "ssl_")
 
@@ -27,7 +29,7 @@ class Pace:
     def __init__(self, per_second: float | None) -> None:
         self.per_second = per_second
         # A server runs a pipeline without a break, so a batch must be brief too.
-        self.batch = 500 if per_second is None else min(max(int(per_second / 20), 1), 500)
+        self.batch = BATCH if per_second is None else min(max(int(per_second / 20), 1), BATCH)
         self._free_at = 0.0
 
     def wait(self, commands: int) -> None:
@@ -74,23 +76,34 @@ class Line:
 
     def ask_each(self, command: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
         """One reply for each row of arguments. A refusal is returned, as a `hiredis.ReplyError`."""
-        if command not in COMMANDS:
-            raise ValueError(f"an audit does not send {command}")
-        words = tuple(command.encode().split())
+        return self.ask_all([command], rows)[0]
+
+    def ask_all(self, commands: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> list[list[Any]]:
+        """The same for several commands. The server works on one while the next is packed."""
+        if unlisted := set(commands) - COMMANDS:
+            raise ValueError(f"an audit does not send {unlisted.pop()}")
+        replies: list[list[Any]] = [[] for _ in commands]
+        try:
+            for batch in batched(rows, self.pace.batch):
+                for command in commands:
+                    words = tuple(command.encode().split())
+                    self.pace.wait(len(batch))
+                    self._socket.sendall(b"".join([pack(words + row) for row in batch]))
+                for so_far in replies:
+                    so_far += self._receive(len(batch))
+        except (OSError, hiredis.ProtocolError) as error:
+            raise ServerError(f"Lost the server: {_cause(error)}.") from None
+        return replies
+
+    def _receive(self, count: int) -> list[Any]:
         replies: list[Any] = []
-        for start in range(0, len(rows), self.pace.batch):
-            batch = rows[start : start + self.pace.batch]
-            self.pace.wait(len(batch))
-            try:
-                self._socket.sendall(b"".join([hiredis.pack_command(words + row) for row in batch]))
-                while len(replies) < start + len(batch):
-                    if not (received := self._socket.recv(65_536)):
-                        raise ConnectionResetError(0, "it closed the connection")
-                    self._reader.feed(received)
-                    while (reply := self._reader.gets()) is not False:
-                        replies.append(reply)
-            except (OSError, hiredis.ProtocolError) as error:
-                raise ServerError(f"Lost the server: {_cause(error)}.") from None
+        while len(replies) < count:
+            if (reply := self._reader.gets()) is not False:
+                replies.append(reply)
+            elif received := self._socket.recv(65_536):
+                self._reader.feed(received)
+            else:
+                raise ConnectionResetError(0, "it closed the connection")
         return replies
 
     def close(self) -> None:

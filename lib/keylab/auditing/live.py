@@ -135,7 +135,7 @@ def from_url(url: str) -> redis.Redis:
 
 def _entries(line: Line, names: list[bytes]) -> list[Entry]:
     rows = [(name,) for name in names]
-    replies = [line.ask_each(command, rows) for command in ("TYPE", "MEMORY USAGE", "PTTL")]
+    replies = line.ask_all(("TYPE", "MEMORY USAGE", "PTTL"), rows)
     page = []
     for name, kind, weight, ttl in zip(names, *replies, strict=True):
         if type(weight) is int and type(kind) is bytes and type(ttl) is int:

@@ -1,7 +1,7 @@
 """Rebuild samples on a private server, and scale what they cost there up to whole families."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from redis import ResponseError
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from keylab.auditing.keys import Facts, Item, Place
-from keylab.auditing.sampling import Family, Tier
+from keylab.auditing.sampling import Tier
 from keylab.auditing.settings import ENCODING, LIMITS, fits, for_the_lab, needs
 from keylab.forecasts import Table
 from keylab.lab.growth import growth_curve
@@ -97,6 +97,7 @@ class Scales:
         self.has_field_ttls = has_command(server, "hexpire")
         self.defaults: dict[str, str] = server.config_get(*ENCODING)
         self.settings = dict(self.defaults)
+        self._measured: dict[object, Cost] = {}
         # Redis 8.0 spends 2.5 kB on a database's first key, which must not be scaled up.
         self._first = {
             ttl: max(bytes_of(server, [("SET", "k", "v", *ttl)]) - 200, 0)
@@ -120,9 +121,20 @@ class Scales:
             return Keyspace(self.program, keys, expiring, 1, SLOT_LINK_BYTES)
         return Keyspace(self.program, keys, expiring, REDIS_CLUSTER_HASH_SLOTS // facts.nodes, 0)
 
-    def family(self, family: Family, changed: Callable[[list[Item]], list[Item]] = list) -> Cost:
-        priced = (self.tier(tier, changed(tier.items)) for tier in family.tiers)
-        return sum(priced, Cost())
+    def as_stored(self, tier: Tier, restarted: bool) -> Cost:
+        """Under the present settings. It is measured again only if it would be stored otherwise."""
+        items = reloaded(tier.items) if restarted else tier.items
+        compact = [
+            fits(needed, self.settings) and item.encoding not in LARGE
+            for item, needed in zip(items, tier.needs, strict=True)
+        ]
+        roomy = any(item.room > len(item.value) for item in items)
+        # From Redis 7.2, a set of integers that is too long for an intset may be a listpack.
+        as_listpacks = [self.settings.get(LIMITS["set"][0]) for item in items[:1] if item.type == "set"]
+        case = (tier, roomy, *compact, *as_listpacks)
+        if case not in self._measured:
+            self._measured[case] = self.tier(tier, items)
+        return self._measured[case]
 
     def tier(self, tier: Tier, items: list[Item]) -> Cost:
         """The cost of the whole tier, were its sample stored as `items`."""

@@ -1,20 +1,22 @@
 """Choose the keys that stand for each family, and read their values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 
-from keylab.auditing.census import Census, FamilyId, Level, Stratum
+from keylab.auditing.census import KEPT, Census, FamilyId, Level, Stratum
 from keylab.auditing.keys import MOST_BYTES, REBUILT, Item, Key, Source
+from keylab.auditing.settings import needs
 
-MOST_KEYS, LEAST_KEYS = 2_000, 48  # sampled from one tier
-TIER_BYTES, MOST_TIER_BYTES = 3_000_000, 12_000_000
+MOST_KEYS, LEAST_KEYS = 1_200, 24  # sampled from one tier
+STRING_BYTES, COLLECTION_BYTES, MOST_TIER_BYTES = 1_000_000, 400_000, 6_000_000
 FULL_SHARE = 0.05  # a tier with less of the whole gets a smaller sample
 LEAST_SHARE = 0.02  # of its family, for a tier to be measured by itself
 SPARES, SPARE_BYTES = 1_000, 1_000_000
 
 
-@dataclass
+@dataclass(eq=False)
 class Tier:
     """Keys of one family within a few times each other's size, sampled at one rate.
 
@@ -32,6 +34,11 @@ class Tier:
     def scale(self) -> float:
         return self.weight / self.sampled_weight
 
+    @cached_property
+    def needs(self) -> list[dict[str, int]]:
+        """For each item, the least limits under which it is compact."""
+        return list(map(needs, self.items))
+
 
 @dataclass
 class Family:
@@ -39,7 +46,7 @@ class Family:
     tiers: list[Tier]
     heaviest: Key
     spare_keys: list[Key]
-    spares: list[Item] = field(default_factory=list)  # never priced, so a change may learn on them
+    spares: list[Item] = field(default_factory=list)  # for a change to learn on
     largest: Item | None = None
 
     @property
@@ -91,24 +98,30 @@ def _family(family: FamilyId, strata: list[tuple[Level, Stratum]], whole: int) -
         if sum(stratum.weight for _, stratum in groups[-1]) >= least:
             groups.append([])
         groups[-1] += alike
-    tiers = [_tier(group, whole) for group in groups]
+    tiers = [_tier(group, family.type, whole) for group in groups]
     heaviest = max((stratum for _, stratum in strata), key=lambda each: each.top_weight).heaviest
     assert heaviest
+    family_keys, weight = sum(t.keys for t in tiers), sum(t.weight for t in tiers)
     spares: list[Key] = []
-    if (share := sum(tier.weight for tier in tiers) / whole) > 0.005:
-        chosen = {key for tier in tiers for key in tier.chosen}
-        mean = share * whole / sum(tier.keys for tier in tiers)
-        spread = _spread([stratum for _, stratum in strata], min(SPARES, int(SPARE_BYTES / mean)), 0)
-        spares = [key for key in spread if key not in chosen]
+    if weight > whole / 200 and weight / family_keys > 100 and family.type in ("string", "list", "hash"):
+        # Few of a large family's keys would be learnt on, so none of its sample may be.
+        chosen = {key for tier in tiers for key in tier.chosen} if family_keys > KEPT else set()
+        others = [
+            replace(stratum, kept=[key for key in stratum.kept if key not in chosen])
+            for _, stratum in strata
+        ]
+        count = min(SPARES, SPARE_BYTES * family_keys // weight)
+        spares = _spread([stratum for stratum in others if stratum.kept], count, 0.1)
     return Family(family, tiers, heaviest, spares)
 
 
-def _tier(strata: list[tuple[Level, Stratum]], whole: int) -> Tier:
+def _tier(strata: list[tuple[Level, Stratum]], kind: str, whole: int) -> Tier:
     keys = sum(stratum.keys for _, stratum in strata)
     expiring = sum(stratum.keys for (_, expires), stratum in strata if expires)
     weight = sum(stratum.weight for _, stratum in strata)
     each = min(weight / keys, MOST_BYTES)
-    count = min(MOST_KEYS, max(TIER_BYTES / each, min(LEAST_KEYS, MOST_TIER_BYTES / each)))
+    budget = STRING_BYTES if kind == "string" else COLLECTION_BYTES
+    count = min(MOST_KEYS, max(budget / each, min(LEAST_KEYS, MOST_TIER_BYTES / each)))
     count *= min(weight / whole / FULL_SHARE, 1) ** 0.5
     ordered = [stratum for _, stratum in sorted(strata, key=lambda each: each[0][::-1])]
     return Tier(keys, expiring, weight, _spread(ordered, max(round(count), 4), 0.5))

@@ -11,10 +11,10 @@ from keylab.auditing.frameworks import owner_of
 from keylab.auditing.keys import Facts, Item
 from keylab.auditing.limits import HURTS_US, Raised, raise_limits
 from keylab.auditing.patterns import OTHER
-from keylab.auditing.pricing import LARGE, Cost, Keyspace, Scales, reloaded
+from keylab.auditing.pricing import Cost, Keyspace, Scales, reloaded
 from keylab.auditing.records import Saving
 from keylab.auditing.sampling import Family
-from keylab.auditing.settings import LIMITS, fits, needs
+from keylab.auditing.settings import LIMITS
 
 # What makes a change worth the trouble.
 LEAST_BYTES, LEAST_OF_ALL, LEAST_OF_FAMILY = 20_000, 0.005, 0.1
@@ -47,7 +47,7 @@ class Adviser:
 
     def advise(self, families: list[Family], done: Callable[[float], object]) -> Advice:
         """`done` is told what share of the work each step was."""
-        fresh = {family.id: self._after_restart(family) for family in families}
+        fresh = self._after_restart(families, {})
         savings = list(self._reloads(fresh))
         config, tuned, rows = self._raise_limits(families, fresh)
         config_saving = self._together(tuned) if config else 0
@@ -57,7 +57,7 @@ class Adviser:
             self.scales.configure(self.settings)
             offers = list(self._offers(family, fresh[family.id]))
             self.scales.configure(self.settings | config)
-            retuned = tuned[family.id] is not fresh[family.id]
+            retuned = any(name.startswith(family.id.type) for name in config)
             names, final[family.id] = self._best_plan(family, offers, final[family.id], retuned)
             for _, rewrite, cost in offers:
                 saved = round(self._saving(family.id, cost))
@@ -80,15 +80,12 @@ class Adviser:
             pairs[family.db] = was + self.today[family], will_be + cost
         return round(sum(self.keyspace.saving(db, *pair) for db, pair in pairs.items()))
 
-    def _after_restart(self, family: Family) -> Cost:
-        def would_shrink(item: Item) -> bool:
-            return item.room > len(item.value) or (
-                item.encoding in LARGE and fits(needs(item), self.settings)
-            )
-
-        if any(map(would_shrink, family.items)):
-            return self.scales.family(family, reloaded)
-        return self.today[family.id]
+    def _after_restart(self, families: list[Family], raised: dict[str, str]) -> dict[FamilyId, Cost]:
+        self.scales.configure(self.settings | raised)
+        return {
+            family.id: sum((self.scales.as_stored(tier, True) for tier in family.tiers), Cost())
+            for family in families
+        }
 
     def _reloads(self, fresh: dict[FamilyId, Cost]) -> Iterator[Saving]:
         for family, cost in fresh.items():
@@ -109,27 +106,13 @@ class Adviser:
             raised = raise_limits(kind, families, self.settings, self.scales.program, self.least / 2)
             if raised is None:
                 continue
-            costs = self._under(raised.settings, families)
-            if sum(fresh[family].own - cost.own for family, cost in costs.items()) >= self.least:
+            costs = self._after_restart(families, raised.settings)
+            gains = {family: fresh[family].own - cost.own for family, cost in costs.items()}
+            if sum(gains.values()) >= self.least:
                 config |= raised.settings
-                rows += [self._setting(family, raised, cost) for family, cost in costs.items()]
-        return config, fresh | self._under(config, families), rows
-
-    def _under(self, raised: dict[str, str], families: list[Family]) -> dict[FamilyId, Cost]:
-        """The costs of the families that these settings reach, after a restart."""
-        settings = self.settings | raised
-        self.scales.configure(settings)
-
-        def reached(item: Item) -> bool:
-            needed = needs(item)
-            return fits(needed, settings) and not fits(needed, self.settings)
-
-        return {
-            family.id: self.scales.family(family, reloaded)
-            for family in families
-            if any(name.startswith(family.id.type) for name in raised)
-            and any(map(reached, family.items))
-        }
+                helped = [family for family, gain in gains.items() if gain >= self.least / 10]
+                rows += [self._setting(family, raised, costs[family]) for family in helped]
+        return config, self._after_restart(families, config), rows
 
     def _setting(self, family: FamilyId, raised: Raised, cost: Cost) -> Saving:
         before, after = (
@@ -212,7 +195,8 @@ class Adviser:
             return items
 
         shared = [item for rewrite in rewrites for item in rewrite.shared]
-        return self.scales.family(family, changed) + self.scales.items(shared)
+        tiers = (self.scales.tier(tier, changed(tier.items)) for tier in family.tiers)
+        return sum(tiers, self.scales.items(shared))
 
     def _reads_back_equal(self, items: list[Item], rewrite: Rewrite) -> bool:
         whole = [item for item in items if item.cut == 1] or [items[0]._replace(cut=1)]

@@ -1,0 +1,237 @@
+"""The audit's figures against the truth, and its speed against `redis-cli --memkeys`."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+import zlib
+from collections import defaultdict
+from contextlib import suppress
+from hashlib import sha256
+
+import msgpack
+import psutil
+import zstandard
+
+import keylab
+from keylab import units
+from keylab.lab.loading import stream
+from keylab.lab.memory import measure_memory
+from tests.benchmarks.audit_keyspace import WRITERS, everything, fill, write
+from tests.benchmarks.targets import at_most, seconds, section, tool, within
+
+benchmark = section("The audit")
+
+
+def sources(r):
+    r.save()
+    return {"dump": str(r.process.folder / "dump.rdb"), "live": f"unix://{r.process.socket_path}"}
+
+
+def cost(keys, config=None, then_delete=()):
+    def load():
+        write(r, keys)
+        stream(r, (("DEL", name) for name, *_ in then_delete))
+
+    with keylab.server(config) as r:
+        return measure_memory(r, load, len(keys)).total
+
+
+def table_of_names(count):
+    """What deleting either half of some keys does not free."""
+    keys = [(f"k{i}", "string", 1, None) for i in range(count)]
+    return cost(keys, then_delete=keys[::2]) + cost(keys, then_delete=keys[1::2]) - cost(keys)
+
+
+def expiring(keys):
+    return sum(bool(ttl) for *_, ttl in keys)
+
+
+@benchmark
+def audit_accuracy(own=80_000, by_each_library=2_500):
+    with keylab.server() as r:
+        used = measure_memory(r, lambda: fill(r, own, by_each_library), own).total
+        audits = {name: keylab.audit(source) for name, source in sources(r).items()}
+        keys = list(everything(r))
+    written = defaultdict(list)
+    for key in keys:
+        written[next((start for start in WRITERS if key[0].startswith(start)), None)].append(key)
+    today = cost(keys)
+    # What deleting a family frees. The tables of names and TTLs stay, and are shared by number.
+    freed = {start: today - cost(keys, then_delete=written[start]) for start in WRITERS}
+    names = table_of_names(len(keys))
+    ttls = today - sum(freed.values()) - names
+    truth = {
+        start: freed[start]
+        + names * len(written[start]) / len(keys)
+        + ttls * expiring(written[start]) / expiring(keys)
+        for start in WRITERS
+    }
+    truths = {}
+    for name, found in audits.items():
+        patterns = {start: {found.family_of(key[0]) for key in written[start]} for start in WRITERS}
+        split = sum(len(each) > 1 for each in patterns.values())
+        merged = sum(map(len, patterns.values())) - len(set().union(*patterns.values()))
+        yield at_most(f"{name}: patterns split or merged", "the writers' own", split + merged, 0, "")
+        priced = found.families.groupby("pattern")["bytes"].sum()
+        yield worst(
+            f"{name}: families over 3%",
+            "their share of `used_memory`",
+            {
+                min(patterns[start]): (priced[list(patterns[start])].sum(), truth[start])
+                for start in WRITERS
+                if truth[start] > 0.03 * today
+            },
+            3 if name == "dump" else 5,
+        )
+        yield within(f"{name}: all families", "`used_memory`", priced.sum(), used, 2)
+        yield from savings(name, found, keys, today, truths)
+
+
+def savings(name, found, keys, today, truths):
+    families = defaultdict(list)
+    for key in keys:
+        families[found.family_of(key[0])].append(key)
+
+    def saved(rows, config=None):
+        changed = dict(families)
+        for row in sorted(rows, key=lambda row: list(REWRITES).index(row.change)):
+            changed[row.pattern] = REWRITES[row.change](changed[row.pattern], row)
+        return today - cost([key for each in changed.values() for key in each], config)
+
+    pairs = {}
+    for row in found.savings.itertuples():
+        case = row.pattern, row.change
+        if case not in truths and row.kind == "setting":
+            config = dict(line.split() for line in row.after.splitlines())
+            truths[case] = cost(families[row.pattern]) - cost(families[row.pattern], config)
+        elif case not in truths:
+            truths[case] = saved([row])
+        pairs[f"{row.pattern}`, `{row.change}"] = row.bytes_saved, truths[case]
+    really = "making the change to all the data"
+    yield worst(f"{name}: savings", really, pairs, 5)
+    yield within(f"{name}: settings together", really, found.config_saving, saved([], found.config), 5)
+    chosen = found.savings.query("in_total and kind == 'rewrite'").itertuples()
+    yield within(f"{name}: all changes together", really, found.total_saving, saved(chosen, found.config), 5)
+
+
+def worst(work, against, pairs, percent):
+    for k, v in pairs.items(): print("   ", k, v, f"{v[0]/v[1]-1:+.1%}")  # DEBUG
+    name = max(pairs, key=lambda name: abs(pairs[name][0] / pairs[name][1] - 1))
+    return within(f"{work}, the worst of {len(pairs)} (`{name}`)", against, *pairs[name], percent)
+
+
+# The changes as a user would make them from the report, sharing no code with the audit.
+
+
+def recoded(keys, pack):
+    def recode(value):
+        if isinstance(value, dict):
+            return {field: pack(each) if field in long else each for field, each in value.items()}
+        return pack(value) if isinstance(value, bytes) else list(map(pack, value))
+
+    hashes = [value for _, kind, value, _ in keys if kind == "hash"]
+    long = {field for value in hashes for field in value if len(value[field]) >= 100}
+    return [(name, kind, recode(value), ttl) for name, kind, value, ttl in keys]
+
+
+def with_dictionary(keys, row):
+    values = []
+    recoded(keys[:1_000], values.append)
+    trained = zstandard.train_dictionary(16_384, values[:1_000])
+    packed = recoded(keys, zstandard.ZstdCompressor(dict_data=trained).compress)
+    return [*packed, (f"dictionary:{row.Index}", "string", trained.as_bytes(), None)]
+
+
+def folded(keys, row):
+    buckets, hashes = int(re.search(r"% (\d+)", row.after)[1]), defaultdict(dict)
+    for name, _, value, _ in keys:
+        front, _, field = name.rpartition(b":")
+        hashes[b"%s:b%d" % (front, zlib.crc32(field) % buckets)][field] = value
+    return [(name, "hash", fields, None) for name, fields in hashes.items()]
+
+
+def stored_once(keys, row):
+    changed = {}
+    for name, kind, value, ttl in keys:
+        digest = sha256(repr(sorted(value)).encode()).hexdigest()[:16]
+        changed[name] = name, "string", digest, ttl
+        changed[digest] = f"shared:{digest}", kind, value, None
+    return list(changed.values())
+
+
+def raw(text):
+    return bytes.fromhex(text.replace(b"-", b"").decode())
+
+
+def renamed(keys, rename):
+    return [(rename(name), *rest) for name, *rest in keys]
+
+
+def shorter_names(keys, row):
+    old, new = (text.partition("<")[0].encode() for text in (row.pattern, row.after.split()[1]))
+    return renamed(keys, lambda name: name.replace(old, new, 1))
+
+
+def raw_names(keys, row):
+    front = len(row.pattern.partition("<")[0])
+    return renamed(keys, lambda name: name[:front] + raw(name[front:]))
+
+
+def with_members(keys, recode):
+    return [
+        (name, kind, {recode(member): each for member, each in value.items()}, ttl)
+        for name, kind, value, ttl in keys
+    ]
+
+
+def short_fields(keys, row):
+    codes = defaultdict(lambda: "a" + chr(97 + len(codes)))
+    return with_members(keys, codes.__getitem__)
+
+
+REWRITES = {
+    "compress with zlib": lambda keys, row: recoded(keys, zlib.compress),
+    "compress with zstd and a dictionary": with_dictionary,
+    "pack JSON as MessagePack": lambda keys, row: recoded(keys, lambda v: msgpack.packb(json.loads(v))),
+    "fold into hashes of 100": folded,
+    "store equal values once": stored_once,
+    "raw ids as members": lambda keys, row: with_members(keys, raw),
+    "two-letter field names": short_fields,
+    "shorter key names": shorter_names,
+    "raw ids in key names": raw_names,
+}
+
+
+@benchmark
+def audit_speed(sizes=(1_000_000, 10_000_000)):
+    runs = []
+    for size in sizes:
+        with keylab.server() as r:
+            fill(r, size, 1_000)
+            runs.append({name: command(source) for name, source in sources(r).items()})
+            if size == sizes[0]:
+                memkeys = seconds(tool, "cli", r, "--memkeys")
+                print(runs, memkeys)  # DEBUG
+    small, large = map(units.count, (sizes[0], sizes[-1]))
+    for name, target in (("dump", 2), ("live", 3)):
+        (time_small, peak_small), (time_large, peak_large) = runs[0][name], runs[-1][name]
+        work = f"{name}: `keylab audit` of"
+        yield at_most(f"{work} {small} keys", "`redis-cli --memkeys`", time_small / memkeys, target)
+        yield at_most(f"{work} {large} keys: time", f"itself at {small}", time_large / time_small, 12)
+        yield at_most(f"{work} {large} keys: peak memory", f"itself at {small}", peak_large / peak_small, 1.5)
+
+
+def command(source):
+    """The seconds that the whole command takes, and its peak memory with its private servers'."""
+    program = "import sys, keylab.cli; sys.exit(keylab.cli.main())"
+    start, peak = time.perf_counter(), 0
+    child = psutil.Popen([sys.executable, "-c", program, "audit", source], stdout=subprocess.DEVNULL)
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            family = [child, *child.children(recursive=True)]
+            peak = max(peak, sum(each.memory_info().rss for each in family))
+        time.sleep(0.05)
+    assert child.returncode == 0
+    return time.perf_counter() - start, peak
