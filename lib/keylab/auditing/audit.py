@@ -23,7 +23,7 @@ from keylab.auditing.sampling import Family, sample
 from keylab.auditing.savings import Adviser
 from keylab.auditing.settings import ENCODING, evident, relevant
 from keylab.lab.growth import growth_curve
-from keylab.lab.machine import machine
+from keylab.lab.machine import origin
 from keylab.lab.progress import progress_bar
 from keylab.servers.processes import Binary, find_binary
 from keylab.servers.single import server
@@ -155,6 +155,7 @@ def _reported_row(family: Family) -> FamilyRow:
 
 
 def _setup(facts: Facts, settings: dict[str, str], assumed: list[str], version: str) -> Setup:
+    here = origin({})
     return Setup(
         source=facts.kind,
         source_version=facts.version,
@@ -164,5 +165,7 @@ def _setup(facts: Facts, settings: dict[str, str], assumed: list[str], version: 
         settings=dict(sorted(settings.items())),
         assumed=assumed,
         measured_on=version,
-        machine=machine(),
+        cpu=here.cpu,
+        date=here.date,
+        keylab=here.keylab,
     )

@@ -19,7 +19,7 @@ import zstandard
 
 from keylab.auditing.keys import Item
 from keylab.auditing.patterns import literals, splitter, variables
-from keylab.auditing.settings import is_integer
+from keylab.auditing.settings import all_integers
 
 Items = list[Item]
 
@@ -92,7 +92,7 @@ def fold_into_hashes(sample: Sample) -> Rewrite | None:
         return [Item(front + field + back, "string", value) for field, value in pairs]
 
     key, bucket = (f"{front.decode()}{middle}{back.decode()}" for middle in ("{id}", "b{bucket}"))
-    counters = all(is_integer(item.value) for item in sample.items)
+    counters = all_integers([item.value for item in sample.items])
     before = [f"SET {key} value", f"GET {key}"]
     after = [f"bucket = crc32(id) % {round(sample.keys / fill)}"]
     after += [f"HSET {bucket} {{id}} value", f"HGET {bucket} {{id}}"]
@@ -230,7 +230,7 @@ def shorter_fields(sample: Sample) -> Rewrite | None:
 def sets_as_bitmaps(sample: Sample) -> Rewrite | None:
     if sample.type != "set":
         return None
-    if not all(m.isdigit() and is_integer(m) for item in sample.items for m in item.value):
+    if not all(all_integers(item.value) and b"".join(item.value).isdigit() for item in sample.items):
         return None
     tops = [max(map(int, item.value)) for item in sample.items]
     bits = sum(top / item.cut for top, item in zip(tops, sample.items, strict=True))

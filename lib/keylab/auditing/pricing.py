@@ -20,6 +20,7 @@ from keylab.servers.single import Server, describe, has_command
 
 TTL_SECONDS = 30 * 86_400
 READ = {"string": ["GET"], "list": ["LRANGE", "0", "-1"], "set": ["SMEMBERS"], "hash": ["HGETALL"]}
+EMBEDDED = 44  # bytes, up to which SET keeps a string with its header
 LARGE = ("hashtable", "skiplist")
 # In a cluster, Redis up to 7.2 links each key to others of its slot with two pointers. Later
 # servers give each slot tables of its own, of about this fixed size.
@@ -161,7 +162,7 @@ class Scales:
         return Cost(own, len(items), expiring, Counter(memory.encodings))
 
     def store(self, items: list[Item]) -> None:
-        stream(self.server, (command for item in items for command in self._commands(item)))
+        stream(self.server, (each for item in items for each in commands_for(item, self.settings)))
 
     def read_back(self, items: list[Item]) -> list[Item]:
         """Store the items, and ask the server what it holds under their names."""
@@ -192,50 +193,46 @@ class Scales:
                     total += Table(entries, 1, curve).bytes_at(1)
         return total
 
-    def _commands(self, item: Item) -> Iterator[Command]:
-        name, value = item.name, item.value
-        if item.type == "string":
-            yield from _string(item)
-        elif item.type == "list":
-            yield from (("RPUSH", name, *batch) for batch in batched(value))
-        elif item.type == "stream":
-            yield ("XGROUP", "CREATE", name, "g", 0, "MKSTREAM")  # it may be empty
-            yield ("XGROUP", "DESTROY", name, "g")
-            yield from (("XADD", name, entry, *fields) for entry, fields in value.items())
-        else:
-            yield from self._collection(item)
-        if item.fields_expire:
-            yield ("HEXPIRE", name, TTL_SECONDS, "FIELDS", len(value), *value)
-        if item.expires:
-            yield ("EXPIRE", name, TTL_SECONDS)
 
-    def _collection(self, item: Item) -> Iterator[Command]:
-        add, remove = {"set": ("SADD", "SREM"), "hash": ("HSET", "HDEL"), "zset": ("ZADD", "ZREM")}[
-            item.type
-        ]
-        rows: list[tuple[object, ...]]
-        if item.type == "set":
-            rows = [(member,) for member in item.value]
-        elif item.type == "hash":
-            rows = list(item.value.items())
-        else:
-            rows = [(score, member) for member, score in item.value.items()]
-        # A key stays in the large encoding once it has been there, and so must a part of one.
-        large = item.encoding in LARGE or (item.cut > 1 and not fits(needs(item), self.settings))
-        long = b"\xff" * (int(self.settings.get(LIMITS[item.type][1], 0)) + 1)
-        if large:
-            yield (add, item.name, *{"set": (long,), "hash": (long, 1), "zset": (1, long)}[item.type])
-        yield from ((add, item.name, *flat(batch)) for batch in batched(rows[:1] if large else rows))
-        if large:
-            yield (remove, item.name, long)
-            yield from ((add, item.name, *flat(batch)) for batch in batched(rows[1:]))
-
-
-def _string(item: Item) -> Iterator[Command]:
-    if item.encoding == "raw" and 0 < len(item.value) <= 44:  # made by APPEND or SETBIT
-        yield ("SETRANGE", item.name, 0, item.value)
+def commands_for(item: Item, settings: Mapping[str, str]) -> Iterator[Command]:
+    """Store it as the source does."""
+    name, value = item.name, item.value
+    if item.type == "string" and item.encoding == "raw" and 0 < len(value) <= EMBEDDED:
+        yield ("SETRANGE", name, 0, value)  # it was made by APPEND or SETBIT
+    elif item.type == "string":
+        yield ("SET", name, value.ljust(item.room))
+    elif item.type == "list":
+        yield from (("RPUSH", name, *batch) for batch in batched(value))
+    elif item.type == "stream" and not value:
+        yield ("XADD", name, "MAXLEN", 0, "*", "field", "value")
+    elif item.type == "stream":
+        yield from (("XADD", name, entry, *fields) for entry, fields in value.items())
     else:
-        yield ("SET", item.name, item.value.ljust(item.room))
+        yield from _collection(item, settings)
+    if item.fields_expire:
+        yield ("HEXPIRE", name, TTL_SECONDS, "FIELDS", len(value), *value)
+    if item.expires:
+        yield ("EXPIRE", name, TTL_SECONDS)
+
+
+def _collection(item: Item, settings: Mapping[str, str]) -> Iterator[Command]:
+    too_long = b"x" * (int(settings.get(LIMITS[item.type][1], 0)) + 1) + b"\xff"
+    rows: list[tuple[object, ...]]
+    intruder: tuple[object, ...]
+    if item.type == "set":
+        add, remove, intruder = "SADD", "SREM", (too_long,)
+        rows = [(member,) for member in item.value]
+    elif item.type == "hash":
+        add, remove, intruder = "HSET", "HDEL", (too_long, 1)
+        rows = list(item.value.items())
+    else:
+        add, remove, intruder = "ZADD", "ZREM", (1, too_long)
+        rows = [(score, member) for member, score in item.value.items()]
+    # A key stays in the large encoding once it has been there, and so must a part of a large key.
+    if item.encoding in LARGE or (item.cut > 1 and not fits(needs(item), settings)):
+        yield (add, item.name, *intruder, *rows.pop())
+        yield (remove, item.name, too_long)
+    yield from ((add, item.name, *flat(batch)) for batch in batched(rows))
 
 
 def reloaded(items: list[Item]) -> list[Item]:

@@ -45,7 +45,9 @@ class Setup(NamedTuple):
     settings: dict[str, str]
     assumed: list[str]  # those of the settings that the source and the user did not give
     measured_on: str
-    machine: dict[str, str]
+    cpu: str
+    date: str
+    keylab: str
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,5 +1,6 @@
 """The server settings that decide what data costs."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ ENCODING = (
     "list-max-listpack-size", "list-compress-depth", "stream-node-max-bytes", "stream-node-max-entries",
 )  # fmt: skip
 EVICTION = ("maxmemory", "maxmemory-policy")  # under LRU and LFU, keys don't share small integers
+INTEGER = re.compile(rb"0|-?[1-9][0-9]{0,18}")
 ASKED = ("hash-max-*", "zset-max-*", "set-max-*", "list-*", "stream-node-*")
 
 
@@ -38,7 +40,7 @@ def needs(item: Item) -> dict[str, int]:
     if item.type not in LIMITS:
         return {}
     length = len(item.value) * item.cut
-    if item.type == "set" and all(map(is_integer, item.value)):
+    if item.type == "set" and all_integers(item.value):
         return {LIMITS["intset"][0]: length}
     longest = max(map(len, item.value), default=0)
     if item.type == "hash":
@@ -65,8 +67,8 @@ def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 
 
-def is_integer(text: bytes) -> bool:
-    """As Redis sees it: in its shortest form, and within 64 bits."""
-    if len(text) > 20 or not text.removeprefix(b"-").isdigit():
+def all_integers(texts: list[bytes]) -> bool:
+    """As Redis sees it: in their shortest form, and within 64 bits."""
+    if not all(map(INTEGER.fullmatch, texts)):
         return False
-    return b"%d" % (number := int(text)) == text and -(2**63) <= number < 2**63
+    return all(-(2**63) <= int(text) < 2**63 for text in texts if len(text) > 18)

@@ -172,7 +172,7 @@ def provenance(found: Findings) -> str:
     source = f"a {setup.source}" if setup.nodes == 1 else f"a cluster of {setup.nodes} primaries"
     recorded = " (recorded)" if found.recorded else ""
     return (
-        f"Measured on {setup.measured_on}, {setup.machine['date']}{recorded}, "
+        f"Measured on {setup.measured_on}, {setup.date}{recorded}, "
         f"from a sample of each family in {source} of {setup.source_version}."
     )
 
