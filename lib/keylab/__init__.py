@@ -17,6 +17,7 @@ from keylab.layout import Layout
 
 if TYPE_CHECKING:
     from keylab.advice.advising import advise
+    from keylab.auditing.audit import audit
     from keylab.explorer.safety import explore_layout
     from keylab.explorer.search import explore
     from keylab.lab.bench import bench
@@ -35,6 +36,7 @@ __version__ = "0.1.0"
 # The lab loads on first use, so an application that imports a layout gets no pandas.
 _LAB = {
     "advise": "advice.advising",
+    "audit": "auditing.audit",
     "bench": "lab.bench",
     "check": "lab.check",
     "cluster": "servers.cluster",
@@ -51,9 +53,9 @@ _LAB = {
 
 __all__ = [
     "AnyOrder", "Call", "ExploreError", "FormatError", "Job", "KeylabError", "Layout", "MissingKey",
-    "Scenario", "ServerError", "TooBig", "Trial", "Workload", "WrongType", "advise", "bench",
-    "check", "cluster", "compare", "explore", "explore_layout", "load", "scratch_bytes", "server",
-    "source", "trace", "under_load",
+    "Scenario", "ServerError", "TooBig", "Trial", "Workload", "WrongType", "advise", "audit",
+    "bench", "check", "cluster", "compare", "explore", "explore_layout", "load", "scratch_bytes",
+    "server", "source", "trace", "under_load",
 ]  # fmt: skip
 
 

@@ -5,7 +5,7 @@ import sys
 import keylab
 from keylab.lab.machine import origin
 from keylab.servers.single import describe
-from tests.benchmarks import cluster, lab_accuracy, lab_speed, layouts, load, plain_functions  # noqa: F401
+from tests.benchmarks import audit, cluster, lab_accuracy, lab_speed, layouts, load, plain_functions  # noqa: F401
 from tests.benchmarks.targets import BENCHMARKS
 
 chosen = [
