@@ -50,6 +50,14 @@ def test_a_ceiling_that_nothing_meets_fails_and_still_reports(people, tmp_path, 
         ("advise {} --encoding klingon", "no encoding"),
         ("advise {} --out {}", ".html or .json"),
         ("advise {} --out absent/report.html", "folder that exists"),
+        ("advise dump.rdb", "Run: keylab audit dump.rdb"),
+        ("audit", "required: source"),
+        ("audit absent.rdb", "absent.rdb"),
+        ("audit {}", "not a Redis dump"),
+        ("audit {} --config maxmemory", "--config looks like"),
+        ("audit {} --rate 0", "at least 1"),
+        ("audit {} --out report.pdf", ".html or .json"),
+        ("audit {} redis://:s3cret@host", "unrecognized arguments: <a URL>"),
         ("compare nothing", "invalid choice"),
         ("compare sets --mix equal", "--mix looks like"),
         ("compare sets --mix read=1", "no operation 'read'"),
@@ -61,6 +69,14 @@ def test_errors_are_one_line(people, capsys, arguments, message):
     assert main([word.format(people) for word in arguments.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_audit_prints_its_answer_and_writes_the_report(r, tmp_path, capsys):
+    r.mset({f"page/{n}": n for n in range(50)})
+    options = ["--pattern", "page/*", "--config", "set-max-intset-entries=9", "--rate", "50k"]
+    out = tmp_path / "report.html"
+    assert main(["audit", f"unix://{r.process.socket_path}", *options, "--out", str(out)]) == 0
+    assert "page/<any>" in capsys.readouterr().out and "page/&lt;any&gt;" in out.read_text()
 
 
 def test_out_never_replaces_the_input(tmp_path, capsys):
@@ -78,7 +94,7 @@ def test_notebooks_overwrites_nothing(tmp_path, capsys):
     assert "Copied 1 files" in capsys.readouterr().out
 
 
-def test_all_three_commands_work_from_a_wheel(tmp_path, people):
+def test_every_command_works_from_a_wheel(tmp_path, people, r):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
         cwd=ROOT,
@@ -99,6 +115,8 @@ def test_all_three_commands_work_from_a_wheel(tmp_path, people):
     assert "Pick Buckets" in run("advise", people.name, "--key", "id", "--size", "100k")
     assert "Pick Scheduler" in run("compare", "timers", "--sizes", "100", "--out", "saved.json")
     assert keylab.load(tmp_path / "saved.json").sizes == [100]
+    r.set("leaderboard:global", 1)
+    assert "leaderboard:global" in run("audit", f"unix://{r.process.socket_path}")
     run("notebooks", "book")
     for folder in ("notebooks", "data"):
         assert {p.name for p in (tmp_path / "book" / folder).iterdir()} == {

@@ -165,7 +165,7 @@ def _setup(facts: Facts, settings: dict[str, str], assumed: list[str], version: 
         settings=dict(sorted(settings.items())),
         assumed=assumed,
         measured_on=version,
-        cpu=here.cpu,
-        date=here.date,
-        keylab=here.keylab,
+        cpu=here["cpu"],
+        date=here["date"],
+        keylab=here["keylab"],
     )

@@ -88,7 +88,7 @@ class Dump:
                 yield record
         except (ValueError, OSError):  # the decoder's own words may quote the data
             record = {}
-        if record.get("type") != "checksum":
+        if len(record.get("checksum", b"?")) != (8 if decoder.version >= 5 else 0):
             raise FormatError(f"{self.path} is cut short or damaged: copy it again")
 
     def _describe(self, about: dict[bytes, bytes]) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from keylab.auditing import chart, report, summary
@@ -67,14 +68,20 @@ class Audit(Findings):
 
 def from_saved(content: dict[str, Any]) -> Audit:
     """The audit whose `save` wrote this content."""
-    return Audit(
+    rows = (
         Setup(**content["setup"]),
-        Patterns(**content["patterns"]),
         [FamilyRow(**row) for row in content["families"]],
         [Saving(**row) for row in content["savings"]],
-        content["config"],
-        content["config_saving"],
-        content["total_saving"],
-        content["source_notes"],
+    )
+    setup, families, savings = msgspec.convert(rows, tuple[Setup, list[FamilyRow], list[Saving]])
+    return Audit(
+        setup,
+        Patterns(**msgspec.convert(content["patterns"], dict[str, list[str]])),
+        families,
+        savings,
+        msgspec.convert(content["config"], dict[str, str]),
+        msgspec.convert(content["config_saving"], int),
+        msgspec.convert(content["total_saving"], int),
+        msgspec.convert(content["source_notes"], list[str]),
         recorded=True,
     )

@@ -17,7 +17,7 @@ from keylab.auditing.words import is_common, is_wordlike, names_a_person
 
 SUPPORT = 20  # keys that must share an uncommon part before it is taken for a word
 FEW, FEW_AT_FIRST = 20, 64  # uncommon words at one place; at the first place of a name
-STRAYS, STRAYS_AT_FIRST = 6, 24  # more parts seen just once or twice betray a variable
+STRAYS, STRAYS_AT_FIRST = 6, 12  # more parts seen just once or twice betray a variable
 GAP = 10  # a word beside a variable has this many times the keys of any of its values
 AFFIX_SHARE, AFFIX_VALUES = 0.15, 8  # of the values at one place, that share a front or back
 TOKEN = 16  # characters, at least
@@ -158,11 +158,13 @@ def _first_words(tails: dict[Part, Shapes]) -> set[Part]:
     for (delimiter, sequel), parts in sequels.items():
         groups[delimiter, sequel if parts.total() >= SUPPORT else None].update(parts)
     values, doubtful = set(), set()
-    for (delimiter, _), parts in groups.items():
-        if _takes_many_values(parts, FEW_AT_FIRST, STRAYS_AT_FIRST):
+    for (delimiter, after), parts in groups.items():
+        # Many families go on with a number, but few with the same word.
+        few, strays = (FEW // 2, 2) if _has_word(after or "") else (FEW_AT_FIRST, STRAYS_AT_FIRST)
+        if _takes_many_values(parts, few, strays):
             doubtful.add(delimiter)
             typical = {part for part, keys in parts.items() if keys > tails[part].total() / 4}
-            values |= typical - _beside_a_variable(parts, FEW_AT_FIRST)
+            values |= typical - _beside_a_variable(parts, few)
 
     def is_word(part: Part) -> bool:
         fixed = _fixed(part.text)
@@ -210,7 +212,7 @@ def _beside_a_variable(counts: Counter[Part], few: int) -> set[Part]:
     # Beside tokens, which are each seen once, any part that many keys share stands out.
     repeated = [part for part, keys in counts.items() if keys > 2]
     middling = sum(counts[part] < SUPPORT for part in repeated)
-    if len(repeated) <= few and len(counts) - len(repeated) >= max(GAP * middling, STRAYS_AT_FIRST):
+    if len(repeated) <= few and len(counts) - len(repeated) >= max(GAP * middling, SUPPORT):
         words |= {part for part in repeated if counts[part] >= SUPPORT}
     others = counts.total() - sum(counts[part] for part in words)
     return {

@@ -1,0 +1,145 @@
+"""Which patterns the census finds, from names alone."""
+
+import base64
+import random
+import string
+import struct
+import uuid
+from collections import defaultdict
+
+import pytest
+
+from keylab.auditing import census
+from keylab.auditing.keys import Facts, Place
+from keylab.auditing.patterns import OTHER, Patterns, from_user
+
+dice = random.Random(0)
+
+
+def number():
+    return dice.randrange(10**6)
+
+
+def letters(count, alphabet=string.ascii_letters):
+    return "".join(dice.choices(alphabet, k=count))
+
+
+def nickname():
+    return "".join(dice.choices(["ka", "lo", "mi", "ra", "ten", "su", "bo", "na", "vi", "del"], k=4))
+
+
+NICKNAMES = [nickname() for _ in range(2_000)]
+
+
+def regular():
+    """A few customers have most of the keys."""
+    return NICKNAMES[min(int(dice.paretovariate(0.6)), 1_999)]
+
+
+def address():
+    return ".".join(str(dice.randrange(256)) for _ in range(4))
+
+
+WRITERS = {
+    "user:<n>": lambda: f"user:{number()}",
+    "user:<n>:cart": lambda: f"user:{number()}:cart",
+    "user:<n>:gadgets": lambda: f"user:{number()}:gadgets",
+    "<n>_last_login": lambda: f"{number()}_last_login",
+    "page/en/<n>": lambda: f"page/en/{number()}",
+    "job-<uuid>": lambda: f"job-{uuid.UUID(int=dice.getrandbits(128))}",
+    "sess<32 chars>": lambda: f"sess{letters(32)}",
+    "otp:<email>": lambda: f"otp:{nickname()}.{nickname()}@example.com",
+    "reset_<email>": lambda: f"reset_{nickname()}@example.org",
+    "hits.<ip>.<date>": lambda: f"hits.{address()}.2026-0{dice.randint(1, 9)}-11",
+    "{<text>}:x": lambda: f"{{{nickname()}}}:x",
+    "blob:<any>": lambda: b"blob:" + dice.randbytes(8),
+    "pk:<any>:seen": lambda: b"pk:" + struct.pack(">I", number()) + b":seen",
+    "<bytes>": lambda: b"\x01" + dice.randbytes(15),
+    "session:<43 chars>": lambda: b"session:" + base64.urlsafe_b64encode(dice.randbytes(32))[:43],
+    "tok:<any>": lambda: b"tok:" + base64.b64encode(dice.randbytes(24)),
+    "msg:<text>:<n>": lambda: f"msg:{regular()}:{number()}",
+    "<text>:inbox": lambda: f"{regular()}:inbox",
+    "<text>_prefs": lambda: f"{nickname()}_prefs",
+    "etag:<hex>": lambda: f"etag:{letters(8, '0123456789abcdef')}",
+    "profile:<text>": lambda: f"profile:{dice.choice(['alice', 'bob', 'zed'])}{number()}",
+    "cache:<40 chars>": lambda: f"cache:{letters(40)}",
+    "cache:widget:<n>": lambda: f"cache:widget:{number()}",
+    "chat:v2:<n>": lambda: f"chat:v2:{number() - 500_000}",
+    "корзина:<n>": lambda: f"корзина:{number()}",
+}
+
+
+class Names:
+    def __init__(self, names, weight=100):
+        self.names = [name if isinstance(name, bytes) else name.encode() for name in names]
+        self.facts, self.weight = Facts("dump", keys=len(names)), weight
+
+    def entries(self):
+        for at in range(0, len(self.names), 500):
+            page = self.names[at : at + 500]
+            yield Place(0, 0), [(name, "string", self.weight, False) for name in page]
+
+
+def counted(names, given=()):
+    result = census.Census(from_user(given))
+    result.take(Names(names), lambda share: None)
+    return result
+
+
+def keys_by_pattern(result):
+    families = result.families().items()
+    return {family.pattern: sum(each.keys for _, each in strata) for family, strata in families}
+
+
+@pytest.mark.parametrize("keys", [8_000, 50_000])
+def test_no_family_is_split_or_merged(keys):
+    dice.seed(keys)
+    weights = [dice.choice([1, 3, 10]) for _ in WRITERS]
+    written = dice.choices(list(WRITERS), weights, k=keys)
+    names = Names([WRITERS[pattern]() for pattern in written]).names
+    result, found = counted(names), defaultdict(set)
+    for pattern, name in zip(written, names, strict=True):
+        found[pattern].add(result.patterns.of(name))
+    assert found == {pattern: {pattern} for pattern in WRITERS}
+    assert keys_by_pattern(result) == {pattern: written.count(pattern) for pattern in WRITERS}
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern"),
+    [
+        (["vip:zorblat"], "vip:<text>"),
+        (["inbox:alice"], "inbox:<text>"),
+        (["vip:zorblat:cart", "vip:quenby:cart"], "vip:<text>:cart"),
+        (["otp:ada.k@example.com"], "otp:<email>"),
+        (["token:Zk3pQ9xTr7Lm"], "token:<text>"),
+        (["Zk3pQ9xTr7LmAb"], OTHER),
+        (["leaderboard:global"], "leaderboard:global"),
+        ([f"api:Zk3pQ9xTr7Lm:{n}" for n in range(99)], "api:<text>:<n>"),
+        ([f"todo:{who}:{n}" for who in ("alice", "bob") for n in range(99)], "todo:<text>:<n>"),
+    ],
+)
+def test_a_small_family_shows_no_variable_part(names, pattern):
+    assert keys_by_pattern(counted(names)) == {pattern: len(names)}
+
+
+def test_odd_keys_share_one_row():
+    names = [f"user:{n}" for n in range(1_000)] + ["zorblat", "tmp 1", "", "x" * 100_000]
+    assert keys_by_pattern(counted(names)) == {"user:<n>": 1_000, OTHER: 4}
+
+
+def test_the_users_patterns_come_first():
+    names = [f"page/{language}/{n}" for language in ("en", "de") for n in range(99)]
+    assert keys_by_pattern(counted(names)) == {"page/en/<n>": 99, "page/de/<n>": 99}
+    assert keys_by_pattern(counted(names, ["page/*"])) == {"page/<any>": 198}
+    assert Patterns(from_user("a.(b)<n>")).of(b"ax(b)1") == OTHER
+    with pytest.raises(ValueError, match="cannot hold <id>"):
+        from_user(["user:<id>"])
+
+
+def test_the_names_held_do_not_grow_with_the_keys(monkeypatch):
+    monkeypatch.setattr(census, "KEPT", 64)
+    monkeypatch.setattr(census, "WAITING", 1_000)
+    formless = [letters(dice.randint(3, 12)) for _ in range(10_000)]
+    result = counted([f"user:{n}" for n in range(10_000)] + formless)
+    assert keys_by_pattern(result) == {"user:<n>": 10_000, OTHER: 10_000}
+    assert all(len(each.kept) <= 64 for strata in result.families().values() for _, each in strata)
