@@ -19,6 +19,7 @@ setup:
 
 # Ratios against the speed targets. ONLY=word picks some.
 bench: setup
+	$(BIN)/python -m pip install --quiet --no-deps -r tests/benchmarks/requirements.lock
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 # Remake data/, and the first notebook's table from it. ONLY=word picks some files.
@@ -34,3 +35,5 @@ notebooks: setup
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group build pyproject.toml --output-file requirements.lock
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group bench --constraint requirements.lock --output-file tests/benchmarks/requirements.lock

@@ -14,6 +14,7 @@ dependencies:
   - lupa>=2.1
   - matplotlib-base>=3.9
   - msgpack-python>=1.1
+  - msgspec>=0.19
   - numpy>=1.26
   - pandas>=2.2
   - psutil>=6.0
@@ -22,6 +23,7 @@ dependencies:
   - python-dateutil>=2.9
   - redis-py>=7.4
   - tqdm>=4.66
+  - zstandard>=0.23
   - jupyterlab>=4.3
   - hatchling>=1.27
   - hypothesis>=6.120
@@ -34,4 +36,5 @@ dependencies:
   - ruff>=0.9
   - pip
   - pip:
+      - rdb-py>=0.4
       - --editable .

@@ -12,6 +12,7 @@ from keylab.auditing import changes
 from keylab.auditing.chart import bars
 from keylab.auditing.findings import from_saved
 from keylab.auditing.keys import Item
+from keylab.lab.loading import stream
 from keylab.lab.memory import measure_memory
 from keylab.results import files
 from tests.benchmarks.audit_keyspace import WORDS, write
@@ -73,7 +74,8 @@ def test_the_settings_save_what_was_forecast(found):
 def test_folding_saves_what_was_forecast(found):
     others = [key for key in shop() if not key[0].startswith("views:")]
     hashes = [
-        (f"views:b{b}", "hash", {n: 20_000 + n for n in range(b, 5_000, 50)}, None) for b in range(50)
+        (f"views:b{b}", "hash", {n: 20_000 + n for n in range(b, 5_000, 50)}, None)
+        for b in range(50)
     ]
     [saved] = found.savings.query("pattern == 'views:<n>'").bytes_saved
     assert saved == pytest.approx(cost(shop()) - cost(others + hashes), rel=0.05)
@@ -122,7 +124,23 @@ def test_an_empty_or_lean_redis_has_nothing_to_change(r, tmp_path):
     assert (lean.config, lean.total_saving, len(lean.savings)) == ({}, 0, 0)
 
 
-def test_a_dumps_streams_are_a_row_and_its_settings_are_given(r):
+def test_a_dumps_streams_are_priced_even_if_they_have_expired_since(r):
+    def fill():
+        stream(r, (("XADD", f"log:{n % 30}", "*", "line", n) for n in range(9_000)))
+        r.pexpireat("log:0", 2**42 + 1)
+
+    used = measure_memory(r, fill, 1).total
+    r.save()
+    path = r.process.folder / "dump.rdb"
+    then, now = ((2**bits + 1).to_bytes(8, "little") for bits in (40, 42))
+    path.write_bytes(path.read_bytes().replace(now, then)[:-8] + bytes(8))  # with no checksum
+    [row] = keylab.audit(path).families.itertuples()
+    assert (row.pattern, row.type, row.keys, row.ttl_share) == ("log:<n>", "stream", 30, 1 / 30)
+    assert row.bytes == pytest.approx(used, rel=0.03)
+
+
+def test_what_cannot_be_priced_is_a_row_and_a_dumps_settings_are_given(r, monkeypatch):
+    monkeypatch.setattr("keylab.auditing.dump_streams.MOST_MEMORY", 0)
     r.xadd("events", {"a": 1})
     r.hset("user:1", "bio", "x" * 100)
     r.save()
@@ -151,8 +169,26 @@ def test_keys_that_have_shrunk_are_priced_as_they_are(r):
     assert found.total_saving == pytest.approx(used - fresh, rel=0.05)
 
 
+def test_tables_and_strings_with_room_to_spare_are_priced_as_they_are(r):
+    def fill():
+        write(r, [(f"seen:{n}", "set", [f"m{i}" for i in range(4_000)], None) for n in range(5)])
+        for n in range(5):
+            r.srem(f"seen:{n}", *(f"m{i}" for i in range(3_000)))
+            r.setbit(f"active:{n}", 7, 1)
+            r.setbit(f"active:{n}", 800_000, 1)
+
+    used = measure_memory(r, fill, 1).total
+    assert keylab.audit(r).families.bytes.sum() == pytest.approx(used, rel=0.02)
+
+
 def test_a_limit_is_not_raised_to_where_it_hurts(r, monkeypatch):
-    write(r, [(f"top:{n}", "zset", {f"m{i}": i for i in range(size)}, None) for n, size in enumerate([200] * 20 + [4_000])])
+    write(
+        r,
+        [
+            (f"top:{n}", "zset", {f"m{i}": i for i in range(size)}, None)
+            for n, size in enumerate([200] * 20 + [4_000])
+        ],
+    )
     monkeypatch.setattr(
         "keylab.auditing.slowdown.Slowdown.added_us", property(lambda self: self.members / 10)
     )
@@ -184,15 +220,23 @@ def record(n):
 EXAMPLES = {
     "fold_into_hashes": ("{<n>}:n", "string", lambda n: (b"{%d}:n" % n, b"1")),
     "compress_with_zlib": ("k:<n>", "list", lambda n: (b"k:%d" % n, [record(n), b"x"])),
-    "compress_with_a_dictionary": ("k:<n>", "hash", lambda n: (b"k:%d" % n, {b"a": record(n), b"n": b"1"})),
+    "compress_with_a_dictionary": (
+        "k:<n>",
+        "hash",
+        lambda n: (b"k:%d" % n, {b"a": record(n), b"n": b"1"}),
+    ),
     "pack_json": ("k:<n>", "string", lambda n: (b"k:%d" % n, record(n))),
     "shorter_names": ("customer:<n>:basket", "string", lambda n: (b"customer:%d:basket" % n, b"1")),
     "raw_ids_in_names": ("k:<hex>", "string", lambda n: (b"k:" + hex_id(n), b"1")),
     "raw_members": ("k:<n>", "zset", lambda n: (b"k:%d" % n, {hex_id(n): 1.0})),
     "shorter_fields": ("k:<n>", "hash", lambda n: (b"k:%d" % n, {b"display_name": b"%d" % n})),
-    "sets_as_bitmaps": ("k:<n>", "set", lambda n: (b"k:%d" % n, [b"%d" % i for i in range(n % 9, 99)])),
+    "sets_as_bitmaps": (
+        "k:<n>",
+        "set",
+        lambda n: (b"k:%d" % n, [b"%d" % i for i in range(n % 9, 99)]),
+    ),
     "store_once": ("k:<n>", "set", lambda n: (b"k:%d" % n, [b"x" * 99, b"%d" % (n % 3)])),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -200,7 +244,9 @@ def test_each_change_shrinks_its_example_and_can_be_undone(name):
     pattern, kind, example = EXAMPLES[name]
     items = [Item(key, kind, value) for key, value in map(example, range(1_000))]
     limits = {"hash-max-listpack-entries": "128", "hash-max-listpack-value": "64"}
-    rewrite = getattr(changes, name)(changes.Sample(pattern, kind, 1_000, 0, items, items, limits, False))
+    rewrite = getattr(changes, name)(
+        changes.Sample(pattern, kind, 1_000, 0, items, items, limits, False)
+    )
     rewritten = rewrite.apply(items)
     assert size(rewritten) < size(items)
     assert {each.name: each.content for each in rewrite.undo(rewritten)} == {
@@ -213,4 +259,10 @@ def size(value):
         return 16 + len(value.name) + size(value.value)
     if isinstance(value, dict):
         return size([*value, *value.values()])
-    return sum(map(size, value)) if isinstance(value, list) else len(value) if isinstance(value, bytes) else 8
+    return (
+        sum(map(size, value))
+        if isinstance(value, list)
+        else len(value)
+        if isinstance(value, bytes)
+        else 8
+    )

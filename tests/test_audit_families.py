@@ -25,7 +25,9 @@ def letters(count, alphabet=string.ascii_letters):
 
 
 def nickname():
-    return "".join(dice.choices(["ka", "lo", "mi", "ra", "ten", "su", "bo", "na", "vi", "del"], k=4))
+    return "".join(
+        dice.choices(["ka", "lo", "mi", "ra", "ten", "su", "bo", "na", "vi", "del"], k=4)
+    )
 
 
 NICKNAMES = [nickname() for _ in range(2_000)]
@@ -80,9 +82,9 @@ class Names:
             yield Place(0, 0), [(name, "string", self.weight, False) for name in page]
 
 
-def counted(names, given=()):
+def counted(names, given=(), weight=100):
     result = census.Census(from_user(given))
-    result.take(Names(names), lambda share: None)
+    result.take(Names(names, weight), lambda share: None)
     return result
 
 
@@ -113,13 +115,18 @@ def test_no_family_is_split_or_merged(keys):
         (["otp:ada.k@example.com"], "otp:<email>"),
         (["token:Zk3pQ9xTr7Lm"], "token:<text>"),
         (["Zk3pQ9xTr7LmAb"], OTHER),
+        ([f"room:x9Qz1:{n}" for n in range(99)], "room:<text>:<n>"),
         (["leaderboard:global"], "leaderboard:global"),
         ([f"api:Zk3pQ9xTr7Lm:{n}" for n in range(99)], "api:<text>:<n>"),
         ([f"todo:{who}:{n}" for who in ("alice", "bob") for n in range(99)], "todo:<text>:<n>"),
     ],
 )
 def test_a_small_family_shows_no_variable_part(names, pattern):
-    assert keys_by_pattern(counted(names)) == {pattern: len(names)}
+    assert keys_by_pattern(counted(names, weight=10**6)) == {pattern: len(names)}
+
+
+def test_a_light_key_is_not_named_even_if_it_is_all_there_is():
+    assert keys_by_pattern(counted(["zorblat:cart"])) == {OTHER: 1}
 
 
 def test_odd_keys_share_one_row():

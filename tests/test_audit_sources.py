@@ -25,7 +25,9 @@ def keys_of(source):
 
 def contents(source):
     with closing(source):
-        return {(key.place.db, key.name): item.content for key, item in source.read(keys_of(source))}
+        return {
+            (key.place.db, key.name): item.content for key, item in source.read(keys_of(source))
+        }
 
 
 def dump_of(r):
@@ -106,15 +108,25 @@ def test_an_audit_sends_only_listed_commands_and_needs_only_to_read():
 
 
 def test_no_command_takes_much_of_a_large_key():
-    config = {"set-max-intset-entries": 100_000, "slowlog-log-slower-than": 0, "slowlog-max-len": 10**5}
+    config = {
+        "set-max-intset-entries": 100_000,
+        "slowlog-log-slower-than": 0,
+        "slowlog-max-len": 10**5,
+    }
     with keylab.server(config) as r:
-        for command, name, part in (("SADD", "set", "m{}"), ("RPUSH", "list", "{}"), ("SADD", "ints", "{}")):
+        for command, name, part in (
+            ("SADD", "set", "m{}"),
+            ("RPUSH", "list", "{}"),
+            ("SADD", "ints", "{}"),
+        ):
             stream(r, ((command, name, *map(part.format, each)) for each in batched(range(70_000))))
         r.setrange("string", 5_000_000, "x")
         with closing(Live(r)) as live:
             keys = keys_of(live)
             receive, sizes = live._lines[0]._receive, []
-            live._lines[0]._receive = lambda n: [sizes.append(len(repr(e))) or e for e in receive(n)]
+            live._lines[0]._receive = lambda n: [
+                sizes.append(len(repr(e))) or e for e in receive(n)
+            ]
             items = {key.name: item for key, item in live.read(keys)}
     assert {name: len(item.value) * item.cut for name, item in items.items()} == pytest.approx(
         {b"set": 70_000, b"list": 70_000, b"ints": 70_000, b"string": 5_000_000}, rel=0.001

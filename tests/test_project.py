@@ -10,33 +10,50 @@ from keylab.experiments.reminders import invented_events
 from keylab.jobs import directory
 from tests.support import ROOT
 
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+PROJECT = PYPROJECT["project"]
 NEEDED = [
     Requirement(each)
     for group in (PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
     for each in group
 ]
 CONDA_NAMES = {"redis": "redis-py", "msgpack": "msgpack-python", "matplotlib": "matplotlib-base"}
+NOT_ON_CONDA_FORGE = {"rdb-py"}
 
 
 def test_environment_yml_is_in_step_with_pyproject():
     environment = yaml.safe_load((ROOT / "environment.yml").read_text())
     assert environment["channels"] == ["conda-forge", "nodefaults"]
     *packages, from_checkout = environment["dependencies"]
-    expected = {f"{CONDA_NAMES.get(each.name, each.name)}{each.specifier}" for each in NEEDED}
+    from_pypi = [each for each in NEEDED if each.name in NOT_ON_CONDA_FORGE]
+    expected = {
+        f"{CONDA_NAMES.get(each.name, each.name)}{each.specifier}"
+        for each in NEEDED
+        if each not in from_pypi
+    }
     assert set(packages) == expected | {
         f"python{PROJECT['requires-python']}",
         "redis-server>=7.0",
         "pip",
     }
-    assert from_checkout == {"pip": ["--editable ."]}
+    assert from_checkout == {"pip": [*map(str, from_pypi), "--editable ."]}
 
 
-def test_the_lock_satisfies_pyproject_and_names_no_index():
-    lock = (ROOT / "requirements.lock").read_text()
+@pytest.mark.parametrize(
+    ("path", "requirements"),
+    [
+        ("requirements.lock", NEEDED),
+        (
+            "tests/benchmarks/requirements.lock",
+            list(map(Requirement, PYPROJECT["dependency-groups"]["bench"])),
+        ),
+    ],
+)
+def test_the_lock_satisfies_pyproject_and_names_no_index(path, requirements):
+    lock = (ROOT / path).read_text()
     pins = [Requirement(line) for line in lock.splitlines()]
     assert "://" not in lock
-    for needed in NEEDED:
+    for needed in requirements:
         versions = [
             str(pin.specifier).removeprefix("==") for pin in pins if pin.name == needed.name
         ]

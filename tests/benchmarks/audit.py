@@ -73,7 +73,9 @@ def audit_accuracy(own=80_000, by_each_library=2_500):
         patterns = {start: {found.family_of(key[0]) for key in written[start]} for start in WRITERS}
         split = sum(len(each) > 1 for each in patterns.values())
         merged = sum(map(len, patterns.values())) - len(set().union(*patterns.values()))
-        yield at_most(f"{name}: patterns split or merged", "the writers' own", split + merged, 0, "")
+        yield at_most(
+            f"{name}: patterns split or merged", "the writers' own", split + merged, 0, ""
+        )
         priced = found.families.groupby("pattern")["bytes"].sum()
         yield worst(
             f"{name}: families over 3%",
@@ -111,13 +113,16 @@ def savings(name, found, keys, today, truths):
         pairs[f"{row.pattern}`, `{row.change}"] = row.bytes_saved, truths[case]
     really = "making the change to all the data"
     yield worst(f"{name}: savings", really, pairs, 5)
-    yield within(f"{name}: settings together", really, found.config_saving, saved([], found.config), 5)
+    yield within(
+        f"{name}: settings together", really, found.config_saving, saved([], found.config), 5
+    )
     chosen = found.savings.query("in_total and kind == 'rewrite'").itertuples()
-    yield within(f"{name}: all changes together", really, found.total_saving, saved(chosen, found.config), 5)
+    yield within(
+        f"{name}: all changes together", really, found.total_saving, saved(chosen, found.config), 5
+    )
 
 
 def worst(work, against, pairs, percent):
-    for k, v in pairs.items(): print("   ", k, v, f"{v[0]/v[1]-1:+.1%}")  # DEBUG
     name = max(pairs, key=lambda name: abs(pairs[name][0] / pairs[name][1] - 1))
     return within(f"{work}, the worst of {len(pairs)} (`{name}`)", against, *pairs[name], percent)
 
@@ -194,7 +199,9 @@ def short_fields(keys, row):
 REWRITES = {
     "compress with zlib": lambda keys, row: recoded(keys, zlib.compress),
     "compress with zstd and a dictionary": with_dictionary,
-    "pack JSON as MessagePack": lambda keys, row: recoded(keys, lambda v: msgpack.packb(json.loads(v))),
+    "pack JSON as MessagePack": lambda keys, row: recoded(
+        keys, lambda v: msgpack.packb(json.loads(v))
+    ),
     "fold into hashes of 100": folded,
     "store equal values once": stored_once,
     "raw ids as members": lambda keys, row: with_members(keys, raw),
@@ -213,21 +220,26 @@ def audit_speed(sizes=(1_000_000, 10_000_000)):
             runs.append({name: command(source) for name, source in sources(r).items()})
             if size == sizes[0]:
                 memkeys = seconds(tool, "cli", r, "--memkeys")
-                print(runs, memkeys)  # DEBUG
     small, large = map(units.count, (sizes[0], sizes[-1]))
     for name, target in (("dump", 2), ("live", 3)):
         (time_small, peak_small), (time_large, peak_large) = runs[0][name], runs[-1][name]
         work = f"{name}: `keylab audit` of"
         yield at_most(f"{work} {small} keys", "`redis-cli --memkeys`", time_small / memkeys, target)
-        yield at_most(f"{work} {large} keys: time", f"itself at {small}", time_large / time_small, 12)
-        yield at_most(f"{work} {large} keys: peak memory", f"itself at {small}", peak_large / peak_small, 1.5)
+        yield at_most(
+            f"{work} {large} keys: time", f"itself at {small}", time_large / time_small, 12
+        )
+        yield at_most(
+            f"{work} {large} keys: peak memory", f"itself at {small}", peak_large / peak_small, 1.5
+        )
 
 
 def command(source):
     """The seconds that the whole command takes, and its peak memory with its private servers'."""
     program = "import sys, keylab.cli; sys.exit(keylab.cli.main())"
     start, peak = time.perf_counter(), 0
-    child = psutil.Popen([sys.executable, "-c", program, "audit", source], stdout=subprocess.DEVNULL)
+    child = psutil.Popen(
+        [sys.executable, "-c", program, "audit", source], stdout=subprocess.DEVNULL
+    )
     while child.poll() is None:
         with suppress(psutil.Error):
             family = [child, *child.children(recursive=True)]

@@ -95,7 +95,12 @@ def own_keys(n):
     for i in range(n * 8 // 100):
         yield f"api_token_for_the_mobile_app:{dice.randbytes(20).hex()}", "string", str(i), DAY
     for i in range(n * 4 // 100):
-        record = {"id": i, "title": text(4), "price": i % 9_999, "about": text(tail(dice, 25, 9_999))}
+        record = {
+            "id": i,
+            "title": text(4),
+            "price": i % 9_999,
+            "about": text(tail(dice, 25, 9_999)),
+        }
         yield f"product:{i}", "string", json.dumps(record), None
     for i in range(n * 5 // 100):
         fields = {"display_name": text(2), "email_address": f"u{i}@example.com", "visit_count": i}
@@ -120,9 +125,13 @@ def _commands(name, kind, value, ttl):
     elif kind == "hash":
         yield "HSET", name, *flat(value.items())
     elif kind == "zset":
-        yield from (("ZADD", name, *flat(pair[::-1] for pair in part)) for part in batched(value.items()))
+        yield from (
+            ("ZADD", name, *flat(pair[::-1] for pair in part)) for part in batched(value.items())
+        )
     else:
-        yield from (({"set": "SADD", "list": "RPUSH"}[kind], name, *part) for part in batched(value))
+        yield from (
+            ({"set": "SADD", "list": "RPUSH"}[kind], name, *part) for part in batched(value)
+        )
     if ttl:
         yield "EXPIRE", name, ttl
 

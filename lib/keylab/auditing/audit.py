@@ -29,7 +29,7 @@ from keylab.servers.processes import Binary, find_binary
 from keylab.servers.single import server
 
 SKIPPED = "(streams and module values)"
-COUNTING, READING, PRICING, TRYING = 55, 10, 10, 25  # shares of the progress bar
+COUNTING, READING, PRICING, TRYING = 55, 10, 10, 24  # percent of the progress bar
 
 
 def audit(
@@ -52,7 +52,10 @@ def audit(
     with server(binary=program) as lab, closing(progress_bar(100)) as bar, _no_collecting():
         scales = Scales(lab, program)
         scales.configure(given)  # a bad value is refused before the long part
-        with closing(_open(source, per_second)) as opened, ThreadPoolExecutor(1) as meanwhile:
+        with (
+            closing(_open(source, per_second, program)) as opened,
+            ThreadPoolExecutor(1) as meanwhile,
+        ):
             meanwhile.submit(growth_curve, program, "expires")  # it is cached for the pricing
             facts = opened.facts
             bar.set_description("counting keys")
@@ -61,6 +64,11 @@ def audit(
             families = sample(census, opened, lambda share: bar.update(READING * share))
         if ignored := len(config or {}) - len(given):
             facts.notes.append(f"{ignored} of the given settings do not bear on what data costs.")
+        allocator = lab.info("memory")["mem_allocator"]
+        if facts.allocator and facts.allocator.split("-")[0] != allocator.split("-")[0]:
+            facts.notes.append(
+                f"The source allocates with {facts.allocator}, and the figures are for {allocator}."
+            )
         known = facts.settings | given
         assumed = {name: value for name, value in scales.defaults.items() if name not in known}
         scales.configure(evident((i for each in families for i in each.items), assumed) | known)
@@ -69,9 +77,10 @@ def audit(
         bar.set_description("pricing")
         keyspace = scales.keyspace(facts, census.keys, census.expiring)
         rebuilt = [family for family in families if family.id.type in REBUILT]
+        same_program = facts.version.rpartition(".")[0] == scales.version.rpartition(".")[0]
         tiers = {}
         for family in rebuilt:
-            tiers[family.id] = [scales.as_stored(tier, restarted=False) for tier in family.tiers]
+            tiers[family.id] = [scales.today(tier, same_program) for tier in family.tiers]
             bar.update(PRICING / len(rebuilt))
         bar.set_description("trying changes")
         today = {family: sum(costs, Cost()) for family, costs in tiers.items()}
@@ -109,15 +118,17 @@ def _no_collecting() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def _open(source: object, rate: int | None) -> Source:
+def _open(source: object, rate: int | None, program: str) -> Source:
     if isinstance(source, redis.Redis | redis.RedisCluster):
         return Live(source, rate)
     if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"audit takes a dump's path, a URL or a redis-py client, not {type(source)}")
+        raise TypeError(
+            f"audit takes a dump's path, a URL or a redis-py client, not {type(source)}"
+        )
     text = os.fspath(source)
     if not os.path.exists(text) and ("@" in text or ":/" in text):  # noqa: PTH110
         return Live(from_url(text), rate)  # also a mistyped URL, which no error may quote
-    return Dump(text)
+    return Dump(text, program)
 
 
 def _row(family: Family, costs: list[Cost], keyspace: Keyspace, saved: float) -> FamilyRow:

@@ -33,6 +33,7 @@ class Sample(NamedTuple):
     spares: Items  # more of the family, for a change to learn on
     settings: Mapping[str, str]
     has_field_ttls: bool
+    largest: Item | None = None  # of the whole family
 
 
 class Rewrite(NamedTuple):
@@ -72,7 +73,8 @@ def fold_into_hashes(sample: Sample) -> Rewrite | None:
     def id_of(item: Item) -> bytes:
         return item.name.removeprefix(front).removesuffix(back)
 
-    longest = max(max(len(item.value), len(id_of(item))) for item in sample.items)
+    known = [*sample.items, sample.largest] if sample.largest else sample.items
+    longest = max(max(len(item.value), len(id_of(item))) for item in known)
     # Hashes fill by chance, so leave room under the limit.
     fill = min(100, int(0.7 * int(sample.settings["hash-max-listpack-entries"])))
     if longest > int(sample.settings["hash-max-listpack-value"]) or fill < 10:
@@ -81,7 +83,9 @@ def fold_into_hashes(sample: Sample) -> Rewrite | None:
     def apply(items: Items) -> Items:
         hashes: dict[int, dict[bytes, bytes]] = defaultdict(dict)
         for item in items:
-            hashes[zlib.crc32(id_of(item)) % max(round(len(items) / fill), 1)][id_of(item)] = item.value
+            hashes[zlib.crc32(id_of(item)) % max(round(len(items) / fill), 1)][id_of(item)] = (
+                item.value
+            )
         return [
             Item(b"%sb%d%s" % (front, n, back), "hash", fields, fields_expire=sample.expiring > 0)
             for n, fields in hashes.items()
@@ -91,17 +95,17 @@ def fold_into_hashes(sample: Sample) -> Rewrite | None:
         pairs = (pair for each in hashes for pair in each.value.items())
         return [Item(front + field + back, "string", value) for field, value in pairs]
 
-    key, bucket = (f"{front.decode()}{middle}{back.decode()}" for middle in ("{id}", "b{bucket}"))
+    key, bucket = (f"{front.decode()}{middle}{back.decode()}" for middle in ("<id>", "b<bucket>"))
     counters = all_integers([item.value for item in sample.items])
     before = [f"SET {key} value", f"GET {key}"]
     after = [f"bucket = crc32(id) % {round(sample.keys / fill)}"]
-    after += [f"HSET {bucket} {{id}} value", f"HGET {bucket} {{id}}"]
+    after += [f"HSET {bucket} <id> value", f"HGET {bucket} <id>"]
     if counters:
         before.append(f"INCR {key}")
-        after.append(f"HINCRBY {bucket} {{id}} 1")
+        after.append(f"HINCRBY {bucket} <id> 1")
     if sample.expiring:
         before.append(f"EXPIRE {key} seconds")
-        after.append(f"HEXPIRE {bucket} seconds FIELDS 1 {{id}}")
+        after.append(f"HEXPIRE {bucket} seconds FIELDS 1 <id>")
     gives_up = "eviction per key" if sample.expiring else "eviction and TTLs per key"
     name = f"fold into hashes of {fill}"
     return Rewrite(name, "layout", gives_up, "\n".join(before), "\n".join(after), apply, undo)
@@ -111,7 +115,9 @@ def fold_into_hashes(sample: Sample) -> Rewrite | None:
 def compress_with_zlib(sample: Sample) -> Rewrite | None:
     if not _long_values(sample.items):
         return None
-    return _recoded(sample, "compress with zlib", "zlib.compress(value)", zlib.compress, zlib.decompress)
+    return _recoded(
+        sample, "compress with zlib", "zlib.compress(value)", zlib.compress, zlib.decompress
+    )
 
 
 @change
@@ -220,7 +226,8 @@ def shorter_fields(sample: Sample) -> Rewrite | None:
         "layout",
         "legibility",
         _write(sample),
-        _write(sample, field="CODES[field]") + f"\nCODES gives two letters to each of {len(fields)} fields",
+        _write(sample, field="CODES[field]")
+        + f"\nCODES gives two letters to each of {len(fields)} fields",
         _each_member(short.__getitem__),
         _each_member(long.__getitem__),
     )
@@ -230,7 +237,9 @@ def shorter_fields(sample: Sample) -> Rewrite | None:
 def sets_as_bitmaps(sample: Sample) -> Rewrite | None:
     if sample.type != "set":
         return None
-    if not all(all_integers(item.value) and b"".join(item.value).isdigit() for item in sample.items):
+    if not all(
+        all_integers(item.value) and b"".join(item.value).isdigit() for item in sample.items
+    ):
         return None
     tops = [max(map(int, item.value)) for item in sample.items]
     bits = sum(top / item.cut for top, item in zip(tops, sample.items, strict=True))
@@ -246,7 +255,9 @@ def sets_as_bitmaps(sample: Sample) -> Rewrite | None:
 
     def as_set(item: Item) -> Item:
         filled = ((8 * at, byte) for at, byte in enumerate(item.value) if byte)
-        members = [b"%d" % (at + bit) for at, byte in filled for bit in range(8) if byte & 128 >> bit]
+        members = [
+            b"%d" % (at + bit) for at, byte in filled for bit in range(8) if byte & 128 >> bit
+        ]
         return Item(item.name, "set", members)
 
     key = sample.pattern
@@ -282,8 +293,8 @@ def store_once(sample: Sample) -> Rewrite | None:
         "one more look-up; changing a value in place",
         _write(sample),
         "digest = 16 hex digits of a hash of the whole value\n"
-        + _write(sample, key="shared:{digest}")
-        + f"\nSET {sample.pattern} {{digest}}",
+        + _write(sample, key="shared:<digest>")
+        + f"\nSET {sample.pattern} <digest>",
         lambda items: [Item(each.name, "string", _digest(each), each.expires) for each in items],
         lambda items: [shared[each.value]._replace(name=each.name) for each in items],
         tuple(shared.values()),
@@ -319,7 +330,9 @@ def _renamed(
     def rename(item: Item) -> Item:
         found = match(item.name)
         assert found
-        parts = [codecs[n][0](part) if n in codecs else part for n, part in enumerate(found.groups())]
+        parts = [
+            codecs[n][0](part) if n in codecs else part for n, part in enumerate(found.groups())
+        ]
         new = b"".join(text + part for text, part in zip(texts, [*parts, b""], strict=True))
         originals[new] = item.name
         return item._replace(name=new)
@@ -327,7 +340,7 @@ def _renamed(
     return Rewrite(
         name,
         "names",
-        "legibility",
+        "legibility; no other family may have the new names",
         _write(sample),
         _write(sample, key=pattern),
         lambda items: list(map(rename, items)),
@@ -336,7 +349,11 @@ def _renamed(
 
 
 def _recoded(
-    sample: Sample, name: str, code: str, pack: Callable[[bytes], bytes], unpack: Callable[[bytes], bytes]
+    sample: Sample,
+    name: str,
+    code: str,
+    pack: Callable[[bytes], bytes],
+    unpack: Callable[[bytes], bytes],
 ) -> Rewrite:
     """Every value is packed, except in a hash, where only the fields with long values are."""
     lengths = defaultdict(list)
@@ -357,7 +374,9 @@ def _recoded(
     if plain:
         after += f"\nonly for the fields whose values reach {LONG_VALUE} bytes"
     gives_up = "reading in redis-cli; client time"
-    return Rewrite(name, "values", gives_up, _write(sample), after, each_value(pack), each_value(unpack))
+    return Rewrite(
+        name, "values", gives_up, _write(sample), after, each_value(pack), each_value(unpack)
+    )
 
 
 def _long_values(items: Items) -> list[bytes]:

@@ -5,9 +5,9 @@ from matplotlib.ticker import FuncFormatter
 from keylab import units
 from keylab.auditing import summary
 from keylab.auditing.records import Findings
-from keylab.show.figure import GREY, PLAIN, Chart
+from keylab.show.figure import GREY, PALE, PLAIN, Chart
 
-TODAY, AFTER = "#BBBBBB", "#0072B2"
+TODAY, AFTER = PALE, "#0072B2"
 MOST_BARS = 10
 
 
@@ -28,16 +28,14 @@ def today_and_after(found: Findings) -> Chart:
     rows, total = bars(found), found.total_bytes
     finding = f"These keys take {units.memory(total)}, and nothing is worth changing"
     if found.saving_rows:
-        finding = (
-            f"These keys take {units.memory(total)} today, and would take "
-            f"{units.memory(total - found.total_saving)} after the changes"
-        )
-    if found.config:
-        finding += f"; settings alone save {units.memory(found.config_saving)}"
+        after = units.memory(total - found.total_saving)
+        finding = f"These keys take {units.memory(total)} today, and {after} after the changes"
     footer = [summary.provenance(found)]
     if unpriced := sum(row.keys for row in found.family_rows if row.bytes is None):
         footer.append(f"{unpriced:,} keys could not be priced, and are not shown.")
-    chart = Chart("memory by family, today and after", finding, footer, 1.4 + 0.42 * max(len(rows), 2))
+    chart = Chart(
+        "memory by family, today and after", finding, footer, 1.4 + 0.42 * max(len(rows), 2)
+    )
     [axes] = chart.panels(1)
     series = [("today", TODAY, [row[1] for row in rows], 0.0)]
     if found.saving_rows:

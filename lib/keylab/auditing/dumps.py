@@ -1,15 +1,19 @@
-"""A dump as a source. It is streamed twice and never loaded, so its size and age don't matter."""
+"""A dump as a source. It is decoded twice, key by key, so its size and age don't matter."""
 
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import rdb
 
+from keylab.auditing.dump_streams import loaded
 from keylab.auditing.keys import Entry, Facts, Item, Key, Place, cut_for
+from keylab.auditing.live import Live
 from keylab.errors import FormatError
+from keylab.servers.processes import Binary
 
 PAGE = 2_000
 CONTENT = {
@@ -18,16 +22,18 @@ CONTENT = {
 
 
 class Dump:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str | os.PathLike[str], binary: Binary = None) -> None:
+        self.path, self._binary = Path(path), binary
+        self._open = ExitStack()
+        self._streams: Live | None = None
         self.facts = Facts("dump")
         if self.path.exists() and not self.path.is_file():
             raise FormatError(f"{self.path} is not a file: name a dump, such as dump.rdb")
         # One descriptor for both passes, because a server replaces its dump whenever it saves.
-        self._file = self.path.open("rb", buffering=0)
+        self._file = self._open.enter_context(self.path.open("rb", buffering=0))
 
     def close(self) -> None:
-        self._file.close()
+        self._open.close()
 
     def entries(self) -> Iterator[tuple[Place, list[Entry]]]:
         place = Place(0, 0)
@@ -54,10 +60,22 @@ class Dump:
                 missing[place.db] -= len(page)
                 yield place, page
                 place, page = Place(0, record.get("db", place.db)), []
-        self.facts.skipped = dict(+missing)  # the decoder passes over streams and module values
         self._describe(about)
+        # The decoder passes over streams and module values without a word.
+        for place, page in self._stream_entries(sorted(+missing)):
+            missing[place.db] -= len(page)
+            yield place, page
+        self.facts.skipped = dict(+missing)
+
+    def _stream_entries(self, dbs: list[int]) -> Iterator[tuple[Place, list[Entry]]]:
+        if dbs and (copy := loaded(self._file, self.facts.used_memory, dbs, self._binary)):
+            self._open.enter_context(copy)
+            self._streams = self._open.enter_context(closing(Live(copy)))
+            yield from self._streams.entries("stream")
 
     def read(self, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
+        if self._streams:
+            yield from self._streams.read([key for key in keys if key.type == "stream"])
         wanted: dict[int, dict[bytes, Key]] = {}
         for key in keys:
             wanted.setdefault(key.place.db, {})[key.name] = key
@@ -89,7 +107,9 @@ class Dump:
         except (ValueError, OSError):  # the decoder's own words may quote the data
             record = {}
         if len(record.get("checksum", b"?")) != (8 if decoder.version >= 5 else 0):
-            raise FormatError(f"{self.path} is cut short or damaged: copy it again")
+            raise FormatError(
+                f"{self.path} is cut short or damaged, or holds a type that cannot be read"
+            )
 
     def _describe(self, about: dict[bytes, bytes]) -> None:
         for field, program in ((b"redis-ver", "Redis"), (b"valkey-ver", "Valkey")):

@@ -38,7 +38,9 @@ class Audit(Findings):
 
     def family_of(self, key: str | bytes) -> str:
         """The pattern that a key's name falls under."""
-        return self.patterns.of(key.encode(errors="surrogateescape") if isinstance(key, str) else key)
+        return self.patterns.of(
+            key.encode(errors="surrogateescape") if isinstance(key, str) else key
+        )
 
     def plot(self) -> Chart:
         return chart.today_and_after(self)

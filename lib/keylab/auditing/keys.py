@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 REBUILT = ("string", "list", "set", "zset", "hash", "stream")  # the types that the lab can store
 COMPACT = ("listpack", "listpackex", "ziplist", "intset")
+LARGE = ("hashtable", "skiplist")
+LOOKED_AT = 1_000  # members, by MEMORY USAGE of a sampled key
 MOST_MEMBERS, MOST_BYTES = 32_768, 2**21  # of one key, that a sample takes
 
 # A name, a type, a weight and whether it has a TTL. The weight is a rough size in bytes, which
@@ -41,6 +43,7 @@ class Item(NamedTuple):
     cut: int = 1  # the value is one part in this many of a very large key
     encoding: str = ""  # at the source, if it can tell
     fields_expire: bool = False
+    reported: int = 0  # by the source's MEMORY USAGE, for a key in a large encoding
     room: int = 0  # bytes that a string has to grow in, as APPEND and SETBIT leave it
 
     @property

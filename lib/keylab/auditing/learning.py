@@ -12,7 +12,16 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from keylab.auditing.patterns import DELIMITERS, OTHER, VARIABLE, VARIABLES, WIDE, Patterns, splitter, variables
+from keylab.auditing.patterns import (
+    DELIMITERS,
+    OTHER,
+    VARIABLE,
+    VARIABLES,
+    WIDE,
+    Patterns,
+    splitter,
+    variables,
+)
 from keylab.auditing.words import is_common, is_wordlike, names_a_person
 
 SUPPORT = 20  # keys that must share an uncommon part before it is taken for a word
@@ -187,14 +196,14 @@ def _later_words(counts: Counter[Part]) -> set[Part]:
     return {
         part
         for part, keys in counts.items()
-        if _is_plain(part.text) or (keys >= SUPPORT and is_wordlike(_fixed(part.text)))
+        if is_plain(part.text) or (keys >= SUPPORT and is_wordlike(_fixed(part.text)))
     }
 
 
 def _takes_many_values(counts: Counter[Part], few: int, strays: int) -> bool:
     if len(counts) > 10 * few:
         return True
-    uncommon = [part for part in counts if not _is_plain(part.text)]
+    uncommon = [part for part in counts if not is_plain(part.text)]
     people = sum(names_a_person(part.text) for part in uncommon)
     rare = sum(counts[part] <= 2 for part in uncommon)
     return len({part.text for part in uncommon}) > few or rare > strays or people > 1
@@ -208,7 +217,7 @@ def _beside_a_variable(counts: Counter[Part], few: int) -> set[Part]:
         if ranked[index][1] >= max(GAP * keys, SUPPORT):
             # Past a gap that ends high, an uncommon word may be the busiest of the customers.
             sure = keys <= 3 or few == FEW_AT_FIRST
-            words |= {part for part, _ in ranked[: index + 1] if sure or _is_plain(part.text)}
+            words |= {part for part, _ in ranked[: index + 1] if sure or is_plain(part.text)}
     # Beside tokens, which are each seen once, any part that many keys share stands out.
     repeated = [part for part, keys in counts.items() if keys > 2]
     middling = sum(counts[part] < SUPPORT for part in repeated)
@@ -295,7 +304,7 @@ def _has_word(shape: str) -> bool:
     return any(map(str.isalpha, _fixed(shape)))
 
 
-def _is_plain(shape: str) -> bool:
+def is_plain(shape: str) -> bool:
     """Whether it gives nothing away: it holds variables, punctuation and common words alone."""
     fixed = re.sub(r"\bv\d\d?\b", " ", _fixed(shape))
     return is_common(fixed) or not re.search(r"[^ -/:-?\[-`{-~]", fixed)
@@ -317,13 +326,13 @@ def _narrowed(pattern: str, names: list[bytes]) -> str:
 def _without_accidents(groups: dict[str, list[bytes]]) -> list[str]:
     """Drop patterns that a far larger one explains: a few hex ids are all digits, say."""
     kept: list[str] = []
-    matchers = {}
+    matchers: dict[str, Patterns] = {}
     for pattern, names in sorted(groups.items(), key=lambda group: -len(group[1])):
         larger = [
             other
             for other in kept
             if len(groups[other]) >= 5 * len(names)
-            and (not WIDE.search(other) or (len(names) < SUPPORT and not _is_plain(pattern)))
+            and (not WIDE.search(other) or (len(names) < SUPPORT and not is_plain(pattern)))
         ]
         if not any(all(matchers[other].of(name) == other for name in names) for other in larger):
             kept.append(pattern)

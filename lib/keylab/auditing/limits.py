@@ -48,7 +48,10 @@ def raise_limits(
     ]
     options = [dict(zip(names, map(str, each), strict=True)) for each in product(*ladders)]
     helped = [[each for each in candidates if fits(each.needs, option)] for option in options]
-    choices = [(option, keys, sum(each.gain for each in keys)) for option, keys in zip(options, helped, strict=True)]
+    choices = [
+        (option, keys, sum(each.gain for each in keys))
+        for option, keys in zip(options, helped, strict=True)
+    ]
     stopped = False
     while choices and (best := max(gain for _, _, gain in choices)) >= least:
         option, keys, _ = next(choice for choice in choices if choice[2] >= ENOUGH * best)

@@ -20,9 +20,10 @@ UNREADABLE = "unreadable"
 NOT_DATA = {
     "the empty server": ("used_memory_startup",),
     "clients' buffers": ("mem_clients_normal", "mem_cluster_links"),
-    "replication and AOF buffers": ("mem_clients_slaves", "mem_replication_backlog", "mem_aof_buffer"),
+    "replication": ("mem_clients_slaves", "mem_replication_backlog"),
+    "the AOF's buffer": ("mem_aof_buffer",),
     "scripts": ("used_memory_scripts",),
-}  # fmt: skip
+}
 
 
 class Live:
@@ -40,14 +41,15 @@ class Live:
         for line in self._lines:
             line.close()
 
-    def entries(self) -> Iterator[tuple[Place, list[Entry]]]:
+    def entries(self, only_type: str = "") -> Iterator[tuple[Place, list[Entry]]]:
+        only = ("TYPE", only_type) if only_type else ()
         gone = 0
         for node, (line, info) in enumerate(zip(self._lines, self._infos, strict=True)):
             for db in _databases(info):
                 self._select(Place(node, db))
                 cursor = None
                 while cursor != b"0":
-                    reply = line.ask("SCAN", cursor or 0, "COUNT", line.pace.batch)
+                    reply = line.ask("SCAN", cursor or 0, "COUNT", line.pace.batch, *only)
                     if refused(reply):
                         raise ServerError(f"The server refused SCAN ({_code(reply)}). {NEEDS}")
                     cursor, names = reply
@@ -97,13 +99,17 @@ class Live:
         facts.not_data = {name: self._total(*fields) for name, fields in NOT_DATA.items()}
         known = line.ask("COMMAND INFO", "HEXPIRE")
         facts.has_field_ttls = not refused(known) and known != [None]
-        told = {name: first.get(name.replace("-", "_")) for name in ("maxmemory", "maxmemory-policy")}
+        told = {
+            name: first.get(name.replace("-", "_")) for name in ("maxmemory", "maxmemory-policy")
+        }
         for reply in line.ask_each("CONFIG GET", [(pattern,) for pattern in ASKED]):
             if not refused(reply):
                 words = [word.decode() for word in reply]
                 told |= dict(zip(words[::2], words[1::2], strict=True))
         facts.settings = relevant({name: value for name, value in told.items() if value})
-        if (wasted := self._total("allocator_frag_bytes")) > max(self._total("used_memory") / 10, 1e7):
+        if (wasted := self._total("allocator_frag_bytes")) > max(
+            self._total("used_memory") / 10, 1e7
+        ):
             facts.notes.append(
                 f"Fragmentation takes ≈{units.memory(wasted)} on top of used_memory. "
                 "activedefrag or a restart gives it back."

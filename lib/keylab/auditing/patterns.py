@@ -46,8 +46,10 @@ def from_user(patterns: Iterable[str]) -> list[str]:
     for pattern in patterns:
         if not isinstance(pattern, str):
             raise TypeError(f"a pattern is a str such as 'user:<n>:cart', not {pattern!r}")
-        for unknown in re.findall(r"<\w+>", VARIABLE.sub("", pattern)):
-            raise ValueError(f"a pattern cannot hold {unknown}: use * or {', '.join(VARIABLES)}")
+        if not pattern or not pattern.isprintable():
+            raise ValueError("a pattern is printable text: write <bytes> for a binary part")
+        if unknown := re.search(r"<\w+>", VARIABLE.sub("", pattern)):
+            raise ValueError(f"a pattern cannot hold {unknown[0]}: use * or {', '.join(VARIABLES)}")
         checked.append(re.sub(r"\*+", "<any>", pattern))
     return checked
 

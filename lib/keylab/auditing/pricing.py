@@ -1,14 +1,14 @@
 """Rebuild samples on a private server, and scale what they cost there up to whole families."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from redis import ResponseError
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
-from keylab.auditing.keys import Facts, Item, Place
+from keylab.auditing.keys import LARGE, LOOKED_AT, Facts, Item, Place
 from keylab.auditing.sampling import Tier
 from keylab.auditing.settings import ENCODING, LIMITS, fits, for_the_lab, needs
 from keylab.forecasts import Table
@@ -21,7 +21,6 @@ from keylab.servers.single import Server, describe, has_command
 TTL_SECONDS = 30 * 86_400
 READ = {"string": ["GET"], "list": ["LRANGE", "0", "-1"], "set": ["SMEMBERS"], "hash": ["HGETALL"]}
 EMBEDDED = 44  # bytes, up to which SET keeps a string with its header
-LARGE = ("hashtable", "skiplist")
 # In a cluster, Redis up to 7.2 links each key to others of its slot with two pointers. Later
 # servers give each slot tables of its own, of about this fixed size.
 SLOT_LINK_BYTES, SLOT_TABLE_BYTES = 16, 80
@@ -96,7 +95,7 @@ class Scales:
         self.server, self.program = server, program
         self.version = describe(server)
         self.has_field_ttls = has_command(server, "hexpire")
-        self.defaults: dict[str, str] = server.config_get(*ENCODING)
+        self.defaults = self._config(ENCODING)
         self.settings = dict(self.defaults)
         self._measured: dict[object, Cost] = {}
         # Redis 8.0 spends 2.5 kB on a database's first key, which must not be scaled up.
@@ -107,13 +106,16 @@ class Scales:
 
     def configure(self, settings: Mapping[str, str]) -> None:
         """Settings that this server lacks are left out."""
-        known = self.server.config_get(*settings) if settings else {}
+        known = self._config(settings) if settings else {}
         self.settings = self.defaults | {name: settings[name] for name in known}
         try:
             self.server.config_set(*flat(for_the_lab(self.settings).items()))
         except ResponseError as error:
             raise ValueError(f"config holds a value that the server refuses: {error}") from None
-        self.settings |= self.server.config_get(*self.defaults)  # as numbers, if given as "1kb"
+        self.settings |= self._config(self.defaults)  # as numbers, if given as "1kb"
+
+    def _config(self, names: Iterable[str]) -> dict[str, str]:
+        return {str(name): str(value) for name, value in self.server.config_get(*names).items()}
 
     def keyspace(self, facts: Facts, keys: Counter[Place], expiring: Counter[Place]) -> Keyspace:
         if not facts.clustered:
@@ -121,6 +123,23 @@ class Scales:
         if self.version.startswith(("Redis 7.0", "Redis 7.2", "Valkey 7")):
             return Keyspace(self.program, keys, expiring, 1, SLOT_LINK_BYTES)
         return Keyspace(self.program, keys, expiring, REDIS_CLUSTER_HASH_SLOTS // facts.nodes, 0)
+
+    def today(self, tier: Tier, same_program: bool) -> Cost:
+        """With the slack in the source's hash tables, if its MEMORY USAGE compares with ours.
+
+        A table may be half-way through a rehash, or still as large as the key once was.
+        """
+        cost = self.as_stored(tier, restarted=False)
+        large = [item for item in tier.items if item.reported and same_program]
+        with self.server.pipeline(transaction=False) as pipe:
+            for item in large:
+                pipe.memory_usage(item.name, samples=LOOKED_AT)
+            pairs = zip(large, pipe.execute(), strict=True)
+        slack = sum(item.reported / item.cut - ours for item, ours in pairs)
+        # Less could be chance: MEMORY USAGE does not look at every member.
+        if slack > 0 and slack * tier.scale > 0.02 * cost.own:
+            return cost + Cost(slack * tier.scale)
+        return cost
 
     def as_stored(self, tier: Tier, restarted: bool) -> Cost:
         """Under the present settings. It is measured again only if it would be stored otherwise."""
@@ -131,7 +150,9 @@ class Scales:
         ]
         roomy = any(item.room > len(item.value) for item in items)
         # From Redis 7.2, a set of integers that is too long for an intset may be a listpack.
-        as_listpacks = [self.settings.get(LIMITS["set"][0]) for item in items[:1] if item.type == "set"]
+        as_listpacks = [
+            self.settings.get(LIMITS["set"][0]) for item in items[:1] if item.type == "set"
+        ]
         case = (tier, roomy, *compact, *as_listpacks)
         if case not in self._measured:
             self._measured[case] = self.tier(tier, items)

@@ -14,10 +14,12 @@ h1 { margin-bottom: .2em } h2 { margin-top: 1.6em } h3 { margin: 1.4em 0 .2em; f
 img { max-width: 100% } p { margin: .4em 0 } .lead { font-size: 18px } .quiet { color: #555 }
 table { border-collapse: collapse; font-size: 13px; width: 100% } .wide { overflow-x: auto }
 th, td { padding: 3px 9px; border-bottom: 1px solid #ddd; text-align: left; white-space: nowrap }
-td:first-child { white-space: normal; overflow-wrap: anywhere; font-family: monospace; min-width: 16em }
+td:first-child { white-space: normal; overflow-wrap: anywhere; font-family: monospace }
+td:first-child { min-width: 16em }
 .figure { text-align: right } .pair { display: flex; flex-wrap: wrap; gap: 0 1em }
 .pair div { flex: 1 1 20em; min-width: 0; font-size: 13px } details { margin: .4em 0 }
-pre { background: #f6f6f6; padding: .6em .8em; margin: 0; white-space: pre-wrap; overflow-wrap: anywhere }
+pre { background: #f6f6f6; padding: .6em .8em; margin: 0 }
+pre { white-space: pre-wrap; overflow-wrap: anywhere }
 """
 
 
@@ -38,8 +40,8 @@ def page(found: Findings) -> str:
 {_changes(found)}
 <h2>Also worth knowing</h2>
 <ul>{notes}</ul>
-<p class="quiet">{escape(summary.provenance(found))} Every key was counted. ≈ marks a figure that
-was scaled up from the sample. This page holds patterns and figures, and no values or whole names.</p>
+<p class="quiet">{escape(summary.provenance(found))} Every key was counted. ≈ marks a measured
+figure. This page holds patterns and figures: no value, and no variable part of a name.</p>
 </html>
 """
 
@@ -53,13 +55,17 @@ def _families(found: Findings) -> str:
         names = [*summary.COLUMNS, "after", "owner"]
         kinds = ["figure" if name in (*summary.TO_THE_RIGHT, "after") else "text" for name in names]
         pairs = zip(kinds, cells, strict=True)
-        return "<tr>" + "".join(f'<{tag} class="{kind}">{escape(cell)}</{tag}>' for kind, cell in pairs)
+        return "<tr>" + "".join(
+            f'<{tag} class="{kind}">{escape(cell)}</{tag}>' for kind, cell in pairs
+        )
 
     rows = [
         row("td", [*summary.cells(found, each), summary.size(each.bytes_after), each.owner])
         for each in found.family_rows
     ]
-    return "\n".join(["<table>", row("th", [*summary.COLUMNS, "after", "owner"]), *rows, "</table>"])
+    return "\n".join(
+        ["<table>", row("th", [*summary.COLUMNS, "after", "owner"]), *rows, "</table>"]
+    )
 
 
 def _changes(found: Findings) -> str:
@@ -73,7 +79,7 @@ def _changes(found: Findings) -> str:
     for number, step in enumerate(summary.steps(found), 1):
         saving = step.saving
         families = ", ".join(f"<code>{escape(family)}</code>" for family in step.families)
-        what = f"set {saving.change}" if saving.kind == "setting" else saving.change
+        what = f"{saving.change} in redis.conf" if saving.kind == "setting" else saving.change
         restart = f" {summary.RESTART}" if saving.kind == "setting" else ""
         parts += [
             f"<h3>{number}. Save {summary.size(step.bytes_saved)}: {escape(what)}</h3>",
@@ -89,9 +95,8 @@ def _changes(found: Findings) -> str:
 
 
 def _how(saving: Saving) -> str:
-    where = " in redis.conf" if saving.kind == "setting" else ""
     return (
         f"<p>Gives up: {escape(saving.gives_up)}.</p>"
-        f'<div class="pair"><div>Before{where}<pre>{escape(saving.before)}</pre></div>'
+        f'<div class="pair"><div>Before<pre>{escape(saving.before)}</pre></div>'
         f"<div>After<pre>{escape(saving.after)}</pre></div></div>"
     )

@@ -103,7 +103,11 @@ def _family(family: FamilyId, strata: list[tuple[Level, Stratum]], whole: int) -
     assert heaviest
     family_keys, weight = sum(t.keys for t in tiers), sum(t.weight for t in tiers)
     spares: list[Key] = []
-    if weight > whole / 200 and weight / family_keys > 100 and family.type in ("string", "list", "hash"):
+    if (
+        weight > whole / 200
+        and weight / family_keys > 100
+        and family.type in ("string", "list", "hash")
+    ):
         # Few of a large family's keys would be learnt on, so none of its sample may be.
         chosen = {key for tier in tiers for key in tier.chosen} if family_keys > KEPT else set()
         others = [

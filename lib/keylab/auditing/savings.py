@@ -42,7 +42,9 @@ class Adviser:
     ) -> None:
         self.scales, self.keyspace, self.facts, self.today = scales, keyspace, facts, today
         self.settings = dict(scales.settings)
-        self.bytes = {family: cost.own + keyspace.share(family.db, cost) for family, cost in today.items()}
+        self.bytes = {
+            family: cost.own + keyspace.share(family.db, cost) for family, cost in today.items()
+        }
         self.least = max(LEAST_BYTES, LEAST_OF_ALL * sum(self.bytes.values()))
 
     def advise(self, families: list[Family], done: Callable[[float], object]) -> Advice:
@@ -50,7 +52,8 @@ class Adviser:
         fresh = self._after_restart(families, {})
         savings = list(self._reloads(fresh))
         config, tuned, rows = self._raise_limits(families, fresh)
-        config_saving = self._together(tuned) if config else 0
+        reached = {family: cost for family, cost in tuned.items() if cost != fresh[family]}
+        config_saving = self._together(reached)
         final = dict(tuned if config or savings else self.today)
         savings += rows
         for family in families:
@@ -62,7 +65,11 @@ class Adviser:
             for _, rewrite, cost in offers:
                 saved = round(self._saving(family.id, cost))
                 texts = rewrite.gives_up, rewrite.before, rewrite.after
-                savings.append(Saving(*family.id, "rewrite", rewrite.name, saved, *texts, rewrite.name in names))
+                savings.append(
+                    Saving(
+                        *family.id, "rewrite", rewrite.name, saved, *texts, rewrite.name in names
+                    )
+                )
             done(1 / len(families))
         kinds = ["setting", "reload", "rewrite"]
         savings.sort(key=lambda row: (kinds.index(row.kind), -row.bytes_saved))
@@ -80,7 +87,9 @@ class Adviser:
             pairs[family.db] = was + self.today[family], will_be + cost
         return round(sum(self.keyspace.saving(db, *pair) for db, pair in pairs.items()))
 
-    def _after_restart(self, families: list[Family], raised: dict[str, str]) -> dict[FamilyId, Cost]:
+    def _after_restart(
+        self, families: list[Family], raised: dict[str, str]
+    ) -> dict[FamilyId, Cost]:
         self.scales.configure(self.settings | raised)
         return {
             family.id: sum((self.scales.as_stored(tier, True) for tier in family.tiers), Cost())
@@ -90,7 +99,9 @@ class Adviser:
     def _reloads(self, fresh: dict[FamilyId, Cost]) -> Iterator[Saving]:
         for family, cost in fresh.items():
             if (saved := self._saving(family, cost)) >= self.least:
-                before = "Keys keep the room or the large encoding that they once needed."
+                before = (
+                    "Keys keep the room, the tables or the large encoding that they once needed."
+                )
                 after = "Restart from a dump, or fail over to a replica that has just synced."
                 yield Saving(*family, "reload", "reload", round(saved), "a restart", before, after)
 
@@ -103,7 +114,9 @@ class Adviser:
         for kind in LIMITS:
             if kind == "set" and self.facts.release < (7, 2):  # it lacks these settings
                 continue
-            raised = raise_limits(kind, families, self.settings, self.scales.program, self.least / 2)
+            raised = raise_limits(
+                kind, families, self.settings, self.scales.program, self.least / 2
+            )
             if raised is None:
                 continue
             costs = self._after_restart(families, raised.settings)
@@ -121,8 +134,8 @@ class Adviser:
         )
         slower = raised.slowdown
         gives_up = (
-            f"{slower.command} on ≈{units.count(slower.members)} members takes "
-            f"≈{units.duration(slower.after_us)}, from ≈{units.duration(slower.before_us)}"
+            f"server time: {slower.command} on {slower.members:,} members goes from "
+            f"≈{units.duration(slower.before_us)} to ≈{units.duration(slower.after_us)}"
         )
         if raised.stopped:
             gives_up += f"; a higher limit would add over {HURTS_US} µs"
@@ -132,7 +145,10 @@ class Adviser:
     def _named(self, config: dict[str, str]) -> dict[str, str]:
         """As the source knows them."""
         old = bool(self.facts.release) and self.facts.release < (7, 0)
-        return {name.replace("listpack", "ziplist") if old else name: value for name, value in config.items()}
+        return {
+            name.replace("listpack", "ziplist") if old else name: value
+            for name, value in config.items()
+        }
 
     def _offers(self, family: Family, fresh: Cost) -> Iterator[Offer]:
         whole = self.bytes[family.id]
@@ -172,7 +188,7 @@ class Adviser:
             if best and (rewrite := best.change(sample)):
                 stack.append(rewrite)
                 items = rewrite.apply(sample.items)
-                sample = sample._replace(items=items, type=items[0].type, spares=[])
+                sample = sample._replace(items=items, type=items[0].type, spares=[], largest=None)
         return stack
 
     def _sample(self, family: Family) -> Sample:
@@ -185,6 +201,7 @@ class Adviser:
             family.spares,
             self.settings,
             self.facts.has_field_ttls and self.scales.has_field_ttls,
+            family.largest,
         )
 
     def _cost(self, family: Family, rewrites: list[Rewrite]) -> Cost:

@@ -15,7 +15,8 @@ LIMITS = {
 }
 ENCODING = (
     *(name for names in LIMITS.values() for name in names),
-    "list-max-listpack-size", "list-compress-depth", "stream-node-max-bytes", "stream-node-max-entries",
+    "list-max-listpack-size", "list-compress-depth",
+    "stream-node-max-bytes", "stream-node-max-entries",
 )  # fmt: skip
 EVICTION = ("maxmemory", "maxmemory-policy")  # under LRU and LFU, keys don't share small integers
 INTEGER = re.compile(rb"0|-?[1-9][0-9]{0,18}")

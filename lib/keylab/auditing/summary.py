@@ -8,9 +8,9 @@ from keylab import units
 from keylab.auditing.patterns import OTHER
 from keylab.auditing.records import FamilyRow, Findings, Saving
 
-WIDTH, MOST_FAMILIES, MOST_STEPS, LONGEST_PATTERN = 110, 12, 8, 46
+WIDTH, MOST_FAMILIES, MOST_STEPS, LONGEST_PATTERN = 120, 10, 7, 46
 STALLS_A_DEL = 100_000  # members
-COLUMNS = ("family", "type", "keys", "memory", "share", "TTL", "largest", "encodings")
+COLUMNS = ("family", "type", "keys", "memory", "share", "with TTL", "largest key", "encodings")
 TO_THE_RIGHT = COLUMNS[2:7]
 RESTART = "Existing keys change over at the next restart, or when they are written afresh."
 
@@ -56,15 +56,19 @@ def headline(found: Findings) -> str:
         return "It holds no keys."
     holds = f"{found.total_keys:,} keys take {size(total)}."
     if unpriced := sum(row.keys for row in found.family_rows if row.bytes is None):
-        holds = f"Of {found.total_keys:,} keys, {unpriced:,} cannot be priced, and the rest take {size(total)}."
+        holds = (
+            f"Of {found.total_keys:,} keys, {unpriced:,} cannot be priced, "
+            f"and the rest take {size(total)}."
+        )
     if not found.saving_rows:
         return f"{holds} Nothing worth changing."
     by_settings, by_all = (
-        f"{size(saved)} (≈{saved / total:.0%})" for saved in (found.config_saving, found.total_saving)
+        f"{size(saved)} (≈{saved / total:.0%})"
+        for saved in (found.config_saving, found.total_saving)
     )
     if not found.config:
         return f"{holds} The changes below save {by_all}."
-    if not any(row.in_total for row in found.saving_rows if row.kind == "rewrite"):
+    if not any(row.in_total for row in found.saving_rows if row.kind != "setting"):
         return f"{holds} Settings alone save {by_settings}."
     return f"{holds} Settings alone save {by_settings}, and all changes together {by_all}."
 
@@ -103,7 +107,12 @@ def _later_rewrites(found: Findings, row: Saving) -> list[Saving]:
 
 
 def notes(found: Findings) -> list[str]:
-    return [*_about_keys(found), *found.source_notes, *_about_the_total(found), *_about_the_source(found)]
+    return [
+        *_about_keys(found),
+        *found.source_notes,
+        *_about_the_total(found),
+        *_about_the_source(found),
+    ]
 
 
 def _about_keys(found: Findings) -> Iterator[str]:
@@ -117,7 +126,10 @@ def _about_keys(found: Findings) -> Iterator[str]:
             yield f"{name}: no TTL on {lasting:,} of its keys, where the others have one."
         if (row.largest_members or 0) >= STALLS_A_DEL and row.type in ("set", "zset", "hash"):
             members = units.count(row.largest_members or 0)
-            yield f"{name}: a DEL of its largest key, of ≈{members} members, would stall the server. Use UNLINK."
+            yield (
+                f"{name}: a DEL of its largest key, of ≈{members} members, "
+                "would stall the server. Use UNLINK."
+            )
         if row.basis == "reported":
             yield f"{name}: a module's values, shown at the source's own MEMORY USAGE."
     if owned:
@@ -125,7 +137,10 @@ def _about_keys(found: Findings) -> Iterator[str]:
         yield f"No rewrite is offered for the keys that belong to {owners}."
     unpriced = {row.type for row in found.family_rows if row.bytes is None}
     if "unknown" in unpriced:
-        yield "A dump's streams and module values are only counted. Audit the running server to price them."
+        yield (
+            "The dump's streams and module values are only counted, since the server here "
+            "could not load it. Audit the running server to price them."
+        )
     if unpriced - {"unknown"}:
         yield "This user may not read some keys, which are only counted."
 
@@ -136,7 +151,9 @@ def _about_the_total(found: Findings) -> Iterator[str]:
         yield "The source does not give its used_memory, so the total could not be checked."
         return
     rest = used - found.total_bytes - sum(not_data.values())
-    parts = [f"{size(amount)} for {name}" for name, amount in not_data.items() if amount > used / 1_000]
+    parts = [
+        f"{size(amount)} for {name}" for name, amount in not_data.items() if amount > used / 1_000
+    ]
     parts = [f"{size(found.total_bytes)} for these keys", *parts]
     if found.setup.source == "dump":
         said = f"When it wrote the dump, the server's used_memory was {size(used)}"
@@ -145,7 +162,9 @@ def _about_the_total(found: Findings) -> Iterator[str]:
     if rest < 0:
         yield f"{said}, which is {size(-rest)} less than {units.listing(parts)}."
     else:
-        what = "the server itself, its buffers and anything else" if not not_data else "anything else"
+        what = (
+            "the server itself, its buffers and anything else" if not not_data else "anything else"
+        )
         yield f"{said}: {units.listing([*parts, f'{size(rest)} for {what}'])}."
     if abs(rest) > max(0.05 * used, 2_000_000):
         yield (
@@ -157,9 +176,13 @@ def _about_the_total(found: Findings) -> Iterator[str]:
 def _about_the_source(found: Findings) -> Iterator[str]:
     setup = found.setup
     if setup.assumed:
-        why = "A dump holds no settings" if setup.source == "dump" else "CONFIG did not give every setting"
+        why = (
+            "A dump holds no settings"
+            if setup.source == "dump"
+            else "CONFIG did not give every setting"
+        )
         values = ", ".join(f"{name} {setup.settings[name]}" for name in setup.assumed)
-        yield f"{why}, so these were assumed (config= or --config gives others): {values}."
+        yield f"{why}, so these were assumed (--config or config= gives others): {values}."
     if setup.source_version != setup.measured_on:
         yield (
             f"The source is {setup.source_version}, but the figures are for {setup.measured_on}, "
@@ -169,11 +192,15 @@ def _about_the_source(found: Findings) -> Iterator[str]:
 
 def provenance(found: Findings) -> str:
     setup = found.setup
-    source = f"a {setup.source}" if setup.nodes == 1 else f"a cluster of {setup.nodes} primaries"
+    source = f"a dump from {setup.source_version}"
+    if setup.source == "server":
+        source = f"a running {setup.source_version}"
+    if setup.nodes > 1:
+        source += f", a cluster of {setup.nodes} primaries"
     recorded = " (recorded)" if found.recorded else ""
     return (
         f"Measured on {setup.measured_on}, {setup.date}{recorded}, "
-        f"from a sample of each family in {source} of {setup.source_version}."
+        f"from a sample of each family in {source}."
     )
 
 
@@ -189,7 +216,9 @@ def screen(found: Findings) -> str:
             lines.append(f"    … and {len(listed) - MOST_STEPS} more, in the report")
         blocks.append("\n".join(lines))
     wrapped = (
-        textwrap.fill(note, WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+        textwrap.fill(
+            note, WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
+        )
         for note in notes(found)
     )
     return "\n\n".join([*blocks, "\n".join([*wrapped, provenance(found)])])
@@ -197,7 +226,9 @@ def screen(found: Findings) -> str:
 
 def _family_table(found: Findings) -> str:
     shown = [
-        row for rank, row in enumerate(found.family_rows) if rank < MOST_FAMILIES or row.bytes is None
+        row
+        for rank, row in enumerate(found.family_rows)
+        if rank < MOST_FAMILIES or row.bytes is None
     ]
     rows = [list(COLUMNS), *(cells(found, row) for row in shown)]
     if rest := [row for row in found.family_rows if row not in shown]:
@@ -225,7 +256,12 @@ def _step_lines(number: int, step: Step) -> list[str]:
     if saving.kind == "setting":
         lines = [f"redis.conf: {saving.change}  (for {families})"]
     else:
-        command = next((line for line in saving.after.splitlines() if line[:3].isupper()), saving.after)
-        lines = [f"{families}: {saving.change}", indent + textwrap.shorten(command, WIDTH - 14, placeholder=" …")]
+        command = next(
+            (line for line in saving.after.splitlines() if line[:3].isupper()), saving.after
+        )
+        lines = [
+            f"{families}: {saving.change}",
+            indent + textwrap.shorten(command, WIDTH - 14, placeholder=" …"),
+        ]
     lines[0] = f"{number:>2}. {size(step.bytes_saved):>8}  {lines[0]}"
     return [*lines, f"{indent}gives up: {saving.gives_up}"]

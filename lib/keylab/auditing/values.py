@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from keylab.auditing.keys import COMPACT, Item, Key, cut_for
+from keylab.auditing.keys import COMPACT, LARGE, LOOKED_AT, Item, Key, cut_for
 from keylab.auditing.lines import Line, refused
 
 LENGTH = {
@@ -22,6 +22,14 @@ class Gone(Exception):
 
 def read_values(line: Line, kind: str, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
     """`keys` are of one type, in the database that the line has selected."""
+    for key, item in _values(line, kind, keys):
+        if item.encoding in LARGE:
+            usage = line.ask("MEMORY USAGE", key.name, "SAMPLES", LOOKED_AT)
+            item = item._replace(reported=usage if isinstance(usage, int) else 0)
+        yield key, item
+
+
+def _values(line: Line, kind: str, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
     names = [(key.name,) for key in keys]
     lengths = line.ask_each(LENGTH[kind], names)
     encodings = line.ask_each("OBJECT ENCODING", names)

@@ -37,7 +37,7 @@ def is_wordlike(text: str) -> bool:
 
 def _could_be_typed(run: str) -> bool:
     if len(run) <= 5:  # db, jwt, v2, i18n
-        return True
+        return run.isalpha() or bool(re.fullmatch("[a-z]+[0-9]{1,2}[a-z]?", run))
     words = words_in(run)
     if not run.isalpha() or len(run) / len(words) < 3:
         return False
