@@ -44,7 +44,7 @@ def cost(keys, config=None):
 @pytest.fixture(scope="module")
 def audits():
     with keylab.server() as r:
-        write(r, shop())
+        measure_memory(r, lambda: write(r, shop()), 1)  # settled, as in `cost`
         r.save()
         return {"dump": keylab.audit(r.process.folder / "dump.rdb"), "live": keylab.audit(r)}
 

@@ -14,6 +14,7 @@ from keylab.auditing.keys import Key
 from keylab.auditing.lines import COMMANDS, Line, Pace
 from keylab.auditing.live import Live, from_url
 from keylab.lab.loading import stream
+from keylab.lab.memory import bytes_of
 from keylab.layout import batched
 
 READER = ["on", ">s3cret", "~*", "+@read", "+@connection", "+info"]
@@ -164,13 +165,15 @@ def test_the_users_client_is_left_as_it_was(r):
 
 def test_a_whole_cluster_from_one_node_and_only_the_right_to_read():
     with keylab.cluster(nodes=2) as cluster:
-        stream(cluster, (("SET", f"user:{n}", n) for n in range(500)))
+        commands = [("SET", f"user:{n}", n, "EX", 3_600) for n in range(5_000)]
+        used = bytes_of(cluster, commands)
         for node in cluster.connect_to_nodes():
             node.execute_command("ACL", "SETUSER", "reader", *READER)
         url = f"redis://reader:s3cret@127.0.0.1:{next(iter(cluster.processes))}"
-        assert len(contents(Live(from_url(url)))) == 500
+        assert len(contents(Live(from_url(url)))) == 5_000
         found = keylab.audit(cluster)
-    assert found.families[["pattern", "keys"]].values.tolist() == [["user:<n>", 500]]
+    assert found.families[["pattern", "keys"]].values.tolist() == [["user:<n>", 5_000]]
+    assert found.families.bytes.sum() == pytest.approx(used, rel=0.05)
     assert "cluster of 2" in repr(found)
 
 

@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any
@@ -10,14 +10,15 @@ from typing import Any
 import redis
 
 from keylab import units
-from keylab.auditing.census import Census
+from keylab.auditing.census import Census, FamilyId
 from keylab.auditing.dumps import Dump
 from keylab.auditing.findings import Audit
 from keylab.auditing.frameworks import owner_of
 from keylab.auditing.keys import REBUILT, Facts, Source
+from keylab.auditing.keyspace import Cost, Keyspace, keyspace_of
 from keylab.auditing.live import UNREADABLE, Live, from_url
 from keylab.auditing.patterns import from_user
-from keylab.auditing.pricing import Cost, Keyspace, Scales
+from keylab.auditing.pricing import Scales
 from keylab.auditing.records import FamilyRow, Setup
 from keylab.auditing.sampling import Family, sample
 from keylab.auditing.savings import Adviser
@@ -29,7 +30,6 @@ from keylab.servers.processes import Binary, find_binary
 from keylab.servers.single import server
 
 SKIPPED = "(streams and module values)"
-COUNTING, READING, PRICING, TRYING = 55, 10, 10, 24  # percent of the progress bar
 
 
 def audit(
@@ -52,51 +52,26 @@ def audit(
     with server(binary=program) as lab, closing(progress_bar(100)) as bar, _no_collecting():
         scales = Scales(lab, program)
         scales.configure(given)  # a bad value is refused before the long part
-        with (
-            closing(_open(source, per_second, program)) as opened,
-            ThreadPoolExecutor(1) as meanwhile,
-        ):
-            meanwhile.submit(growth_curve, program, "expires")  # it is cached for the pricing
-            facts = opened.facts
-            bar.set_description("counting keys")
-            census.take(opened, lambda share: bar.update(COUNTING * share))
-            bar.set_description("reading a sample")
-            families = sample(census, opened, lambda share: bar.update(READING * share))
+        with closing(_open(source, per_second, program)) as opened, ThreadPoolExecutor(1) as aside:
+            aside.submit(growth_curve, program, "expires")  # it is cached for the pricing
+            census.take(opened, _stage(bar, "counting keys", 55))
+            families = sample(census, opened, _stage(bar, "reading a sample", 10))
+        facts = opened.facts
         if ignored := len(config or {}) - len(given):
             facts.notes.append(f"{ignored} of the given settings do not bear on what data costs.")
-        allocator = lab.info("memory")["mem_allocator"]
-        if facts.allocator and facts.allocator.split("-")[0] != allocator.split("-")[0]:
-            facts.notes.append(
-                f"The source allocates with {facts.allocator}, and the figures are for {allocator}."
-            )
-        known = facts.settings | given
-        assumed = {name: value for name, value in scales.defaults.items() if name not in known}
-        scales.configure(evident((i for each in families for i in each.items), assumed) | known)
-        settings = {name: value for name, value in scales.settings.items() if name in ENCODING}
-
-        bar.set_description("pricing")
-        keyspace = scales.keyspace(facts, census.keys, census.expiring)
-        rebuilt = [family for family in families if family.id.type in REBUILT]
-        same_program = facts.version.rpartition(".")[0] == scales.version.rpartition(".")[0]
-        tiers = {}
-        for family in rebuilt:
-            tiers[family.id] = [scales.today(tier, same_program) for tier in family.tiers]
-            bar.update(PRICING / len(rebuilt))
-        bar.set_description("trying changes")
-        today = {family: sum(costs, Cost()) for family, costs in tiers.items()}
-        adviser = Adviser(scales, keyspace, facts, today)
-        advice = adviser.advise(rebuilt, lambda share: bar.update(TRYING * share))
-
-    rows = [
-        _row(family, tiers[family.id], keyspace, advice.saved[family.id])
-        if family.id in tiers
-        else _reported_row(family)
-        for family in families
-    ]
+        setup = _set_up(scales, facts, facts.settings | given, families)
+        with keyspace_of(census, facts, program) as keyspace:
+            rebuilt = [family for family in families if family.id.type in REBUILT]
+            tiers = _price(scales, facts, rebuilt, _stage(bar, "pricing", 10))
+            today = {family: sum(costs, Cost()) for family, costs in tiers.items()}
+            adviser = Adviser(scales, keyspace, facts, today)
+            advice = adviser.advise(rebuilt, _stage(bar, "trying changes", 24))
+            rows = [_row(each, tiers[each.id], keyspace, advice.saved[each.id]) for each in rebuilt]
+    rows += [_reported_row(family) for family in families if family.id not in tiers]
     rows += [FamilyRow(SKIPPED, db, "unknown", keys) for db, keys in facts.skipped.items()]
     rows.sort(key=lambda row: (-(row.bytes or 0), row.pattern, row.db, row.type))
     return Audit(
-        _setup(facts, settings, sorted(assumed), scales.version),
+        setup,
         census.patterns,
         rows,
         advice.savings,
@@ -105,6 +80,23 @@ def audit(
         advice.total_saving,
         facts.notes,
     )
+
+
+def _stage(bar: Any, name: str, percent: int) -> Callable[[float], object]:
+    """What to tell the share of the stage that has just been done."""
+    bar.set_description(name)
+    return lambda share: bar.update(percent * share)
+
+
+def _price(
+    scales: Scales, facts: Facts, families: list[Family], done: Callable[[float], object]
+) -> dict[FamilyId, list[Cost]]:
+    same_release = facts.version.rpartition(".")[0] == scales.version.rpartition(".")[0]
+    costs = {}
+    for family in families:
+        costs[family.id] = [scales.today(tier, same_release) for tier in family.tiers]
+        done(1 / len(families))
+    return costs
 
 
 @contextmanager
@@ -165,7 +157,16 @@ def _reported_row(family: Family) -> FamilyRow:
     )
 
 
-def _setup(facts: Facts, settings: dict[str, str], assumed: list[str], version: str) -> Setup:
+def _set_up(scales: Scales, facts: Facts, known: dict[str, str], families: list[Family]) -> Setup:
+    """Make the lab as like the source as is known, and say where it is not."""
+    assumed = {name: value for name, value in scales.defaults.items() if name not in known}
+    scales.configure(evident((item for each in families for item in each.items), assumed) | known)
+    settings = {name: value for name, value in scales.settings.items() if name in ENCODING}
+    allocator = scales.server.info("memory")["mem_allocator"]
+    if facts.allocator and facts.allocator.split("-")[0] != allocator.split("-")[0]:
+        facts.notes.append(
+            f"The source allocates with {facts.allocator}, and the figures are for {allocator}."
+        )
     here = origin({})
     return Setup(
         source=facts.kind,
@@ -174,8 +175,8 @@ def _setup(facts: Facts, settings: dict[str, str], assumed: list[str], version: 
         used_memory=facts.used_memory,
         not_data=facts.not_data,
         settings=dict(sorted(settings.items())),
-        assumed=assumed,
-        measured_on=version,
+        assumed=sorted(assumed),
+        measured_on=scales.version,
         cpu=here["cpu"],
         date=here["date"],
         keylab=here["keylab"],

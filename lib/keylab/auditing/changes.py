@@ -5,6 +5,7 @@ nothing from the sample: no name, field, member or value.
 """
 
 import json
+import random
 import re
 import uuid
 import zlib
@@ -125,10 +126,10 @@ def compress_with_a_dictionary(sample: Sample) -> Rewrite | None:
     if not _long_values(sample.items):
         return None
     examples = _long_values(sample.spares)  # it flatters the values that it was trained on
-    step = max(len(examples) // 1_000, 1)
+    random.Random(0).shuffle(examples)  # they come by size, and the trainer holds back the last
     try:
         trained = zstandard.train_dictionary(
-            DICTIONARY_BYTES, [value[:16_384] for value in examples[::step]]
+            DICTIONARY_BYTES, [value[:16_384] for value in examples[:1_000]]
         )
     except zstandard.ZstdError:  # too few examples
         return None

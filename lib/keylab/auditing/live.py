@@ -57,7 +57,9 @@ class Live:
                     gone += len(names) - len(page)
                     yield Place(node, db), page
         if gone:
-            self.facts.notes.append(f"{gone:,} keys vanished or moved while they were counted.")
+            self.facts.notes.append(
+                f"Keys that vanished or moved while they were counted: {gone:,}."
+            )
 
     def read(self, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
         groups = defaultdict(list)

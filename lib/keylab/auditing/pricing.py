@@ -2,16 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from redis import ResponseError
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
-from keylab.auditing.keys import LARGE, LOOKED_AT, Facts, Item, Place
+from keylab.auditing.keys import LARGE, LOOKED_AT, Item
+from keylab.auditing.keyspace import Cost, on_one_server
 from keylab.auditing.sampling import Tier
 from keylab.auditing.settings import ENCODING, LIMITS, fits, for_the_lab, needs
-from keylab.forecasts import Table
 from keylab.lab.growth import growth_curve
 from keylab.lab.loading import stream
 from keylab.lab.memory import bytes_of, measure_memory
@@ -21,71 +18,6 @@ from keylab.servers.single import Server, describe, has_command
 TTL_SECONDS = 30 * 86_400
 READ = {"string": ["GET"], "list": ["LRANGE", "0", "-1"], "set": ["SMEMBERS"], "hash": ["HGETALL"]}
 EMBEDDED = 44  # bytes, up to which SET keeps a string with its header
-# In a cluster, Redis up to 7.2 links each key to others of its slot with two pointers. Later
-# servers give each slot tables of its own, of about this fixed size.
-SLOT_LINK_BYTES, SLOT_TABLE_BYTES = 16, 80
-
-
-@dataclass
-class Cost:
-    """Of some keys, leaving out the tables that they share with the rest of their database."""
-
-    own: float = 0
-    keys: float = 0
-    expiring: float = 0
-    encodings: Counter[str] = field(default_factory=Counter)  # keys of each
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(
-            self.own + other.own,
-            self.keys + other.keys,
-            self.expiring + other.expiring,
-            self.encodings + other.encodings,
-        )
-
-
-class Keyspace(NamedTuple):
-    """The tables of names and TTLs. They grow in steps, so their cost is not any one key's."""
-
-    program: str
-    keys: Counter[Place]
-    expiring: Counter[Place]
-    slots: int  # on each node, if each has tables of its own; or else 1
-    link_bytes: int
-
-    def share(self, db: int, cost: Cost) -> float:
-        """What these keys bear of today's tables, by their number."""
-        return sum(
-            self._bytes(kind, db, 0) * entries / self._entries(kind, db)
-            for kind, entries in (("keys", cost.keys), ("expires", cost.expiring))
-            if entries
-        )
-
-    def saving(self, db: int, before: Cost, after: Cost) -> float:
-        fewer = {"keys": before.keys - after.keys, "expires": before.expiring - after.expiring}
-        tables = sum(
-            self._bytes(kind, db, 0) - self._bytes(kind, db, entries)
-            for kind, entries in fewer.items()
-            if abs(entries) >= 1
-        )
-        return before.own - after.own + tables
-
-    def _entries(self, kind: str, db: int) -> int:
-        counts = self.keys if kind == "keys" else self.expiring
-        return sum(entries for place, entries in counts.items() if place.db == db)
-
-    def _bytes(self, kind: str, db: int, fewer: float) -> float:
-        counts = self.keys if kind == "keys" else self.expiring
-        left = 1 - fewer / max(self._entries(kind, db), 1)
-        total = 0.0
-        for place, entries in counts.items():
-            if place.db == db and (entries := round(entries * left)) > 0:
-                used = round(self.slots * (1 - (1 - 1 / self.slots) ** entries))
-                fixed = SLOT_TABLE_BYTES if self.slots > 1 else 0
-                curve = growth_curve(self.program, kind)
-                total += Table(entries / used, used, curve, fixed).bytes_at(1)
-                total += self.link_bytes * entries if kind == "keys" else 0
-        return total
 
 
 class Scales:
@@ -116,13 +48,6 @@ class Scales:
 
     def _config(self, names: Iterable[str]) -> dict[str, str]:
         return {str(name): str(value) for name, value in self.server.config_get(*names).items()}
-
-    def keyspace(self, facts: Facts, keys: Counter[Place], expiring: Counter[Place]) -> Keyspace:
-        if not facts.clustered:
-            return Keyspace(self.program, keys, expiring, 1, 0)
-        if self.version.startswith(("Redis 7.0", "Redis 7.2", "Valkey 7")):
-            return Keyspace(self.program, keys, expiring, 1, SLOT_LINK_BYTES)
-        return Keyspace(self.program, keys, expiring, REDIS_CLUSTER_HASH_SLOTS // facts.nodes, 0)
 
     def today(self, tier: Tier, same_program: bool) -> Cost:
         """With the slack in the source's hash tables, if its MEMORY USAGE compares with ours.
@@ -168,8 +93,8 @@ class Scales:
         expiring = tier.expiring * cost.expiring / sampled_ttls if sampled_ttls else tier.expiring
         encodings = Counter({name: round(keys * each) for name, keys in cost.encodings.items()})
         # `own` is net of a flat amount for each entry in a table, which goes by number, not size.
-        typical = self._tables(cost.keys, cost.expiring, flat_part=True)
-        scaled = self._tables(cost.keys * each, expiring, flat_part=True)
+        typical = self._flat(cost.keys, cost.expiring)
+        scaled = self._flat(cost.keys * each, expiring)
         own = (cost.own + typical) * tier.scale - scaled
         return Cost(own, cost.keys * each, expiring, encodings)
 
@@ -202,17 +127,15 @@ class Scales:
             for item, reply in zip(items, replies, strict=True)
         ]
 
-    def _tables(self, keys: float, expiring: float, flat_part: bool = False) -> float:
-        total = 0.0
-        for kind, entries in (("keys", keys), ("expires", expiring)):
-            if entries:
-                curve = growth_curve(self.program, kind)
-                sample, cost = curve[-1]
-                if flat_part:
-                    total += entries * cost / sample
-                else:
-                    total += Table(entries, 1, curve).bytes_at(1)
-        return total
+    def _tables(self, keys: float, expiring: float) -> float:
+        counts = {"keys": round(keys), "expires": round(expiring)}
+        return sum(on_one_server(self.program, kind, n) for kind, n in counts.items() if n)
+
+    def _flat(self, keys: float, expiring: float) -> float:
+        """The same, were the tables always full."""
+        counts = {"keys": keys, "expires": expiring}
+        fullest = {kind: growth_curve(self.program, kind)[-1] for kind in counts}
+        return sum(counts[kind] * cost / entries for kind, (entries, cost) in fullest.items())
 
 
 def commands_for(item: Item, settings: Mapping[str, str]) -> Iterator[Command]:

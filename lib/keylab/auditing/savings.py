@@ -9,9 +9,10 @@ from keylab.auditing.census import FamilyId
 from keylab.auditing.changes import CHANGES, Change, Rewrite, Sample
 from keylab.auditing.frameworks import owner_of
 from keylab.auditing.keys import Facts, Item
+from keylab.auditing.keyspace import Cost, Keyspace
 from keylab.auditing.limits import HURTS_US, Raised, raise_limits
 from keylab.auditing.patterns import OTHER
-from keylab.auditing.pricing import Cost, Keyspace, Scales, reloaded
+from keylab.auditing.pricing import Scales, reloaded
 from keylab.auditing.records import Saving
 from keylab.auditing.sampling import Family
 from keylab.auditing.settings import LIMITS

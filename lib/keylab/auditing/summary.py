@@ -39,6 +39,8 @@ def percent(fraction: float | None) -> str:
 def label(found: Findings, row: FamilyRow | Saving) -> str:
     """Its pattern, with what it takes to tell it from the other rows."""
     text = row.pattern
+    if len({each.type for each in found.family_rows if each.pattern == row.pattern}) > 1:
+        text += f" ({row.type})"
     if len({each.db for each in found.family_rows}) > 1:
         text += f" (db {row.db})"
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
@@ -147,29 +149,26 @@ def _about_keys(found: Findings) -> Iterator[str]:
 
 def _about_the_total(found: Findings) -> Iterator[str]:
     used, not_data = found.setup.used_memory, found.setup.not_data
-    if used is None:
+    if not used:
         yield "The source does not give its used_memory, so the total could not be checked."
         return
-    rest = used - found.total_bytes - sum(not_data.values())
-    parts = [
-        f"{size(amount)} for {name}" for name, amount in not_data.items() if amount > used / 1_000
-    ]
-    parts = [f"{size(found.total_bytes)} for these keys", *parts]
+    known = {"these keys": found.total_bytes, **not_data}
+    rest = used - sum(known.values())
     if found.setup.source == "dump":
-        said = f"When it wrote the dump, the server's used_memory was {size(used)}"
-    else:
-        said = f"The source's used_memory is {size(used)}"
-    if rest < 0:
-        yield f"{said}, which is {size(-rest)} less than {units.listing(parts)}."
-    else:
-        what = (
-            "the server itself, its buffers and anything else" if not not_data else "anything else"
+        yield (
+            f"When it wrote the dump, the server's used_memory was {size(used)}. These keys are "
+            f"≈{found.total_bytes / used:.0%} of that; the server itself takes about 1 MB."
         )
-        yield f"{said}: {units.listing([*parts, f'{size(rest)} for {what}'])}."
+    else:
+        parts = [f"{size(n)} for {name}" for name, n in known.items() if n >= used / 1_000]
+        yield (
+            f"The source's used_memory is {size(used)}, of which ≈{1 - rest / used:.0%} is "
+            f"accounted for: {units.listing(parts or ['nothing'])}."
+        )
     if abs(rest) > max(0.05 * used, 2_000_000):
         yield (
-            "That is a wide gap. It can come from other settings, another server version or "
-            "allocator, buffers, what was not priced, or tables that have not shrunk with their data."
+            f"That leaves a gap of {size(abs(rest))}. It can come from other settings, another "
+            "server version or allocator, buffers, what was not priced, or room to spare in tables."
         )
 
 
