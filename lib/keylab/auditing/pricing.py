@@ -173,7 +173,8 @@ def _collection(item: Item, settings: Mapping[str, str]) -> Iterator[Command]:
         add, remove, intruder = "ZADD", "ZREM", (1, too_long)
         rows = [(score, member) for member, score in item.value.items()]
     # A key stays in the large encoding once it has been there, and so must a part of a large key.
-    if item.encoding in LARGE or (item.cut > 1 and not fits(needs(item), settings)):
+    large = item.encoding in LARGE or (item.cut > 1 and not fits(needs(item), settings))
+    if large and fits(needs(item._replace(cut=1)), settings):
         yield (add, item.name, *intruder, *rows.pop())
         yield (remove, item.name, too_long)
     yield from ((add, item.name, *flat(batch)) for batch in batched(rows))
