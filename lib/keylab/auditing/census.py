@@ -71,6 +71,10 @@ class Census:
             families[family].append(((size, expires), stratum))
         return families
 
+    def forget_names(self) -> None:
+        """Make room for the values, once the samples have been chosen."""
+        self._strata.clear()
+
     def _count(
         self, place: Place, page: list[Entry], waiting: list[tuple[Place, Entry]] | None
     ) -> None:

@@ -71,6 +71,8 @@ def sample(census: Census, source: Source, read: Callable[[float], object]) -> l
     counted = census.families()
     whole = sum(stratum.weight for strata in counted.values() for _, stratum in strata)
     families = [_family(family, strata, whole) for family, strata in counted.items()]
+    counted.clear()
+    census.forget_names()
     wanted: set[Key] = set()
     for family in families:
         if family.id.type in REBUILT:
