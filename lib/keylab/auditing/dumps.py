@@ -83,7 +83,9 @@ class Dump:
         for record in self._records():
             if record.get("key") in here and record["type"] in CONTENT:
                 key = here[record["key"]]
-                yield key, _item(key, record[CONTENT[record["type"]]])
+                value = record[CONTENT[record["type"]]]
+                if value or key.type == "string":  # old servers could save an empty collection
+                    yield key, _item(key, value)
             elif record["type"] == "select_db":
                 here = wanted.get(record["db"], {})
 

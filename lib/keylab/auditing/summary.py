@@ -63,7 +63,8 @@ def headline(found: Findings) -> str:
             f"and the rest take {size(total)}."
         )
     if not found.saving_rows:
-        return f"{holds} Nothing worth changing."
+        where = " in those" if unpriced else ""
+        return f"{holds} Nothing worth changing{where}."
     by_settings, by_all = (
         f"{size(saved)} (≈{saved / total:.0%})"
         for saved in (found.config_saving, found.total_saving)
