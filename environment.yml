@@ -16,6 +16,7 @@ dependencies:
   - msgpack-python>=1.1
   - msgspec>=0.19
   - numpy>=1.26
+  - openpyxl>=3.1
   - pandas>=2.2
   - psutil>=6.0
   - pyarrow>=17
