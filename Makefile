@@ -8,7 +8,8 @@ lab: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab --ip=127.0.0.1 --allow-root --ServerApp.root_dir=. \
 		--LabApp.default_url=/lab/tree/notebooks/01-start-here.ipynb $(ARGS)
 
-test: setup
+test:
+	@$(PYTHON) scripts/bootstrap.py --browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

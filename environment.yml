@@ -38,4 +38,5 @@ dependencies:
   - pip
   - pip:
       - rdb-py>=0.4
+      - playwright>=1.51
       - --editable .

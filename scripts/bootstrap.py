@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -80,9 +81,18 @@ def provide_server() -> None:
         sys.exit("Put redis-server 7.0+ or valkey-server 8+ on PATH, then run this again.")
 
 
+def provide_browser() -> None:
+    """For the test of JupyterLab, which is skipped where there is none."""
+    if not shutil.which("chromium") and platform.system() == "Linux":  # noqa: SIM102
+        if platform.freedesktop_os_release()["ID"] == "debian":  # Ubuntu's package is a snap
+            install("apt-get", "install", "-y", "--no-install-recommends", "chromium")
+
+
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("keylab needs Python 3.11 or later. Name one: make lab PYTHON=python3.12")
     make_environment()
     provide_server()
+    if "--browser" in sys.argv:
+        provide_browser()
     sys.exit(subprocess.run([VENV / "bin/python", "-c", TRY_THE_SERVER]).returncode)

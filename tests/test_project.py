@@ -18,7 +18,7 @@ NEEDED = [
     for each in group
 ]
 CONDA_NAMES = {"redis": "redis-py", "msgpack": "msgpack-python", "matplotlib": "matplotlib-base"}
-NOT_ON_CONDA_FORGE = {"rdb-py"}
+NOT_ON_CONDA_FORGE = {"rdb-py", "playwright"}  # its `playwright` is not the Python package
 
 
 def test_environment_yml_is_in_step_with_pyproject():

@@ -69,8 +69,11 @@ def _parser() -> Parser:
 
     advise = commands.add_parser("advise", help="choose a layout for the records in a file")
     advise.set_defaults(run=_advise)
-    advise.add_argument("file", type=Path, help="CSV, JSON, JSON Lines or Parquet")
-    advise.add_argument("--key", default="id", help="the column of ids (default: id)")
+    advise.add_argument("file", type=Path, help="CSV, Excel, JSON, JSON Lines or Parquet")
+    advise.add_argument(
+        "--key",
+        help="the column of ids, or several, as in title,year (default: id, or row numbers)",
+    )
     advise.add_argument(
         "--size", help="how many records to plan for, as in 100M (default: the file's)"
     )
@@ -84,7 +87,7 @@ def _parser() -> Parser:
     compare.add_argument("job", choices=list(_jobs()))
     compare.add_argument("--sizes", help="as in 1k,100k")
 
-    for command, goal in ((advise, "memory"), (compare, "time")):
+    for command, goal in ((advise, "memory, preferring an ordinary layout"), (compare, "time")):
         command.add_argument(
             "--max-memory", help="as in 2GB; exit status 3 if no layout meets the ceilings"
         )
@@ -94,10 +97,7 @@ def _parser() -> Parser:
         )
         command.add_argument("--mix", help="weights of operations, as in read=9,write=1")
         command.add_argument(
-            "--goal",
-            choices=["time", "memory"],
-            default=goal,
-            help=f"what to minimise (default: {goal})",
+            "--goal", choices=["time", "memory"], help=f"what to minimise (default: {goal})"
         )
         command.add_argument(
             "--out", type=Path, help="write a report (.html) or the raw result (.json)"
@@ -176,7 +176,8 @@ def _check_out(out: Path | None, source: str | Path = "") -> None:
 
 
 def _constraints(arguments: argparse.Namespace) -> dict[str, Any]:
-    constraints = {name: getattr(arguments, name) for name in CONSTRAINTS}
+    given = {name: getattr(arguments, name) for name in CONSTRAINTS}
+    constraints = {name: value for name, value in given.items() if value is not None}
     if arguments.mix:
         try:
             pairs = (part.split("=") for part in arguments.mix.split(","))
@@ -188,7 +189,7 @@ def _constraints(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _finish(result: Any, out: Path | None, constraints: dict[str, Any]) -> int:
     if out and out.suffix.lower() == ".json":
-        result.save(out)
+        result.with_constraints(**constraints).save(out)
     elif out:
         result.report(out, **constraints)
     if not (verdict := result.verdict(**constraints)).winners:

@@ -1,9 +1,11 @@
 """`load`: open any file that keylab saved."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
+from keylab.auditing.findings import from_saved
 from keylab.errors import FormatError
 from keylab.results import files
 from keylab.show.curves import Curves
@@ -42,4 +44,8 @@ def _curves(content: dict[str, Any]) -> Curves:
     return curves
 
 
-READERS = {"result": _result, "curves": _curves}
+READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "result": _result,
+    "curves": _curves,
+    "audit": from_saved,
+}
