@@ -1,4 +1,5 @@
 import re
+import runpy
 import tomllib
 
 import pandas as pd
@@ -6,7 +7,6 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from keylab.experiments.reminders import invented_events
 from keylab.jobs import directory
 from tests.support import ROOT
 
@@ -61,6 +61,7 @@ def test_the_lock_satisfies_pyproject_and_names_no_index(path, requirements):
 
 
 def test_the_samples_are_what_their_seeds_make():
+    invented_events = runpy.run_path(ROOT / "scripts/record.py")["invented_events"]
     assert (ROOT / "data/bot-events.csv").read_text() == invented_events().to_csv(index=False)
     people = pd.read_csv(ROOT / "data/people.csv", dtype=str)[list(directory.FIELDS)]
     assert list(people.itertuples(index=False, name=None)) == list(directory.invented_people(2_000))

@@ -103,7 +103,7 @@ def _parser() -> Parser:
             "--out", type=Path, help="write a report (.html) or the raw result (.json)"
         )
 
-    notebooks = commands.add_parser("notebooks", help="copy out the notebooks and their data")
+    notebooks = commands.add_parser("notebooks", help="copy out the notebooks, their data and docs")
     notebooks.set_defaults(run=_notebooks)
     notebooks.add_argument("folder", type=Path)
     return parser
@@ -201,7 +201,8 @@ def _notebooks(arguments: argparse.Namespace) -> int:
     package = Path(keylab.__file__).parent
     book = package / "book" if (package / "book").is_dir() else package.parents[1]  # or a checkout
     copied = kept = 0
-    for source in sorted([*book.glob("notebooks/[!.]*.*"), *book.glob("data/[!.]*.*")]):
+    folders = ("notebooks", "data", "docs")
+    for source in sorted(path for name in folders for path in book.glob(f"{name}/[!.]*.*")):
         target = arguments.folder / source.relative_to(book)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

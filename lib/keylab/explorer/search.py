@@ -32,7 +32,7 @@ def explore(
     max_schedules: int = 100_000,
     max_seconds: float = 60,
     max_steps: int = 100,
-    max_tries: int = 10_000,
+    max_tries: int = 1_000,
     patience: float = 3,
     config: Mapping[str, Any] | None = None,
     binary: Binary = None,
