@@ -32,6 +32,8 @@ def nickname():
 
 NICKNAMES = [nickname() for _ in range(2_000)]
 
+STRANGERS = ["zorblat", "quenby", "oddvar"]
+
 
 def regular():
     """A few customers have most of the keys."""
@@ -67,6 +69,7 @@ WRITERS = {
     "cache:<40 chars>": lambda: f"cache:{letters(40)}",
     "cache:widget:<n>": lambda: f"cache:widget:{number()}",
     "chat:v2:<n>": lambda: f"chat:v2:{number() - 500_000}",
+    "token<32 chars>": lambda: b"token" + base64.urlsafe_b64encode(dice.randbytes(24)),
     "корзина:<n>": lambda: f"корзина:{number()}",
 }
 
@@ -119,14 +122,49 @@ def test_no_family_is_split_or_merged(keys):
         (["leaderboard:global"], "leaderboard:global"),
         ([f"api:Zk3pQ9xTr7Lm:{n}" for n in range(99)], "api:<text>:<n>"),
         ([f"todo:{who}:{n}" for who in ("alice", "bob") for n in range(99)], "todo:<text>:<n>"),
+        # People whom no list of names knows.
+        (["zorblat"], OTHER),
+        (["ZorblatReport"], OTHER),
+        (["zorblat1987:avatar"], "<text>:avatar"),
+        (["zorblat:avatar"], "<text>:avatar"),
+        (["Зорблат:avatar"], "<text>:avatar"),
+        ([f"tenant:zorblat:{n}" for n in range(99)], "tenant:<text>:<n>"),
+        ([f"todo:{who}:{n}" for who in ("bob", "quenby") for n in range(99)], "todo:<text>:<n>"),
+        ([f"{who}:msg:{n}" for who in STRANGERS for n in range(99)], "<text>:msg:<n>"),
+        ([f"blog/my-sad-story/{n}" for n in range(99)], "blog/<text>/<n>"),
+        ([f"{{zorblat}}:cart:{n}" for n in range(99)], "{<text>}:cart:<n>"),
+        ([f"export:zorblat_{each}" for each in "abcdefghij"], "export:<text>"),
+        # Words all the same.
+        ([f"gizmo:{n}" for n in range(5)], "gizmo:<n>"),
+        ([f"user:{n}:gizmo" for n in range(99)], "user:<n>:gizmo"),
     ],
 )
 def test_a_small_family_shows_no_variable_part(names, pattern):
     assert keys_by_pattern(counted(names, weight=10**6)) == {pattern: len(names)}
 
 
-def test_a_light_key_is_not_named_even_if_it_is_all_there_is():
-    assert keys_by_pattern(counted(["zorblat:cart"])) == {OTHER: 1}
+def test_one_persons_few_keys_do_not_name_them():
+    names = ["zorblat:cart", "zorblat:avatar", "zorblat:inbox"]
+    assert set(keys_by_pattern(counted(names))) == {"<text>:cart", "<text>:avatar", "<text>:inbox"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "tokens", "keys_each"),
+    [("<any>:nonce", 2_000, 1), ("doc.<any>.body", 600, 1), ("tok:<any>:<n>", 30, 30)],
+)
+def test_slashes_in_base64_neither_split_a_family_nor_show_pieces(pattern, tokens, keys_each):
+    dice.seed(tokens)
+    values = [base64.b64encode(dice.randbytes(16)).decode() for _ in range(tokens)]
+    shapes = [pattern.replace("<n>", str(n)) for n in range(keys_each)]
+    names = [shape.replace("<any>", value) for value in values for shape in shapes]
+    assert keys_by_pattern(counted(names)) == {pattern: len(names)}
+
+
+@pytest.mark.parametrize("sequel", ["", "v2:", "id:", "user:"])
+def test_features_that_go_on_alike_are_not_taken_for_tenants(sequel):
+    starts = [f"{word}:{sequel}" for word in ("gizmo", "widget", "sprocket")]
+    names = [f"{start}{n}" for start in starts for n in range(99)]
+    assert keys_by_pattern(counted(names)) == {f"{start}<n>": 99 for start in starts}
 
 
 def test_odd_keys_share_one_row():

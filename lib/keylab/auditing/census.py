@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keylab.auditing.keys import Entry, Key, Place, Source
-from keylab.auditing.learning import SUPPORT, is_plain, learn
+from keylab.auditing.learning import SUPPORT, learn
 from keylab.auditing.patterns import OTHER, WIDE, Patterns
 
 WAITING = 30_000  # keys that fit no pattern yet, before patterns are looked for among them
 SURE = 200  # of those, that make a pattern before all keys have been seen
 MOST_PATTERNS = 300
 KEPT = 4_096  # names of each stratum
-# A family of few keys and less than this share, or size, is not worth the risk of naming it.
-SMALL_FAMILY, SMALL_BYTES = 0.005, 20_000
+# A family of few keys and less than this share is not worth a row.
+SMALL_FAMILY = 0.005
 
 
 class FamilyId(NamedTuple):
@@ -130,11 +130,9 @@ class Census:
             keys[pattern] += stratum.keys
             weights[pattern] += stratum.weight
         least = SMALL_FAMILY * weights.total()
-
-        def is_shown(pattern: str) -> bool:
-            if keys[pattern] >= SUPPORT:
-                return True
-            harmless = is_plain(pattern) or keys[pattern] > 2
-            return weights[pattern] >= (least if harmless else max(least, SMALL_BYTES))
-
-        self.patterns = Patterns(self.patterns.given, filter(is_shown, self.patterns.found))
+        shown = [
+            pattern
+            for pattern in self.patterns.found
+            if keys[pattern] >= SUPPORT or weights[pattern] >= least
+        ]
+        self.patterns = Patterns(self.patterns.given, shown)

@@ -22,10 +22,11 @@ from keylab.auditing.patterns import (
     splitter,
     variables,
 )
-from keylab.auditing.words import is_common, is_wordlike, names_a_person
+from keylab.auditing.words import SLUG, announces_a_name, is_common, is_wordlike, names_a_person
 
 SUPPORT = 20  # keys that must share an uncommon part before it is taken for a word
 FEW, FEW_AT_FIRST = 20, 64  # uncommon words at one place; at the first place of a name
+TENANTS = 2  # more uncommon first parts than this, with the same word after them, are a variable
 STRAYS, STRAYS_AT_FIRST = 6, 12  # more parts seen just once or twice betray a variable
 GAP = 10  # a word beside a variable has this many times the keys of any of its values
 AFFIX_SHARE, AFFIX_VALUES = 0.15, 8  # of the values at one place, that share a front or back
@@ -49,6 +50,7 @@ CUT = re.compile(f"([{DELIMITERS}])")
 JOINTS = "-_.=#,;~$!+"
 FIRST_WORD = re.compile(f"^[{JOINTS}]*[^{JOINTS}]+[{JOINTS}]")
 LAST_WORD = re.compile(f"[{JOINTS}][^{JOINTS}]+$")
+BASE64 = re.compile(r"(?:<text>|<\d+ chars>|<n>|<hex>|[A-Za-z0-9+/=])+")
 
 Shapes = Counter[str]  # what is left of names, with the variables known on sight put in
 
@@ -63,7 +65,7 @@ def learn(names: list[bytes]) -> Counter[str]:
     shapes = Counter(map(_shape, names))
     groups = _grouped(names, Patterns(found=filter(_says_something, _follow(shapes, 0))))
     groups = {_narrowed(pattern, members): members for pattern, members in groups.items()}
-    groups = _grouped(names, Patterns(found=_without_accidents(groups)))
+    groups = _grouped(names, Patterns(found=_across_slashes(_without_accidents(groups))))
     return Counter({pattern: len(members) for pattern, members in groups.items()})
 
 
@@ -95,7 +97,7 @@ def _variable(match: re.Match[str]) -> str:
     return f"<{match.lastgroup}>"
 
 
-def _follow(shapes: Shapes, depth: int) -> list[str]:
+def _follow(shapes: Shapes, depth: int, is_a_name: bool = False) -> list[str]:
     """The patterns for what is left of some names that have been alike so far."""
     if depth == DEEPEST:
         return ["<any>"]
@@ -104,7 +106,7 @@ def _follow(shapes: Shapes, depth: int) -> list[str]:
         text, delimiter, tail = [*CUT.split(shape, maxsplit=1), "", ""][:3]
         tails[Part(text, delimiter)][tail] += keys
     counts = Counter({part: tail.total() for part, tail in tails.items()})
-    words = _first_words(tails) if depth == 0 else _later_words(counts)
+    words = _first_words(tails) if depth == 0 else _later_words(counts, is_a_name)
     patterns = [each for part in words for each in _continued(part, tails[part], depth)]
     values = [part for part in counts if part not in words]
     for front, back, parts in _affixed(values, depth):
@@ -115,7 +117,8 @@ def _follow(shapes: Shapes, depth: int) -> list[str]:
 def _continued(part: Part, tails: Shapes, depth: int) -> list[str]:
     if not part.delimiter:
         return [part.text]
-    endings = _follow(tails, depth + 1)
+    announced = announces_a_name(part.text) and not VARIABLE.search(part.text)
+    endings = _follow(tails, depth + 1, is_a_name=announced or part.delimiter == "{")
     if part.delimiter == "/" and len(endings) > MOST_PATHS:
         endings = ["<any>"]
     return [part.text + part.delimiter + ending for ending in endings]
@@ -174,17 +177,38 @@ def _first_words(tails: dict[Part, Shapes]) -> set[Part]:
             doubtful.add(delimiter)
             typical = {part for part, keys in parts.items() if keys > tails[part].total() / 4}
             values |= typical - _beside_a_variable(parts, few)
+        uncommon = [part for part in parts if not is_plain(part.text)]
+        if len(uncommon) > TENANTS and _could_follow_a_tenant(after or ""):
+            values |= {part for part in uncommon if parts[part] > tails[part].total() / 4}
 
     def is_word(part: Part) -> bool:
-        fixed = _fixed(part.text)
-        if part in values or (part.delimiter in doubtful and tails[part].total() < SUPPORT):
-            return is_common(fixed)
+        fixed, keys = _fixed(part.text), tails[part].total()
+        # A few keys make a family only if they are numbered. Otherwise they may be one person's.
+        numbered = keys > 2 and all(VARIABLE.search(part.text + tail) for tail in tails[part])
+        if part in values or (keys < SUPPORT and (part.delimiter in doubtful or not numbered)):
+            return is_common(fixed) or (part not in values and not _has_word(part.text))
         return is_wordlike(fixed)
 
     return set(filter(is_word, tails))
 
 
-def _later_words(counts: Counter[Part]) -> set[Part]:
+def _could_follow_a_tenant(text: str) -> bool:
+    """`v2`, `id` and `user` follow the names of many features."""
+    return len(_letters(text)) > 2 and not announces_a_name(_fixed(text))
+
+
+def _later_words(counts: Counter[Part], is_a_name: bool) -> set[Part]:
+    # Among a few parts, one person shows what the other uncommon ones are.
+    if len(counts) <= FEW and any(names_a_person(part.text) for part in counts):
+        is_a_name = True
+    return {
+        part
+        for part in _frequent_parts(counts)
+        if is_plain(part.text) or not (is_a_name or SLUG.fullmatch(part.text))
+    }
+
+
+def _frequent_parts(counts: Counter[Part]) -> set[Part]:
     if _takes_many_values(counts, FEW, STRAYS):
         [(usual, _)] = Counter(part.delimiter for part in counts).most_common(1)
         leading_on = {
@@ -264,7 +288,8 @@ def _affix(values: set[str], depth: int, backwards: bool) -> str:
         often = min(often, max(SUPPORT, GAP * ranked[-1][1] if len(ranked) == FEW else 0))
     for affix, count in ranked:
         known = depth == 0 and count >= AFFIX_VALUES and is_common(_fixed(affix))
-        if known or (count >= often and _has_word(affix) and is_wordlike(_fixed(affix))):
+        least = often if is_plain(affix) else max(often, SUPPORT)
+        if known or (count >= least and _has_word(affix) and is_wordlike(_fixed(affix))):
             return affix
     return "" if backwards else _before_a_token(values)
 
@@ -285,7 +310,7 @@ def _before_a_token(values: set[str]) -> str:
         if len(following) >= 6 and length - len(word) >= 8 and _is_whole_word(word):
             lengths = Counter(len(value) for value in values if value.startswith(word))
             uniform = length - len(word) >= 12 and lengths[length] > 0.7 * lengths.total()
-            if uniform or is_common(word):
+            if (uniform and count >= SUPPORT) or is_common(word):
                 return word
     return ""
 
@@ -332,12 +357,39 @@ def _without_accidents(groups: dict[str, list[bytes]]) -> list[str]:
             other
             for other in kept
             if len(groups[other]) >= 5 * len(names)
-            and (not WIDE.search(other) or (len(names) < SUPPORT and not is_plain(pattern)))
+            and (
+                not WIDE.search(other)
+                or (len(names) < SUPPORT and not is_plain(pattern))
+                or (" chars>" in other and _letters(other) == _letters(pattern))  # sess_<31 chars>
+            )
         ]
         if not any(all(matchers[other].of(name) == other for name in names) for other in larger):
             kept.append(pattern)
             matchers[pattern] = Patterns([pattern])
     return kept
+
+
+def _across_slashes(patterns: list[str]) -> list[str]:
+    """Join the patterns of a base64 token, which its slashes have cut in several ways."""
+    alike = defaultdict(list)
+    for pattern in patterns:
+        alike[BASE64.sub(_any_if_wordless, pattern)].append(pattern)
+    joined = []
+    for wide, narrow in alike.items():
+        is_cut = len({each.count("/") for each in narrow}) > 1
+        is_token = is_cut and any(" chars>" in each for each in narrow)
+        joined += [wide] if is_token and _says_something(wide) else narrow
+    return joined
+
+
+def _any_if_wordless(match: re.Match[str]) -> str:
+    if WIDE.search(match[0]) and not re.search("[a-z]{3}", _fixed(match[0])):
+        return "<any>"
+    return match[0]
+
+
+def _letters(pattern: str) -> str:
+    return "".join(filter(str.isalpha, _fixed(pattern)))
 
 
 def _says_something(pattern: str) -> bool:

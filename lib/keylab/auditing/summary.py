@@ -41,7 +41,7 @@ def label(found: Findings, row: FamilyRow | Saving) -> str:
     text = row.pattern
     if len({each.type for each in found.family_rows if each.pattern == row.pattern}) > 1:
         text += f" ({row.type})"
-    if len({each.db for each in found.family_rows}) > 1:
+    if row.db != 0:
         text += f" (db {row.db})"
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
@@ -56,11 +56,13 @@ def headline(found: Findings) -> str:
     total = found.total_bytes
     if not found.family_rows:
         return "It holds no keys."
-    holds = f"{found.total_keys:,} keys take {size(total)}."
+    takes = f"take {size(total)}"
+    if found.setup.source_version != found.setup.measured_on:
+        takes = f"would take {size(total)} on {found.setup.measured_on}"
+    holds = f"{found.total_keys:,} keys {takes}."
     if unpriced := sum(row.keys for row in found.family_rows if row.bytes is None):
         holds = (
-            f"Of {found.total_keys:,} keys, {unpriced:,} cannot be priced, "
-            f"and the rest take {size(total)}."
+            f"Of {found.total_keys:,} keys, {unpriced:,} cannot be priced, and the rest {takes}."
         )
     if not found.saving_rows:
         where = " in those" if unpriced else ""
@@ -110,6 +112,8 @@ def _later_rewrites(found: Findings, row: Saving) -> list[Saving]:
 
 
 def notes(found: Findings) -> list[str]:
+    if not found.family_rows:
+        return found.source_notes
     return [
         *_about_keys(found),
         *found.source_notes,
@@ -135,6 +139,12 @@ def _about_keys(found: Findings) -> Iterator[str]:
             )
         if row.basis == "reported":
             yield f"{name}: a module's values, shown at the source's own MEMORY USAGE."
+    unnamed = sum(row.bytes or 0 for row in found.family_rows if row.pattern == OTHER)
+    if unnamed > found.total_bytes / 10:
+        yield (
+            f"{size(unnamed)} is in keys whose names fit no pattern, or might give a person away. "
+            "redis-cli --memkeys names the largest, and --pattern or patterns= gives them a row."
+        )
     if owned:
         owners = units.listing([f"{name} ({size(owned[name])})" for name in sorted(owned)])
         yield f"No rewrite is offered for the keys that belong to {owners}."

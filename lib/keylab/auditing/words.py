@@ -7,6 +7,13 @@ COMMON, FIRST_NAMES = (
     frozenset(Path(__file__).with_name(name).read_text().split())
     for name in ("common_words.txt", "first_names.txt")
 )
+# What follows one of these in a name is as likely to be somebody's name as a word.
+WHO = re.compile(
+    "(?:account|author|client|company|contact|customer|employee|follower|following|friend|inbox"
+    "|login|member|merchant|org|organi[sz]ation|owner|patient|player|profile|seller|student|team"
+    "|tenant|user|username|vendor|workspace)s?"
+)
+SLUG = re.compile(r"[^\W_]+(?:-[^\W_]+){2,}")
 LONGEST_WORD = 24
 HUMP = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
@@ -26,6 +33,10 @@ def is_common(text: str) -> bool:
 
 def names_a_person(text: str) -> bool:
     return not FIRST_NAMES.isdisjoint(words_in(text))
+
+
+def announces_a_name(text: str) -> bool:
+    return any(map(WHO.fullmatch, words_in(text)[-1:]))
 
 
 def is_wordlike(text: str) -> bool:
