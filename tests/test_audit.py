@@ -3,6 +3,7 @@
 import json
 import random
 import uuid
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -69,6 +70,20 @@ def test_the_settings_save_what_was_forecast(found):
     really = cost(shop()) - cost(shop(), found.config)
     assert found.config_saving == pytest.approx(really, rel=0.05)
     assert list(found.savings.kind[:2]) == ["setting", "setting"]
+    assert "at the next restart" in repr(found)
+
+
+def test_the_first_line_says_when_the_figures_are_for_another_program(found):
+    other = replace(found, setup=found.setup._replace(source_version="Redis 6.2.14"))
+    assert f" on {found.setup.measured_on}." in repr(other).splitlines()[0]
+    assert found.setup.measured_on not in repr(found).splitlines()[0]
+
+
+def test_a_large_key_that_is_not_named_can_be_found_and_given_a_row(r):
+    r.set("zorblat", random.Random(0).randbytes(100_000))
+    shown = repr(keylab.audit(r))
+    assert "zorblat" not in shown and "--memkeys" in shown
+    assert list(keylab.audit(r, patterns=["zorblat"]).families.pattern) == ["zorblat"]
 
 
 def test_folding_saves_what_was_forecast(found):

@@ -135,6 +135,7 @@ def test_no_family_is_split_or_merged(keys):
         ([f"{{zorblat}}:cart:{n}" for n in range(99)], "{<text>}:cart:<n>"),
         ([f"export:zorblat_{each}" for each in "abcdefghij"], "export:<text>"),
         # Words all the same.
+        (["dramatiq:default"], "dramatiq:default"),
         ([f"gizmo:{n}" for n in range(5)], "gizmo:<n>"),
         ([f"user:{n}:gizmo" for n in range(99)], "user:<n>:gizmo"),
     ],
@@ -150,7 +151,7 @@ def test_one_persons_few_keys_do_not_name_them():
 
 @pytest.mark.parametrize(
     ("pattern", "tokens", "keys_each"),
-    [("<any>:nonce", 2_000, 1), ("doc.<any>.body", 600, 1), ("tok:<any>:<n>", 30, 30)],
+    [("<any>:nonce", 2_000, 1), ("doc.<any>.body", 600, 1), ("<any>:msg:<n>", 30, 30)],
 )
 def test_slashes_in_base64_neither_split_a_family_nor_show_pieces(pattern, tokens, keys_each):
     dice.seed(tokens)

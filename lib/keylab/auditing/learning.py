@@ -383,9 +383,9 @@ def _across_slashes(patterns: list[str]) -> list[str]:
 
 
 def _any_if_wordless(match: re.Match[str]) -> str:
-    if WIDE.search(match[0]) and not re.search("[a-z]{3}", _fixed(match[0])):
-        return "<any>"
-    return match[0]
+    fixed = _fixed(match[0])
+    has_a_word = re.search(r"\b[a-z]{3,}\b", fixed) or is_common(fixed)
+    return "<any>" if WIDE.search(match[0]) and not has_a_word else match[0]
 
 
 def _letters(pattern: str) -> str:

@@ -224,6 +224,8 @@ def screen(found: Findings) -> str:
             lines += _step_lines(number, step)
         if len(listed) > MOST_STEPS:
             lines.append(f"    … and {len(listed) - MOST_STEPS} more, in the report")
+        if found.config:
+            lines.append(f"A new setting frees nothing at once. {RESTART}")
         blocks.append("\n".join(lines))
     wrapped = (
         textwrap.fill(
