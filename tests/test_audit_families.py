@@ -125,6 +125,7 @@ def test_no_family_is_split_or_merged(keys):
         # People whom no list of names knows.
         (["zorblat"], OTHER),
         (["ZorblatReport"], OTHER),
+        ([b"\x01\x02\xff"], "<bytes>"),
         (["zorblat1987:avatar"], "<text>:avatar"),
         (["zorblat:avatar"], "<text>:avatar"),
         (["Зорблат:avatar"], "<text>:avatar"),

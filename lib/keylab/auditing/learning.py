@@ -186,7 +186,7 @@ def _first_words(tails: dict[Part, Shapes]) -> set[Part]:
         # A few keys make a family only if they are numbered. Otherwise they may be one person's.
         numbered = keys > 2 and all(VARIABLE.search(part.text + tail) for tail in tails[part])
         if part in values or (keys < SUPPORT and (part.delimiter in doubtful or not numbered)):
-            return is_common(fixed) or (part not in values and not _has_word(part.text))
+            return is_common(fixed) or (part not in values and is_plain(part.text))
         return is_wordlike(fixed)
 
     return set(filter(is_word, tails))
