@@ -60,6 +60,10 @@ def page() -> str:
          f"one script for all: a stall of {figure(people, 'OneScript', 'stall_us')}"),
         ("store records by id", "what `keylab.advise` says", "depends on your records",
          "one value past 64 bytes in a HASH"),
+        ("shrink a Redis that is too full", "what `keylab.audit` says", "depends on your keys",
+         "adding up MEMORY USAGE, which leaves out TTLs"),
+        ("count distinct ids", "a SET; a bitmap for dense numbers; a HyperLogLog for an estimate",
+         "grows with the ids; with the highest id; hardly at all", "a bitmap of sparse ids"),
     ]  # fmt: skip
     header = [("You need to", "Pick", "It costs", "Avoid"), ("---",) * 4]
     table = "\n".join(f"| {' | '.join(row)} |" for row in [*header, *rows])
