@@ -92,7 +92,7 @@ def test_nbval_fails_when_a_layout_breaks(tmp_path):
     shutil.copytree(ROOT / "lib/keylab", tmp_path / "keylab")
     script = tmp_path / "keylab/jobs/reminders/lua/claim.lua"
     script.write_text(
-        script.read_text().replace("'-inf', ARGV[1]", "'-inf', '(' .. ARGV[1]")
+        script.read_text().replace("'-inf', ARGV[2]", "'-inf', '(' .. ARGV[2]")
     )  # off by one
     command = [
         sys.executable,
