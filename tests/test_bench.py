@@ -201,3 +201,30 @@ def test_tolerance_reaches_into_answers_and_covers_only_numbers():
     assert relative_error(float("nan"), float("nan")) == relative_error(1, True) == 0
     for answer, expected in [(1, 0), ("1", 1), ([1], [1, 1]), (None, 1), (float("nan"), 1)]:
         assert relative_error(answer, expected) == float("inf")
+
+
+def test_data_in_another_database_is_settled_and_surveyed():
+    def names(r, n):
+        r.sadd("seen", *(f"m{number}" for number in range(n)))
+
+    here, there = (keylab.bench([names], [4_100], db=db).table.iloc[0] for db in (0, 3))
+    assert there.encodings == here.encodings == {"hashtable": 1}
+    assert there.bytes == pytest.approx(here.bytes, rel=0.02)
+    assert there.largest_key_bytes > 0
+
+
+def test_a_pipeline_that_was_never_sent_is_not_timed():
+    def unsent(r, n):
+        return lambda i: r.pipeline().get("k")
+
+    assert "call its execute()" in keylab.bench([unsent], [10], **QUICK).table.reason[0]
+
+
+def test_keys_that_expired_before_memory_was_read_are_told():
+    def fleeting(r, n):
+        r.set("session", 1, px=1)
+        time.sleep(0.005)
+
+    result = keylab.bench([fleeting, as_set], [10], **QUICK)
+    assert "fleeting lost keys to expiry" in repr(result)
+    assert "as_set lost" not in repr(result)

@@ -190,3 +190,31 @@ def test_a_line_under_another_still_shows():
 def test_the_footer_names_what_is_unsafe():
     chart = result(run("Lossy", safety={"crash": False}), run("Sound")).plot()
     assert "Broken by a crash: Lossy." in chart.get_supxlabel()
+
+
+WRONG = run("Odd", status="wrong", reason="it lost one", samples={}) | {"memory": None}
+
+
+def test_bars_at_a_forecast_size_say_so_and_where_a_fault_was_found():
+    footer = result(run("Sound"), WRONG).plot(size="100M", title="Mine").get_supxlabel()
+    assert footer.startswith("At 100M things (forecast).")
+    assert "Odd is wrong at 1k: it lost one" in footer
+
+
+def test_bars_of_one_metric_share_their_scale():
+    memory, read, write = result(run("A", read=10, write=1_000)).plot(None, ["read", "write"]).axes
+    assert read.get_xlim() == write.get_xlim() != memory.get_xlim()
+    assert read.get_xscale() == write.get_xscale() == "log"
+
+
+def test_a_network_curve_needs_a_layout_that_works():
+    with pytest.raises(ValueError, match="no layout has a latency"):
+        result(WRONG).over_network("read")
+
+
+@pytest.mark.parametrize(("idle", "doubted"), [(100, False), (90_000, True)])
+def test_a_wait_that_the_idle_server_also_had_is_not_blamed_on_the_layout(idle, doubted):
+    load = dict.fromkeys(UNDER_LOAD, 100) | {"neighbour_max_us": 100_000, "idle_max_us": idle}
+    load |= {"clients": 1, "limited_by": "server", "timeline": [(0, 100), (1, 100_000)]}
+    chart = result(run("A", loads={"read": load})).plot()
+    assert ("may be the machine" in chart.finding) == doubted

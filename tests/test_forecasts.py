@@ -212,3 +212,55 @@ def test_a_slots_own_cost_is_not_scaled_and_a_sample_must_fill_the_slots():
     )
     with pytest.raises(ValueError, match="measure a size from 98,304"):
         on_a_cluster(10_000).forecast("10M")
+
+
+def beside_a_large_fixed_part(r, n):
+    r.set("filter", bytes(2_000_000))
+    r.rpush("log", *range(n))
+
+
+def in_sparse_sketches(r, n):
+    for day in range(30):
+        r.pfadd(f"day{day}", *range(day, n, 30))
+
+
+def in_fixed_buckets_and_a_set(r, n):
+    in_fixed_buckets(r, n)
+    r.sadd("names", *(f"m{number}" for number in range(n // 4)))
+
+
+def in_ever_more_buckets(r, n):
+    for bucket in range(n // 100):
+        r.hset(f"b{bucket}", mapping=dict.fromkeys(range(100), "some value"))
+
+
+def in_a_list_and_a_small_hash(r, n):
+    r.rpush("log", *["some value"] * n)
+    r.hset("about", "length", n)
+
+
+def test_a_forecast_goes_by_the_part_that_grows():
+    refused = [beside_a_large_fixed_part, in_sparse_sketches, in_fixed_buckets_and_a_set]
+    followed = [in_ever_more_buckets, in_a_list_and_a_small_hash]
+    sampled, real = keylab.bench([*followed, *refused], ["10k"]), keylab.bench(followed, ["80k"])
+    forecast = sampled.forecast("80k").table.query("basis == 'forecast'").bytes
+    assert list(forecast[:2]) == pytest.approx(list(real.table.bytes), rel=0.05)
+    assert forecast[2:].isna().all()
+
+
+def test_one_list_or_bitmap_is_not_split_over_nodes():
+    sampled = keylab.bench([in_a_list_and_a_small_hash, in_a_bitmap], ["10k"])
+    assert all("cannot be split" in note for note in sampled.shards_needed("50M", "100MB").note)
+
+
+def test_a_samples_memory_never_stands_in_for_a_refused_forecast():
+    rivals = result(run("Odd", bytes_each=10), run("Odd", 10_000))
+    rivals.setup["constant_time"] = True
+    verdict = rivals.verdict(size="100M", max_memory="2MB")
+    assert verdict.winners == [] and "ceiling cannot be checked" in verdict.headline
+
+
+def test_a_pick_at_a_forecast_size_still_owns_up_to_its_inexact_answers():
+    rivals = result(run("Sketch", answer_errors={"read": 0.01})).forecast("1M")
+    assert "The answers of Sketch were up to ≈1% off." in rivals.verdict().notes
+    assert rivals.table.query("basis == 'forecast'").answer_error.isna().all()

@@ -101,6 +101,13 @@ def test_damage_anywhere_is_refused_by_load_or_harmless(tmp_path, kind, damage):
     assert refused >= 10
 
 
+def test_a_table_without_its_curve_is_refused_by_load(tmp_path):
+    memory = {"tables": [1_000], "table_kinds": ["set"], "growth_curves": {"hash": [(8_193, 1)]}}
+    result(run("A", memory=memory)).save(tmp_path / "saved.json")
+    with pytest.raises(keylab.FormatError, match="damaged"):
+        keylab.load(tmp_path / "saved.json")
+
+
 def test_a_saved_file_may_gain_a_bom(tmp_path):
     path = tmp_path / "saved.json"
     RIVALS.save(path)

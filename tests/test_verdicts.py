@@ -135,3 +135,11 @@ def test_an_awkward_layout_has_to_save_enough(each, winner):
     assert both.verdict(goal="memory", min_saving=0.25).winners == [winner]
     assert both.verdict(goal="memory").winners == ["Packed"]
     assert both.verdict(goal="memory", min_saving=0.25, max_memory="90kB").winners == ["Packed"]
+
+
+def test_a_failure_at_another_size_is_told_with_the_pick():
+    broken = run("Patchy", 100, status="wrong", reason="it lost one", samples={}) | {"memory": None}
+    rivals = result(broken, run("Patchy"))
+    warning = "Beware: Patchy is wrong at 100 things: it lost one."
+    assert warning in repr(rivals)
+    assert warning in rivals.verdict().notes and warning in rivals.verdict(size="1M").notes

@@ -22,7 +22,8 @@ NOTICEABLE = 0.01  # a doubling that adds less of the total is not worth a warni
 KEYS_PER_SLOT = 6
 EVEN_QUANTILES = [NormalDist().inv_cdf((n + 0.5) / 40) for n in range(40)]
 IN_PROPORTION = 0.25  # how far a smaller load may lie from its share of a larger one
-COMPACT_ENCODINGS = {"listpack", "listpackex", "intset"}
+NOISE_BYTES = 512  # a share would not do: a large fixed part would hide what grows beside it
+COMPACT_SHARE = 0.1  # of the growth; if less of it is in compact collections, they don't count
 MOST_SPARE, SIZE_CLASS_STEP = 2**20, 1.25  # what Redis, and then jemalloc, may add to a string
 
 
@@ -52,7 +53,7 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
     """The rows of one layout at `size`, from its runs in order of size."""
     above = next((index for index, run in enumerate(runs) if run.size > size), len(runs) - 1)
     nearest, before = runs[above], runs[max(above - 1, 0)]
-    run, doubles_at = replace(nearest, size=size, loads={}, answer_errors={}), math.nan
+    run, doubles_at = replace(nearest, size=size, loads={}), math.nan
     run.hold_to_max_size()
     if run.memory:
         tables = _tables(run.memory, run.shards)
@@ -63,8 +64,10 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
                 f"measure a size from {min(size, smallest):,} to {size:,} first"
             )
         smaller = before.memory if size < nearest.size else nearest.smaller or before.memory
-        run.memory, run.reason = _follow(run.memory, smaller, tables, size, size / nearest.size)
-        if run.memory and tables and not run.reason:
+        run.memory, remark = _follow(run.memory, smaller, tables, size, size / nearest.size)
+        if remark:
+            run.reason = remark
+        elif run.memory and tables:
             doubles_at = _doubles_at(tables, nearest.size, size, run.memory.total)
     figures = memory_figures(run)
     return [
@@ -97,8 +100,13 @@ def _follow(
         f"took ≈{units.memory(smaller.total)} for {units.count(smaller.items)} items "
         f"and ≈{units.memory(memory.total)} for {units.count(memory.items)}"
     )
-    if math.isclose(smaller.total, memory.total, rel_tol=0.02):
+    growth = memory.total - smaller.total
+    if abs(growth) <= min(NOISE_BYTES, 0.02 * memory.total):
         return replace(memory, items=forecast.items), f"{seen}, and is taken to stay there"
+    compact_growth = memory.compact_bytes - smaller.compact_bytes
+    same_keys = memory.compact_keys < 1.5 * smaller.compact_keys
+    if scale > 1 and same_keys and compact_growth > COMPACT_SHARE * abs(growth):
+        return None, "grows inside compact collections, which will pass their encoding's limit"
     if memory.string_bytes:
         excess = smaller.string_bytes / (memory.string_bytes * share) - 1
     else:
@@ -108,9 +116,6 @@ def _follow(
         return forecast, ""
     if abs(excess) > IN_PROPORTION:
         return None, f"{seen}, which is not in proportion"
-    more_entries = sum(memory.tables) > 1.5 * sum(smaller.tables)
-    if scale > 1 and not more_entries and COMPACT_ENCODINGS & memory.encodings.keys():
-        return None, "grows inside compact collections, which will pass their encoding's limit"
     # The excess may come of a fixed part, which would not grow with the rest.
     forecast.error += abs(excess) * share / (1 - share)
     return forecast, ""
@@ -185,6 +190,8 @@ def _nodes(run: Run, usable: float) -> tuple[float, int | None, str]:
     if not run.memory:
         return math.nan, None, run.reason
     total, largest = run.memory.total, run.memory.largest_key_bytes
+    if run.memory.string_bytes:  # a few growing strings: the largest is at least their mean
+        largest = total // sum(run.memory.encodings.values())
     shard = total / run.shards if run.shards > 1 else 0
     if total <= usable:
         return total, 1, ""

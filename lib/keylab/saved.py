@@ -1,6 +1,7 @@
 """`load`: open any file that keylab saved."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -32,8 +33,12 @@ def _result(content: dict[str, Any]) -> Result:
     for run in result.runs:
         if run.server not in result.setup["servers"] or bool(run.memory) != (run.status == "ok"):
             raise ValueError(f"the run of {run.name} lacks its server or its memory")
+        if not all(load.timeline for load in run.loads.values()):
+            raise ValueError(f"the run of {run.name} lacks its timeline")
     # Types alone don't show that the parts fit together.
     _ = result.table, result.verdict(), repr(result)
+    with suppress(ValueError):  # a sample that is too small to forecast from is no damage
+        result.rows(2 * result.sizes[-1])
     return result
 
 

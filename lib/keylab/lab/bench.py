@@ -9,6 +9,8 @@ from itertools import count, islice, product
 from typing import Any
 
 from redis import ResponseError
+from redis.client import Pipeline
+from redis.cluster import ClusterPipeline
 
 from keylab.lab.agreement import disagreement, relative_error
 from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed, still_in
@@ -16,7 +18,7 @@ from keylab.lab.failures import WrongAnswer, recording_failure
 from keylab.lab.timing import WARM_UP_CALLS, Sample, Series, Stopwatch
 from keylab.layout import Client
 from keylab.servers.processes import Binary
-from keylab.servers.wire import tap, unpack
+from keylab.servers.wire import node_clients, tap, unpack
 from keylab.show.result import Result
 
 Operation = Callable[[int], Any]
@@ -105,6 +107,10 @@ class FunctionContest(Contest):
             self.scripts.update(request[2] for request in loads)
 
     def prepare(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            stats = [node.info("stats") for node in node_clients(entry.r)]
+            if any(each["expired_keys"] or each["evicted_keys"] for each in stats):
+                entry.run.reason = "lost keys to expiry or eviction, so its memory may read low"
         names = [name for entry in entries for name in entry.loaded]
         self.operations = list(dict.fromkeys([*self.operations, *names]))
         for entry, script in product(entries, self.scripts):  # reading memory emptied their cache
@@ -159,6 +165,8 @@ def _finished(value: Any) -> Any:
     if inspect.iscoroutine(value):
         value.close()
         raise TypeError("it is async, and bench takes ordinary functions")
+    if isinstance(value, Pipeline | ClusterPipeline):
+        raise TypeError("it returned a pipeline, which has yet to be sent: call its execute()")
     if isinstance(value, Iterator):
         raise TypeError(
             "it returned an iterator, which has yet to do its work: put list() round it"

@@ -17,6 +17,7 @@ from keylab.servers.wire import node_clients
 SURVEY = Script(__file__, "survey.lua")
 COMPACT = 128
 STRINGS = {"raw", "embstr", "int"}
+TABLE_KINDS = {"keys", "expires", "set", "hash", "zset"}
 GROWING_SHARE = 200  # a collection that holds 1/200 of the items is taken to grow with them
 
 
@@ -50,39 +51,46 @@ def bytes_of(r: Client, commands: Iterable[Command]) -> int:
 
 
 def _settle(r: Client, items: int) -> Memory:
-    memory, long_from = Memory(items, [], {}, [], 0), max(items // GROWING_SHARE, COMPACT + 1)
-    encodings: Counter[str] = Counter()
+    memory = Memory(items, [], {}, [], 0)
     for node in r.connect_to_nodes():
         with node:
-            long: dict[bytes, tuple[str, int]] = {}
-            rehashing = node.info("memory").get("mem_overhead_db_hashtable_rehashing", 0)
-            cursor = None
-            while cursor != b"0":
-                cursor, tally, found = SURVEY(node, [], cursor or 0, long_from, rehashing)
-                encodings.update({name.decode(): keys for name, keys in tally})
-                long |= {key: (kind.decode(), length) for key, kind, length in found}
+            for name in sorted({"db0", *node.info("keyspace")}):  # an empty node warms up too
+                _survey(node, int(name.removeprefix("db")), memory)
             while node.info("memory")["lazyfree_pending_objects"]:
                 time.sleep(0.005)
-            spaces = node.info("keyspace").values()
-            keyspace = [(kind, db[kind]) for db in spaces for kind in ("keys", "expires")]
-            for kind, entries in [*long.values(), *keyspace]:
-                if entries > COMPACT:
-                    memory.tables.append(entries)
-                    memory.table_kinds.append(kind)
-            if long:
-                largest = node.memory_usage(max(long, key=lambda key: long[key][1]), samples=1000)
-                memory.largest_key_bytes = max(memory.largest_key_bytes, largest)
             node.execute_command("SCRIPT", "FLUSH", "SYNC")  # from 7.4 on, Lua's heap counts too
             node.slowlog_reset()
-    memory.encodings = dict(sorted(encodings.items()))
-    if "raw" in encodings and encodings.keys() <= STRINGS and encodings.total() <= COMPACT:
-        memory.string_bytes = sum(map(_string_bytes, r.connect_to_nodes()))
+    memory.encodings = dict(sorted(memory.encodings.items()))
+    if memory.encodings.keys() - STRINGS or sum(memory.encodings.values()) > COMPACT:
+        memory.string_bytes = 0
     return memory
 
 
-def _string_bytes(node: Client) -> int:
-    with node:
-        return sum(map(node.strlen, node.keys()))
+def _survey(node: Client, db: int, memory: Memory) -> None:
+    """Add what one database holds to `memory`."""
+    long_from = max(int(memory.items) // GROWING_SHARE, COMPACT + 1)
+    rehashing = node.info("memory").get("mem_overhead_db_hashtable_rehashing", 0)
+    long: dict[bytes, tuple[str, int]] = {}
+    encodings, cursor = Counter(memory.encodings), None
+    while cursor != b"0":
+        cursor, tally, found, compact, strings = SURVEY(
+            node, [], cursor or 0, long_from, rehashing, db
+        )
+        encodings.update({name.decode(): keys for name, keys in tally})
+        long |= {key: (kind.decode(), length) for key, kind, length in found}
+        memory.compact_keys += len(compact)
+        memory.compact_bytes += sum(compact)
+        memory.string_bytes += sum(strings)
+    memory.encodings = dict(encodings)
+    keyspace = node.info("keyspace").get(f"db{db}", {})
+    for kind, entries in [*long.values(), *keyspace.items()]:
+        if kind in TABLE_KINDS and entries > COMPACT:
+            memory.tables.append(entries)
+            memory.table_kinds.append(kind)
+    if long:
+        node.select(db)
+        largest = node.memory_usage(max(long, key=lambda key: long[key][1]), samples=1000)
+        memory.largest_key_bytes = max(memory.largest_key_bytes, largest or 0)  # it may expire
 
 
 def _used(r: Client) -> list[int]:

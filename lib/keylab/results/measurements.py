@@ -1,6 +1,6 @@
 """The runs of one comparison, and the questions that can be put to them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,7 +11,7 @@ from keylab import forecasts, units
 from keylab.results import files, tables
 from keylab.results.runs import Run, Setup
 from keylab.results.tables import METRICS, OF_MEMORY, Row, one_of
-from keylab.results.verdicts import Constraints, Verdict, decide
+from keylab.results.verdicts import STATUS, Constraints, Verdict, decide
 
 Size = int | str | None  # by default, the largest
 
@@ -99,14 +99,27 @@ class Measurements:
             asked["mix"] = mix
         size = self._size(asked.pop("size", None))
         wanted, rows = Constraints.of(self.operations, **asked), self.rows(size)
-        if size in self.measured_sizes:
-            return decide(rows, wanted, self.where(size))
-        nearest = self.nearest_measured(size)
+        notes = []
+        if size not in self.measured_sizes:
+            rows, note = self._for_a_forecast(rows, wanted, self.nearest_measured(size))
+            notes.append(note)
+        verdict = decide(rows, wanted, self.where(size))
+        return replace(verdict, notes=[*self.lapses(verdict.winners), *verdict.notes, *notes])
+
+    def lapses(self, names: Collection[str]) -> list[str]:
+        """In words, each size at which one of these layouts was wrong or failed."""
+        return [
+            f"Beware: {run.name} {STATUS[run.status]} {self.where(run.size)}: {run.reason}."
+            for run in self.runs
+            if run.name in names and run.status in ("wrong", "fails")
+        ]
+
+    def _for_a_forecast(
+        self, rows: list[Row], wanted: Constraints, nearest: int
+    ) -> tuple[list[Row], str]:
+        """The rows to decide on, and what the verdict takes on trust."""
         if self.setup.get("constant_time"):
-            rows = [
-                replace(row, figures=timed.figures | row.figures, repeats=timed.repeats)
-                for row, timed in zip(rows, self.rows(nearest), strict=True)
-            ]
+            rows = list(map(Row.with_times_of, rows, self.rows(nearest)))
             note = f"Times are those {self.where(nearest)}: more data adds cache misses."
         elif wanted.goal == "time" or wanted.max_stall_ms is not None:
             measured = decide(
@@ -116,8 +129,7 @@ class Measurements:
             rows.sort(key=lambda row: row.name not in measured.winners)  # the likeliest first
         else:
             note = "The forecast takes further items, and their ids, to be like those measured."
-        verdict = decide(rows, wanted, self.where(size))
-        return replace(verdict, notes=[*verdict.notes, note])
+        return rows, note
 
     def with_constraints(self, **constraints: Any) -> Self:
         """This result with other defaults for `verdict`, `report` and `what_if`. They are saved."""

@@ -63,6 +63,8 @@ class Memory:
     string_bytes: int = 0  # their length, where the data is a few strings, such as bitmaps
     extra_per_item: list[tuple[int, float]] = field(default_factory=list)  # at other sizes
     error: float = 0  # the share by which the true figure may lie to either side
+    compact_keys: int = 0  # in encodings that have a limit, such as listpack
+    compact_bytes: int = 0
 
     @property
     def total(self) -> int:

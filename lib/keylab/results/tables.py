@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -74,6 +74,10 @@ class Row:
             return f"{about(value, metric)} ({about(low, metric)} to {about(high, metric)})"
         return about(value, metric)
 
+    def with_times_of(self, other: "Row") -> "Row":
+        times = {metric: other.figures[metric] for metric in SAMPLED if metric in other.figures}
+        return replace(self, figures=self.figures | times, repeats=other.repeats)
+
     def latency_over(self, rtt_ms: float) -> Estimate:
         """The latency if each round trip crossed a network."""
         pairs = zip(self.figures["latency_us"], self.figures["round_trips"], strict=True)
@@ -116,9 +120,10 @@ def _columns(row: Row) -> dict[str, Any]:
         columns |= {name: getattr(load, name) for name in [*UNDER_LOAD, "limited_by", "clients"]}
     for metric in ["bytes", *SAMPLED]:
         _, columns[f"{metric}_low"], columns[f"{metric}_high"] = row.figures.get(metric, UNKNOWN)
+    answer_errors = {} if row.basis == "forecast" else run.answer_errors
     return columns | {
         "repeats": row.repeats or math.nan,
-        "answer_error": run.answer_errors.get(row.operation, math.nan),
+        "answer_error": answer_errors.get(row.operation, math.nan),
         **{hazard: run.safety.get(hazard) for hazard in HAZARDS},
         "status": run.status,
         "reason": run.reason,

@@ -173,6 +173,8 @@ def comparison(
     sizes = {row.run.size for view in views for row in view.rows}
     if len(sizes) == 1:
         at = f"At {units.count(*sizes)} {results[-1].setup['size_unit']}"
+        if any(row.basis == "forecast" for row in views[0].rows):
+            at += " (forecast)"
         footer[0] = f"{at}. {footer[0]}"
         return _bar_chart(views, subject, title, footer)
     return _line_chart(views, subject, title, footer)
@@ -197,7 +199,8 @@ def _bar_chart(views: list[View], subject: str, title: str, footer: list[str]) -
     chart = Chart(subject, title, footer, inches * math.ceil(len(views) / columns) + 0.8)
     grid = chart.panels(len(views), share_y=True, columns=columns)
     for axes, view in zip(grid, views, strict=True):
-        draw_bars(axes, view.bars(), view.unit, view.label)
+        alike = [bar for each in views if each.metric == view.metric for bar in each.bars()]
+        draw_bars(axes, view.bars(), view.unit, view.label, alike)
     if len(views[0].results) > 1:
         recorded = Line2D([], [], lw=6, color=PALE)
         live = Line2D([], [], color=PALE, **panels.LIVE)
@@ -219,12 +222,19 @@ def footer_of(views: Sequence[View]) -> list[str]:
     """Where the figures were taken, which layouts are unsafe, and why some are not drawn."""
     unsafe: dict[str, dict[str, None]] = defaultdict(dict)
     absent: dict[str, str] = {}
-    for metric, row in [(view.metric, row) for view in views for row in view.rows]:
+    rows = [
+        (view.metric, result, row)
+        for view in views
+        for result, own in zip(view.results, view.rows_by_result, strict=True)
+        for row in own
+    ]
+    for metric, result, row in rows:
         run = row.run
         if failed := hazards(run.safety, False):
             unsafe[units.listing(failed)][row.name] = None
         if run.status != "ok":
-            at = f"at {units.count(run.size)}"
+            found_at = run.size if run.status == "left out" else result.nearest_measured(run.size)
+            at = f"at {units.count(found_at)}"
             absent.setdefault(row.name, f"{STATUS[run.status]} {at}: {run.reason}")
         elif metric not in OF_MEMORY and row.operation not in run.samples:
             absent.setdefault(row.name, f"has no operation “{row.operation}”.")

@@ -189,9 +189,13 @@ def _label_ends(axes: Axes, lines: Sequence[Line]) -> None:
         )
 
 
-def draw_bars(axes: Axes, bars: Sequence[Bar], unit: str, title: str) -> None:
+def draw_bars(
+    axes: Axes, bars: Sequence[Bar], unit: str, title: str, sharing_a_scale: Sequence[Bar] = ()
+) -> None:
     """Bars from zero, or dots on a log scale, where a bar's length would mean nothing."""
-    figures = [figure for bar in bars for figure in (bar.figure, bar.live) if figure]
+    figures = [
+        figure for bar in [*bars, *sharing_a_scale] for figure in (bar.figure, bar.live) if figure
+    ]
     log = spans_decades([figure.value for figure in figures])
     for row, (_, colour, figure, note, live) in enumerate(bars):
         own = [each for each in (figure, live) if each]

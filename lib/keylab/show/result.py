@@ -78,6 +78,8 @@ class Result(Measurements):
                 curves.colours[row.name] = row.run.colour
                 for rtt_ms in rtts_ms:
                     curves.add(row.name, rtt_ms * 1000, row.latency_over(rtt_ms))
+        if not curves.colours:
+            raise ValueError(f"no layout has a latency for {operation!r} at {size}")
         ends = dict.fromkeys(pick(curves.colours, key=curves.value) for pick in (min, max))
         said = [f"{units.duration(curves.value(name))} with {name}" for name in ends]
         curves.finding = (

@@ -131,8 +131,9 @@ def _heading(result: Measurements) -> str:
 
 def _notes(result: Measurements) -> list[str]:
     runs = [row.run for row in result.rows(operation=result.operations[0])]
-    remarks = [f"{run.name} {run.reason}." for run in runs if run.status == "ok" and run.reason]
-    return [*remarks, *result.setup.get("notes", [])]
+    working = {run.name: run.reason for run in runs if run.status == "ok"}
+    remarks = [f"{name} {reason}." for name, reason in working.items() if reason]
+    return [*result.lapses(working), *remarks, *result.setup.get("notes", [])]
 
 
 def _cells(result: Measurements) -> dict[str, Cells | str]:

@@ -41,11 +41,14 @@ def waits_chart(
     subject = f"neighbours' waits during {units.listing(operations)}, for {', '.join(names)}"
     footer = footer_of(views)
     footer.append("Each wait counts from when a GET was due, so a freeze shows as a solid block.")
+    loads = [row.run.loads[row.operation] for view in views for row in view.drawn]
+    longest = max(load.neighbour_max_us for load in loads)
     if title is None:
         title = default_title([max(views, key=lambda view: view.spread(contrast))], contrast)
+        if (idle := max(load.idle_max_us for load in loads)) > longest / 2:
+            title += f". That may be the machine: they waited {units.duration(idle)} with no load"
     chart = Chart(subject, title, footer, ROW_INCHES * len(strips) + 1.6)
     grid = chart.panels(len(strips), share_y=True, columns=1)
-    loads = [row.run.loads[row.operation] for view in views for row in view.drawn]
     floor = max(min(load.idle_p50_us for load in loads) / 2, 1)
     for axes, (view, (*live, row)) in zip(grid, strips, strict=True):
         name = row.label if len(operations) == 1 else f"{row.label}, {row.operation}"
@@ -55,7 +58,7 @@ def waits_chart(
         for each in live:
             axes.plot(*zip(*each.run.loads[each.operation].timeline, strict=True), **LIVE)
         axes.set_xlim(0, max(load.timeline[-1][0] for load in loads))
-        axes.set_ylim(floor, max(load.neighbour_max_us for load in loads) * 2)
+        axes.set_ylim(floor, longest * 2)
         axes.tick_params(labelbottom=axes is grid[-1])
     grid[-1].set_xlabel("seconds since the callers began", color=GREY)
     key = {
