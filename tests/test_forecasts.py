@@ -264,3 +264,10 @@ def test_a_pick_at_a_forecast_size_still_owns_up_to_its_inexact_answers():
     rivals = result(run("Sketch", answer_errors={"read": 0.01})).forecast("1M")
     assert "The answers of Sketch were up to ≈1% off." in rivals.verdict().notes
     assert rivals.table.query("basis == 'forecast'").answer_error.isna().all()
+
+
+@pytest.mark.parametrize(("growth", "flat"), [(-2_000, True), (100, True), (2_000, False)])
+def test_memory_is_flat_only_if_it_does_not_grow(growth, flat):
+    totals = {1_000: 10**6, 4_000: 10**6 + growth}
+    rivals = result(*(run("A", n, memory={"node_bytes": [total]}) for n, total in totals.items()))
+    assert ("bytes" in rivals.rows("1M")[0].figures) == flat

@@ -22,7 +22,7 @@ NOTICEABLE = 0.01  # a doubling that adds less of the total is not worth a warni
 KEYS_PER_SLOT = 6
 EVEN_QUANTILES = [NormalDist().inv_cdf((n + 0.5) / 40) for n in range(40)]
 IN_PROPORTION = 0.25  # how far a smaller load may lie from its share of a larger one
-NOISE_BYTES = 512  # a share would not do: a large fixed part would hide what grows beside it
+NOISE_BYTES = 512  # more is growth, however large the fixed part beside it
 COMPACT_SHARE = 0.1  # of the growth; if less of it is in compact collections, they don't count
 MOST_SPARE, SIZE_CLASS_STEP = 2**20, 1.25  # what Redis, and then jemalloc, may add to a string
 
@@ -101,7 +101,7 @@ def _follow(
         f"and ≈{units.memory(memory.total)} for {units.count(memory.items)}"
     )
     growth = memory.total - smaller.total
-    if abs(growth) <= min(NOISE_BYTES, 0.02 * memory.total):
+    if abs(growth) <= 0.02 * memory.total and growth <= NOISE_BYTES:
         return replace(memory, items=forecast.items), f"{seen}, and is taken to stay there"
     compact_growth = memory.compact_bytes - smaller.compact_bytes
     same_keys = memory.compact_keys < 1.5 * smaller.compact_keys
