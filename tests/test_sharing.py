@@ -173,14 +173,12 @@ def test_the_panel_follows_its_controls_without_a_server(monkeypatch):
 
 
 @pytest.mark.parametrize("control", ["rtt", "memory", "stall"])
-def test_bad_input_names_the_control_and_what_to_type(control, tmp_path):
+def test_bad_input_names_the_control_and_what_to_type(control):
     panel = replace(RIVALS).what_if()
     box = getattr(panel, control)
     box.value = "<plenty>"
     assert f"for “{box.description}”, type something like" in panel.answer.value
     assert "&lt;plenty&gt;" in panel.answer.value and "Pick" not in panel.answer.value
-    with pytest.raises(ValueError, match=box.description):
-        panel.report(tmp_path / "report.html")
 
 
 def test_a_bad_mix_names_its_control():
@@ -205,8 +203,6 @@ def test_a_report_names_the_winner_of_the_panel(tmp_path):
     assert panel.verdict.winners == ["Quick"]
     panel.rtt.value = "1ms"
     assert "Pick Terse" in report_of(rivals, tmp_path)
-    panel.report(tmp_path / "panel.html")
-    assert (tmp_path / "panel.html").read_text() == (tmp_path / "report.html").read_text()
     assert rivals.verdict().winners == ["Quick"]  # only the report follows the panel
 
 

@@ -11,7 +11,6 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from keylab import units
-from keylab.results import files
 from keylab.results.measurements import Measurements
 from keylab.results.verdicts import GOALS
 from keylab.show import report, summaries
@@ -63,10 +62,6 @@ class WhatIf:
         controls = widgets.HBox(columns, layout={"flex_flow": "row wrap"})
         self.panel = widgets.VBox([controls, self.answer]).add_class("keylab-panel")
         self._copies: list[Any] = []
-
-    def report(self, path: files.FilePath) -> None:
-        """Write the result's report, under the panel's settings."""
-        files.write_atomically(path, report.page(self.result.with_constraints(**self._settings())))
 
     def _settings(self) -> dict[str, Any]:
         for name, control in self.mix.items():
