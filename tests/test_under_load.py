@@ -8,6 +8,7 @@ import pytest
 import keylab
 from tests.support import python, wait_until
 
+EXE = psutil.Process().exe()
 BUSY = """
 local function now() local t = redis.call('TIME') return t[1] * 1e6 + t[2] end
 local stop = now() + ARGV[1]
@@ -45,6 +46,25 @@ def test_the_callers_throughput_is_marked_as_theirs_and_not_ranked(result):
     assert "server" not in set(result.table.limited_by)
     assert result.best(metric="calls_per_second") == ["freezing", "gentle"]
     assert "limited by the" in repr(result)
+
+
+def test_a_pause_of_the_neighbour_itself_is_not_blamed_on_the_server():
+    parent = os.getpid()
+
+    def pausing(r, n):
+        def call(i):
+            if os.getpid() != parent and i == 0:
+                forks = psutil.Process(parent).children()
+                (neighbour,) = [p for p in forks if p.exe() == EXE and p.pid != os.getpid()]
+                time.sleep(0.05)
+                neighbour.suspend()
+                time.sleep(0.5)
+                neighbour.resume()
+
+        return call
+
+    row = keylab.under_load([pausing], 10, neighbours=100, seconds=0.3).table.iloc[0]
+    assert row.paused_us > 400_000 > row.neighbour_max_us
 
 
 def test_it_saves_loads_and_draws(result, tmp_path):

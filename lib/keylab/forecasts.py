@@ -101,7 +101,8 @@ def _follow(
         f"and ≈{units.memory(memory.total)} for {units.count(memory.items)}"
     )
     growth = memory.total - smaller.total
-    if abs(growth) <= 0.02 * memory.total and growth <= NOISE_BYTES:
+    same_strings = memory.string_bytes > 0 and memory.string_bytes == smaller.string_bytes
+    if same_strings or (abs(growth) <= 0.02 * memory.total and growth <= NOISE_BYTES):
         return replace(memory, items=forecast.items), f"{seen}, and is taken to stay there"
     compact_growth = memory.compact_bytes - smaller.compact_bytes
     same_keys = memory.compact_keys < 1.5 * smaller.compact_keys

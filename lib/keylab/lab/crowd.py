@@ -24,6 +24,7 @@ from keylab.servers.wire import pack, tap
 GET, NIL = pack(("GET", "keylab:neighbour")), b"$-1\r\n"  # of no key, so the data stays as it is
 CONNECTIONS = 16  # one would fill its buffer in a stall, and take turns of the server to drain
 IDLE_SECONDS = 1
+PAUSE_SECONDS = 0.02  # a virtual machine may stand still for 100 ms at a time
 SATURATED = 0.9  # of the server's one thread, or of all the cores
 TIMELINE_POINTS = 600
 LAST_CALL_SECONDS = 60  # how long a call may go on after the time is up
@@ -43,11 +44,11 @@ class Crowd:
         server = psutil.Process(r.info("server")["process_id"])
         patience = self.seconds + LAST_CALL_SECONDS
         with forked([partial(neighbour, min(self.seconds, IDLE_SECONDS))]) as run:
-            (idle,) = run(patience)
+            ((idle, _),) = run(patience)
         with forked([partial(neighbour, self.seconds), *callers]) as run:
             start, server_before = time.monotonic(), sum(server.cpu_times()[:2])
             psutil.cpu_percent()
-            waits, *calls = run(patience)
+            (waits, paused), *calls = run(patience)
             cores_busy = psutil.cpu_percent() / 100
             elapsed = max(end for _, _, end in calls) - start
             busy = min((sum(server.cpu_times()[:2]) - server_before) / elapsed, 1)
@@ -65,6 +66,7 @@ class Crowd:
             *_percentiles(waits),
             *_percentiles(idle),
             self._timeline(waits),
+            round(paused * 1e6),
         )
 
     def _calls(
@@ -91,29 +93,36 @@ class Crowd:
                     break
         return latencies, round_trips, now
 
-    def _waits(self, path: str, seconds: float) -> list[float]:
-        """Each GET's wait from when it was due. Waiting for replies would hide a stall."""
+    def _waits(self, path: str, seconds: float) -> tuple[list[float], float]:
+        """Each GET's wait from when it was due, and the time for which the machine stood still.
+
+        Waiting for each reply would hide a stall.
+        """
         waits = [0.0] * max(round(seconds * self.neighbours), 1)
         lines = [socket.socket(socket.AF_UNIX) for _ in range(CONNECTIONS)]
         unanswered: dict[socket.socket, deque[int]] = {line: deque() for line in lines}
         for line in lines:
             line.connect(path)
-        start, sent = time.monotonic(), 0
+        start, sent, paused = time.monotonic(), 0, 0.0
         while (owing := [line for line in lines if unanswered[line]]) or sent < len(waits):
-            pause = start + sent / self.neighbours - time.monotonic() if sent < len(waits) else 1
-            for line in select.select(owing, [], [], max(pause, 0))[0]:
+            wake = start + sent / self.neighbours if sent < len(waits) else time.monotonic() + 1
+            ready = select.select(owing, [], [], max(wake - time.monotonic(), 0))[0]
+            # Woken late while the server was keeping up: that is the machine's doing, not its.
+            if (late := time.monotonic() - wake) > PAUSE_SECONDS and len(owing) <= 2:
+                start, paused = start + late, paused + late
+            for line in ready:
                 replies, now = line.recv(65_536), time.monotonic() - start
                 if not replies or replies.strip(NIL):
                     raise ConnectionError(f"a neighbour's GET was refused: {replies[:80]!r}")
                 for _ in range(replies.count(b"\n")):
                     number = unanswered[line].popleft()
-                    waits[number] = now - number / self.neighbours
+                    waits[number] = max(now - number / self.neighbours, 0)
             while sent < len(waits) and start + sent / self.neighbours <= time.monotonic():
                 line = lines[sent % CONNECTIONS]
                 line.sendall(GET)
                 unanswered[line].append(sent)
                 sent += 1
-        return waits
+        return waits, paused
 
     def _timeline(self, waits: list[float]) -> list[tuple[float, float]]:
         step = -(-len(waits) // TIMELINE_POINTS)

@@ -13,7 +13,7 @@ from keylab.layout import Client, waiting_for_slot
 
 SHARED = Path(__file__).parent
 INCLUDE = re.compile(r"^-- include (\S+)\n", re.MULTILINE)
-BACKTRACE = re.compile(r" script: \w{40}.*|\nstack traceback.*", re.DOTALL)
+BACKTRACE = re.compile(r" script: (?:\w{40}|on @).*|\nstack traceback.*", re.DOTALL)
 CALL = re.compile(r"(?:redis\.call\(|read\('\w+', )'([A-Z]+)'")
 # Newer servers insist on the right number of arguments when asked. Three suit the other commands.
 ARGUMENTS = {

@@ -89,6 +89,7 @@ class Load:
     idle_p99_us: float
     idle_max_us: float
     timeline: list[tuple[float, float]]  # seconds since the callers began, and the longest wait
+    paused_us: float = 0  # for which the neighbour itself was not run; left out of its waits
 
 
 @dataclass

@@ -117,7 +117,10 @@ def _columns(row: Row) -> dict[str, Any]:
     for metric in [*OF_MEMORY, *SAMPLED]:
         columns[metric] = row.figures.get(metric, UNKNOWN).value
     if load:
-        columns |= {name: getattr(load, name) for name in [*UNDER_LOAD, "limited_by", "clients"]}
+        columns |= {
+            name: getattr(load, name)
+            for name in [*UNDER_LOAD, "limited_by", "clients", "paused_us"]
+        }
     for metric in ["bytes", *SAMPLED]:
         _, columns[f"{metric}_low"], columns[f"{metric}_high"] = row.figures.get(metric, UNKNOWN)
     answer_errors = {} if row.basis == "forecast" else run.answer_errors
