@@ -243,3 +243,42 @@ def test_a_tick_that_ends_during_an_outage_is_finished_after_it(r):
     clock.run_pending(lambda name, due: setattr(worker, "execute_command", unreachable))
     assert len(failures) == 2
     assert r.zscore("timers:due", "invoice") / 1000 > r.time()[0] + 80_000
+
+
+@pytest.mark.parametrize("next_write", ["every", "finish", "renew"])
+def test_a_write_to_a_lost_queue_strands_no_task(r, next_write):
+    clock, ran = timers.Scheduler(r), []
+    clock.every("running", DAY, AT_ONCE)
+    tick = clock.claim()
+    clock.every("waiting", DAY, AT_ONCE)
+    r.delete("timers:due")
+    if next_write == "every":
+        clock.every("added", DAY)
+    elif next_write == "finish":
+        assert clock.finish(tick)
+    else:
+        recommended.RENEW(r, ["timers:due", "timers:tasks"], tick.name, tick.lease, 30_000)
+    for _ in range(2):
+        clock.run_pending(lambda name, due: ran.append(name))
+    assert "waiting" in ran
+    assert set(r.zrange("timers:due", 0, -1)) == set(r.hkeys("timers:tasks"))
+
+
+def test_a_shard_that_lost_its_queue_is_mended_while_another_has_tasks(r):
+    clock = timers.Scheduler(r, shards=2)
+    clock.every("a", DAY, AT_ONCE)
+    clock.every("d", DAY)
+    assert clock.shard_of("a") != clock.shard_of("d")
+    r.delete(clock.shard_of("a") + "due")
+    wait_until(clock.claim)
+
+
+@pytest.mark.parametrize("lost", [["tasks"], ["tasks", "due", "format"]])
+def test_a_lost_task_is_added_again_though_the_first_try_fails(r, monkeypatch, lost):
+    clock = timers.Scheduler(r)
+    clock.every("task", DAY, AT_ONCE)
+    r.delete(*("timers:" + name for name in lost))
+    with monkeypatch.context() as outage, pytest.raises(ZeroDivisionError):
+        outage.setattr(recommended, "EVERY", lambda *args: 1 / 0)
+        clock.claim()
+    assert clock.claim().name == "task"

@@ -23,7 +23,7 @@ CLAIM = Script(__file__, "lua/claim_tick.lua")
 FINISH = Script(__file__, "lua/finish_tick.lua")
 RENEW = Script(__file__, "lua/renew_lease.lua")
 LIKE = Script(__file__, "lua/like.lua")
-READ_COUNTS = Script(__file__, "lua/read_counts.lua")
+READ_COUNTS = Script(__file__, "lua/read_counts.lua", read_only=True)
 RELEASE = Script(__file__, "lua/release_counts.lua")
 VERSION_1_BATCH = Script(__file__, "lua/version_1_batch.lua")
 HOPELESS = (exceptions.AuthenticationError, FormatError, WrongType)
@@ -72,10 +72,12 @@ class Scheduler(Timers, Sharded):
         super().__init__(r, prefix, shards=shards)
         self.lease, self.poll = as_ms(lease, "lease"), as_ms(poll, "poll")
         self._own_tasks: dict[str, tuple[int, int]] = {}  # to add again if Redis loses them
+        self._lost: set[str] = set()  # own tasks that are yet to be added again
 
     def put(self, name: str, interval: int, first: int) -> None:
         EVERY(self.r, _task_keys(self.shard_of(name, write=True)), name, interval, first)
         self._own_tasks[name] = interval, first
+        self._lost.discard(name)
 
     def cancel(self, name: str) -> None:
         """Remove the task. A handler that is already running goes on to its end."""
@@ -152,34 +154,40 @@ class Scheduler(Timers, Sharded):
     def _claim(self) -> tuple[Tick | None, int]:
         """A tick, or else the milliseconds to sleep."""
         while True:
-            shards = self.shard_prefixes()
-            if len(shards) > 1:
-                # With nothing queued, any shard will do: each gets its turn to mend its ZSET.
-                shards = [shard for shard, _ in self.first_in_shards("due", 1)] or [
-                    secrets.choice(shards)
-                ]
-            lease = f"{shards[0]}claim:{secrets.token_hex(16)}"
-            reply = CLAIM(self.r, [lease, *_task_keys(shards[0])], 1, self.lease, self.poll)
+            for name in list(self._lost):
+                if task := self._own_tasks.get(name):
+                    log.warning("Redis has lost the task %r, so this worker adds it again", name)
+                    self.put(name, *task)
+            shard = self._next_shard()
+            lease = f"{shard}claim:{secrets.token_hex(16)}"
+            reply = CLAIM(self.r, [lease, *_task_keys(shard)], 1, self.lease, self.poll)
             outcome = self.text(reply[0])
             if outcome == "tick":
                 return Tick(self.text(reply[1]), from_unix_ms(reply[2]), lease), 0
             if outcome == "sleep":
                 return None, reply[1]
             if outcome == "lost":
-                self._add_again(self.text(reply[1]))
+                name = self.text(reply[1])
+                if name in self._own_tasks:
+                    self._lost.add(name)
+                else:
+                    log.error("Redis has lost the task %r, until `every` adds it again", name)
             elif self._own_tasks and self.stored_format(self.prefix) is None:  # Redis was emptied
-                self.read_format(write=True)
-                for name in list(self._own_tasks):
-                    self._add_again(name)
+                self._lost.update(self._own_tasks)
+                self.trusted_until = 0.0  # so that adding them writes the format again
             else:
                 return None, self.poll
 
-    def _add_again(self, name: str) -> None:
-        if task := self._own_tasks.get(name):
-            log.warning("Redis has lost the task %r, so this worker adds it again", name)
-            self.put(name, *task)
-        else:
-            log.error("Redis has lost the task %r, which runs no more until `every` adds it", name)
+    def _next_shard(self) -> str:
+        """The shard of the earliest tick; or one that has lost its ZSET, which a claim mends."""
+        shards = self.shard_prefixes()
+        if len(shards) == 1:
+            return shards[0]
+        queued = [shard for shard, _ in self.first_in_shards("due", 1)]
+        suspect = secrets.choice(shards)
+        if not queued or (suspect not in queued and self.ask_primary("EXISTS", suspect + "tasks")):
+            return suspect
+        return queued[0]
 
     def bulk(self, tasks: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
         now = unix_ms(None)

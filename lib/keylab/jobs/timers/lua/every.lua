@@ -13,8 +13,9 @@ if not ARGV[2] then
 end
 local interval, due = read_task(KEYS[2], ARGV[1])
 if interval ~= tonumber(ARGV[2]) then
-  redis.call('ZADD', KEYS[1], 0, ARGV[1]) -- the clock needs a key
-  write_task(KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2]), now_ms(KEYS[1]) + ARGV[3])
+  if redis.call('EXISTS', KEYS[2]) == 0 then redis.call('ZADD', KEYS[1], 0, ARGV[1]) end -- the first task
+  redis.call('HSET', KEYS[2], ARGV[1], '') -- the clock needs a key
+  write_task(KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[2]), now_ms(KEYS[2]) + ARGV[3])
 elseif not redis.call('ZSCORE', KEYS[1], ARGV[1]) then
   write_task(KEYS[1], KEYS[2], ARGV[1], interval, due)
 end

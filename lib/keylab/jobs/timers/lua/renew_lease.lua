@@ -3,4 +3,4 @@
 -- include clock.lua
 -- include tasks.lua
 local _, _, holder = read_task(KEYS[2], ARGV[1])
-if holder == ARGV[2] then redis.call('ZADD', KEYS[1], now_ms(KEYS[2]) + ARGV[3], ARGV[1]) end
+if holder == ARGV[2] then redis.call('ZADD', KEYS[1], 'XX', now_ms(KEYS[2]) + ARGV[3], ARGV[1]) end
