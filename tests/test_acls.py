@@ -235,3 +235,16 @@ def test_the_set_functions_work_for_a_user_who_may_only_read(admin):
 def test_an_async_client_is_refused(admin, use):
     with pytest.raises(TypeError, match="synchronous client"):
         use(redis.asyncio.Redis(unix_socket_path=admin.process.socket_path))
+
+
+def test_every_query_works_for_a_user_who_may_only_read(admin, monkeypatch):
+    monkeypatch.setattr("keylab.jobs.activity.recommended.ACTIVE_PAGE", 1)
+    admin.flushall()
+    table = timers.LikesTable(":memory:")
+    directory.Directory(admin).add("7", "Ka", "Rive", "nurse")
+    activity.Indexed(admin).login("7", JANUARY)
+    timers.WriteBehind(admin, table).like("7")
+    r = user(admin, "%R~*", *USUAL)
+    assert directory.Directory(r).by_job("nurse", ["last_name"]) == [{"last_name": "Rive"}]
+    assert activity.Indexed(r).active(JANUARY) == ["7"]
+    assert timers.WriteBehind(r, table).total("7") == 1

@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 import keylab
-from keylab.jobs import records, reminders
+from keylab.jobs import activity, directory, records, reminders
 from keylab.jobs.records import Buckets, HashPerRecord, JsonString, KeyPerField, PlainValue, Schema
 from tests.support import snapshot, utc
 
@@ -192,3 +192,38 @@ def test_a_prefix_that_was_free_is_looked_at_again(r, monkeypatch):
     assert dict(outer.items()) == {"pool:1": KA}
     reminders.SortedSet(r, "app:pool:").visit(1, utc(2026, 1, 1))
     assert_refused(r, outer, "pool:due")
+
+
+@pytest.mark.parametrize(
+    ("start", "call"),
+    [
+        ("user:", lambda r: activity.Indexed(r, "app:").like(0)),
+        ("user:", lambda r: activity.Indexed(r, "app:").forget(0)),
+        ("person:", lambda r: directory.Directory(r, "app:").add(0, "Other", "Name", "nurse")),
+        ("job:", lambda r: directory.Directory(r, "app:").add(0, "Other", "Name", "nurse")),
+        ("bucket:", lambda r: Buckets(r, NAME, "app:", capacity=1).write("name", {"name": "x"})),
+        ("bucket:", lambda r: Buckets(r, NAME, "app:", capacity=1).delete("name")),
+    ],
+)
+def test_a_layout_keeps_off_records_that_lie_where_its_own_keys_go(r, start, call):
+    store = HashPerRecord(r, NAME, "app:" + start)
+    store.write(0, KA)
+    before = snapshot(r)
+    with pytest.raises(keylab.FormatError, match=f"app:{start}"):
+        call(r)
+    assert snapshot(r) == before
+
+
+def test_one_hash_can_be_read_out(any_client):
+    store = records.OneHash(any_client, NAME)
+    store.write(7, KA)
+    assert list(store.items()) == [("7", KA)]
+
+
+@pytest.mark.parametrize("outer", [JsonString, KeyPerField])
+def test_buckets_do_not_take_a_record_for_a_bucket(r, outer):
+    outer(r, NAME, "app:").write("in:bucket:0", KA)
+    before = snapshot(r)
+    with pytest.raises(keylab.FormatError, match="no record of Buckets"):
+        Buckets(r, NAME, "app:in:").write(1, KA)
+    assert snapshot(r) == before

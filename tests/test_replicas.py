@@ -92,3 +92,13 @@ def test_timers_walks_and_pages(lagging):
     tracker.login("7", JANUARY)
     assert people.by_job("nurse", ["national_code"]) == [{"national_code": "7"}]
     assert tracker.active(JANUARY) == ["7"]
+
+
+def test_a_user_who_may_only_read_runs_scripts_on_the_primary(cluster, lagging):
+    rules = "ACL", "SETUSER", "reader", "on", "nopass", "%R~*", "+@all"
+    lagging.execute_command(*rules, target_nodes=lagging.ALL_NODES)
+    for key in ("{x}a", "{x}b"):
+        cluster.sadd(key, "member")
+    strategy = LoadBalancingStrategy.RANDOM_REPLICA
+    reader = cluster.connect(username="reader", load_balancing_strategy=strategy)
+    assert sets.equal(reader, "{x}a", "{x}b")

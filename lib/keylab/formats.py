@@ -1,14 +1,16 @@
 """The key `<prefix>format`, by which all clients of a data set agree on what is under a prefix."""
 
+import re
 from abc import ABC, abstractmethod
 from time import monotonic
 from typing import ClassVar
 
 from keylab import lua
-from keylab.errors import FormatError
-from keylab.layout import AS_BYTES, Layout
+from keylab.errors import FormatError, WrongType
+from keylab.layout import AS_BYTES, Client, Layout
 
 SWAP = lua.Script(lua.__file__, "swap.lua")
+FORMAT = re.compile(r"([\w.]+/\d+)(?= )(?: (\[\[.*\]\]))?(?: \w+=(\d+))?", re.DOTALL)
 TRUST_SECONDS = 60  # then the key is read again, in case Redis was emptied under us
 
 
@@ -19,6 +21,11 @@ class Formatted(Layout, ABC):
     also_opens: ClassVar[tuple[str, ...]] = ()  # earlier versions
     trusted_until = 0.0
     outdated = False  # whether the key must change before this client writes
+
+    def __init__(self, r: Client, prefix: str | None = None) -> None:
+        super().__init__(r, prefix)
+        self._is_taken: dict[str, bool] = {}  # longer prefixes, and whether each has a format
+        self._forget_at = 0.0
 
     @abstractmethod
     def own_format(self) -> str:
@@ -39,7 +46,8 @@ class Formatted(Layout, ABC):
             if not write:
                 return
             own = self.own_format()
-            stored = self.text(self.r.set(key, own, nx=True, get=True) or own)
+            earlier = self.r.set(key, own, nx=True, get=True)
+            stored = own if earlier is None else self.text(earlier)
         self.outdated = not self.follow(stored)
         if write and self.outdated:
             SWAP(self.r, [key], stored, self.own_format())
@@ -48,6 +56,34 @@ class Formatted(Layout, ABC):
 
     def trust(self) -> None:
         self.trusted_until = monotonic() + TRUST_SECONDS
+
+    def other_prefix(self, key: str) -> str | None:
+        """The prefix of another data set, longer than ours, that this key is under."""
+        if monotonic() >= self._forget_at:
+            self._is_taken, self._forget_at = {}, monotonic() + TRUST_SECONDS
+        end = len(self.prefix)
+        while end := key.find(":", end) + 1:
+            prefix = key[:end]
+            taken = self._is_taken.get(prefix)
+            if taken is None:
+                taken = self._is_taken[prefix] = self.has_format(prefix)
+            if taken:
+                return prefix
+        return None
+
+    def require_own(self, key: str) -> str:
+        self.check_format()
+        if prefix := self.other_prefix(key):
+            raise FormatError(
+                f"{key!r} belongs to the data set under {prefix!r}: use another id or prefix"
+            )
+        return key
+
+    def has_format(self, prefix: str) -> bool:
+        try:
+            return bool(FORMAT.fullmatch(self.stored_format(prefix) or ""))
+        except WrongType:
+            return False
 
     def stored_format(self, prefix: str) -> str | None:
         stored = self.ask_primary("GET", prefix + "format", **AS_BYTES)

@@ -65,23 +65,10 @@ class Layout:
         """`send`, for a read that a write depends on."""
         return ask_primary(self.r, command, key, *args, **options)
 
-    def node_of(self, key: str) -> Client:
-        """The client for MULTI on this key: on a cluster, that of the node which has it."""
-        return (
-            self.r.get_redis_connection(self.r.get_node_from_key(key)) if self.clustered else self.r
-        )
-
-    def scan(self, pattern: str, count: int = PAGE) -> Iterator[list[Any]]:
-        """Pages of the keys that match. A key may come more than once."""
-        if self.clustered:  # a cursor for each node
-            keys = self.r.scan_iter(pattern, count, target_nodes=RedisCluster.PRIMARIES)
-            yield from batched(keys, count)
-            return
-        cursor = None
-        while cursor != 0:
-            cursor, keys = self.r.scan(cursor or 0, match=pattern, count=count)
-            if keys:
-                yield keys
+    def keys_under_prefix(self) -> Iterator[str]:
+        """By SCAN, so a key may come more than once."""
+        options = {"target_nodes": RedisCluster.PRIMARIES} if self.clustered else {}
+        return map(self.text, self.r.scan_iter(escape_glob(self.prefix) + "*", PAGE, **options))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(prefix={self.prefix!r})"

@@ -71,6 +71,13 @@ class Sharded(Formatted):
             return shards[0]
         return shards[crc32(self.encoder.encode(name)) % len(shards)]
 
+    def require_free(self, *starts: str) -> None:
+        """Refuse to write keys that start so, after the prefix, if another data set is there."""
+        self.check_format()
+        if not self.shard_count:  # else a hash tag comes between
+            for start in starts:
+                self.require_own(self.prefix + start)
+
     def run_at_most_once(self, script: Script, shard: str, keys: Sequence[str], *args: Any) -> Any:
         """Run a script that includes at_most_once.lua, so that a resend of it changes nothing."""
         with request_id() as request:
@@ -111,7 +118,10 @@ class Sharded(Formatted):
         """
         by_node: dict[Client, list[Step]] = defaultdict(list)
         for shard, step in steps.items():
-            by_node[self.node_of(shard)].append(step)
+            node = self.r
+            if self.clustered:
+                node = self.r.get_redis_connection(self.r.get_node_from_key(shard))
+            by_node[node].append(step)
         errors = []
         for node, own in by_node.items():
             replies = [None] * len(own)

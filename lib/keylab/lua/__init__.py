@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from redis import RedisCluster
 from redis.exceptions import NoPermissionError, NoScriptError, ResponseError
 
 from keylab.errors import WrongType
@@ -59,22 +60,28 @@ class Script:
 
     def __call__(self, r: Client, keys: Sequence[Any], *args: Any) -> Any:
         try:
-            return waiting_for_slot(lambda: self._run(r, len(keys), *keys, *args))
+            return waiting_for_slot(lambda: self._run_as_permitted(r, keys, args))
         except ResponseError as error:
             _, found, detail = str(error).partition("WRONGTYPE")
             if found:
                 raise WrongType(found + BACKTRACE.sub("", detail)) from None
             raise
 
-    def _run(self, r: Client, *args: Any, variant: str = "") -> Any:
+    def _run_as_permitted(self, r: Client, keys: Sequence[Any], args: Sequence[Any]) -> Any:
+        arguments = (len(keys), *keys, *args)
         try:
-            try:
-                return r.execute_command("EVALSHA" + variant, self.sha, *args)
-            except NoScriptError:
-                # Unlike SCRIPT LOAD and a retry, this leaves no gap for another SCRIPT FLUSH.
-                return r.execute_command("EVAL" + variant, self.source, *args)
+            return self._run(r, "", *arguments)
         except NoPermissionError:
-            # Not the first choice: a cluster client may send it to a replica.
-            if self.read_only and not variant:
-                return self._run(r, *args, variant="_RO")
-            raise
+            if not self.read_only:
+                raise
+        # Not the first choice: it needs a node named, or a cluster client may pick a replica.
+        if isinstance(r, RedisCluster):
+            return self._run(r, "_RO", *arguments, target_nodes=r.get_node_from_key(keys[0]))
+        return self._run(r, "_RO", *arguments)
+
+    def _run(self, r: Client, variant: str, *args: Any, **options: Any) -> Any:
+        try:
+            return r.execute_command("EVALSHA" + variant, self.sha, *args, **options)
+        except NoScriptError:
+            # Unlike SCRIPT LOAD and a retry, this leaves no gap for another SCRIPT FLUSH.
+            return r.execute_command("EVAL" + variant, self.source, *args, **options)

@@ -14,7 +14,7 @@ LOGIN = Script(__file__, "lua/login.lua")
 LIKE = Script(__file__, "lua/like.lua")
 PROFILE = Script(__file__, "lua/profile.lua", read_only=True)
 FORGET = Script(__file__, "lua/forget.lua")
-ACTIVE = Script(__file__, "lua/active.lua")
+ACTIVE = Script(__file__, "lua/active.lua", read_only=True)
 SWEEP = Script(__file__, "lua/sweep.lua")
 ACTIVE_PAGE = 2 * PAGE
 
@@ -34,6 +34,7 @@ class Indexed(Tracker, Sharded):
         return self.send("ZSCORE", self.shard_of(user) + "logins", user)
 
     def add_like(self, user: str) -> None:
+        self.require_free("user:")
         shard = self.shard_of(user, write=True)
         self.run_at_most_once(LIKE, shard, [f"{shard}user:{user}"])
 
@@ -41,6 +42,7 @@ class Indexed(Tracker, Sharded):
         return PROFILE(self.r, self._keys(user), user)
 
     def drop(self, user: str) -> None:
+        self.require_free("user:")
         FORGET(self.r, self._keys(user), user)
 
     def _keys(self, user: str) -> list[str]:

@@ -9,7 +9,7 @@ from keylab.lua import Script
 from keylab.shards import Sharded
 
 WRITE = Script(__file__, "lua/write.lua")
-SCAN = Script(__file__, "lua/scan.lua")
+SCAN = Script(__file__, "lua/scan.lua", read_only=True)
 READ = Script(__file__, "lua/read.lua", read_only=True)
 
 STEP = 500
@@ -30,10 +30,12 @@ class Directory(People, Sharded):
         return f"{self.shard_of(code)}person:{code}"
 
     def put(self, person: Person) -> None:
+        self.require_free("person:", "job:")
         shard = self.shard_of(person["national_code"], write=True)
         self._write(shard, person["national_code"], person)
 
     def drop(self, code: str) -> int:
+        self.require_free("person:", "job:")
         return self._write(self.shard_of(code), code, {})
 
     def _write(self, shard: str, code: str, person: Person) -> int:
@@ -59,11 +61,9 @@ class Directory(People, Sharded):
         indexes = [f"{shard}job:{job}" for shard in shards]
         # Most shards' indexes fit in one page, and those all come in one round trip to each node.
         # A longer one starts again in the script, which knows whose cursor it holds.
-        firsts = (
-            send_for_each(self.r, indexes, lambda r, key: r.sscan(key, 0, count=STEP))
-            if len(shards) > 1
-            else [(1, [])]
-        )
+        firsts: list[Any] = [(1, [])]
+        if len(shards) > 1:
+            firsts = send_for_each(self.r, indexes, lambda r, key: r.sscan(key, 0, count=STEP))
         for shard, index, (more, codes) in zip(shards, indexes, firsts, strict=True):
             for code in dict.fromkeys(self._scan(index) if more else codes):
                 yield f"{shard}person:{self.text(code)}"

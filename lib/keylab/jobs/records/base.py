@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, ClassVar, TypeVar
 
 from keylab.arguments import as_id, as_ms
-from keylab.layout import AS_BYTES, Client, Layout, escape_glob
+from keylab.layout import AS_BYTES, Client, Layout
 
 Record = dict[str, Any]
 T = TypeVar("T")
@@ -102,12 +102,11 @@ class Store(Layout, ABC):
     def items(self) -> Iterator[tuple[str, Record]]:
         """Each id and its record, once, in no particular order. It is no snapshot."""
         seen = set()
-        for page in self.scan(escape_glob(self.prefix) + "*"):
-            for record_id in map(self.id_at, map(self.text, page)):
-                if record_id is not None and record_id not in seen:
-                    seen.add(record_id)
-                    if record := self.get(record_id):
-                        yield record_id, record
+        for record_id in map(self.id_at, self.keys_under_prefix()):
+            if record_id is not None and record_id not in seen:
+                seen.add(record_id)
+                if record := self.get(record_id):
+                    yield record_id, record
 
     def id_at(self, key: str) -> str | None:
         """The id of the record that this key under the prefix belongs to, if any."""
@@ -123,7 +122,8 @@ class Store(Layout, ABC):
     def put_field(self, record_id: str, field: str, value: Any) -> object: ...
 
     def get_field(self, record_id: str, field: str) -> Any:
-        return (self.get(record_id) or {}).get(field)
+        record = self.get(record_id)
+        return None if record is None else record.get(field)
 
     def drop(self, record_id: str) -> object:
         return self.r.delete(self.prefix + record_id)

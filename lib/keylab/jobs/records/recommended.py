@@ -6,7 +6,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, filterfalse, islice
+from itertools import filterfalse, islice
 from typing import Any, ClassVar
 from urllib.parse import unquote
 from zlib import crc32
@@ -16,18 +16,9 @@ from redis.exceptions import OutOfMemoryError
 
 from keylab.arguments import positive
 from keylab.errors import FormatError, WrongType
-from keylab.formats import SWAP, Formatted
+from keylab.formats import FORMAT, SWAP, Formatted
 from keylab.jobs.records.base import Record, Schema, Store, encoded, to_json
-from keylab.layout import (
-    AS_BYTES,
-    Client,
-    Command,
-    batched,
-    escape_glob,
-    flat,
-    send_for_each,
-    waiting_for_slot,
-)
+from keylab.layout import AS_BYTES, Client, Command, batched, flat, send_for_each, waiting_for_slot
 from keylab.lua import Script
 
 SWAP_FIELD = Script(__file__, "lua/swap_field.lua")
@@ -36,7 +27,6 @@ REPLACE_HASH = Script(__file__, "lua/replace_hash.lua")
 UPDATE_HASH = Script(__file__, "lua/update_hash.lua")
 REPLACE_KEYS = Script(__file__, "lua/replace_keys.lua")
 UPDATE_KEY = Script(__file__, "lua/update_key.lua")
-FORMAT = re.compile(r"([\w.]+/\d+)(?= )(?: (\[\[.*\]\]))?(?: \w+=(\d+))?", re.DOTALL)
 FORMAT_ID = "format\0"  # stands for the id "format" in a key, since the format has that name
 SAMPLE = 100  # keys that are read to tell whose an unmarked prefix is
 ABSENT = msgpack.ExtType(0, b"")
@@ -68,7 +58,6 @@ class MarkedStore(Store, Formatted):
     ) -> None:
         super().__init__(r, schema, prefix, **options)
         self.stored_schema = self._schema_to_store = schema
-        self._is_taken: dict[str, bool] = {}  # longer prefixes, and whether each has a format
 
     @abstractmethod
     def fields_at(self, key: str) -> Iterable[str]:
@@ -96,46 +85,16 @@ class MarkedStore(Store, Formatted):
         self.stored_schema, self._schema_to_store = theirs, both
         return both == theirs
 
-    def trust(self) -> None:
-        self._is_taken = {}
-        super().trust()
-
     def check_before_delete(self) -> None:
         with suppress(OutOfMemoryError):  # only the marking is left undone
             self.check_format(write=True)
 
-    def other_prefix(self, key: str) -> str | None:
-        """The prefix of another data set, longer than ours, that this key is under."""
-        end = len(self.prefix)
-        while end := key.find(":", end) + 1:
-            prefix = key[:end]
-            taken = self._is_taken.get(prefix)
-            if taken is None:
-                taken = self._is_taken[prefix] = self.has_format(prefix)
-            if taken:
-                return prefix
-        return None
-
-    def require_own(self, key: str) -> str:
-        self.check_format()  # which also forgets what was learned over a minute ago
-        if prefix := self.other_prefix(key):
-            raise FormatError(
-                f"{key!r} belongs to the data set under {prefix!r}: use another id or prefix"
-            )
-        return key
-
-    def has_format(self, prefix: str) -> bool:
-        try:
-            return bool(FORMAT.fullmatch(self.stored_format(prefix) or ""))
-        except WrongType:
-            return False
-
     def _with_the_fields_found(self) -> Schema:
         """Records can be older than their format key. Refuse a prefix that holds other data."""
-        keys = map(self.text, chain.from_iterable(self.scan(escape_glob(self.prefix) + "*")))
+        keys = filterfalse(self._is_a_format_or_under_one, self.keys_under_prefix())
         found: dict[str, None] = {}
         foreign = None
-        for key in islice(filterfalse(self._is_a_format_or_under_one, keys), SAMPLE):
+        for key in islice(keys, SAMPLE):
             try:
                 found |= dict.fromkeys(self.fields_at(key))
             except (ValueError, WrongType, zlib.error):
@@ -522,6 +481,7 @@ class Buckets(MarkedStore):
             self._can_expire = bool(PUT_EXPIRING(self.r, [self._bucket("")]))
             if not self._can_expire:
                 raise ValueError(NO_HEXPIRE)
+        self.require_own(self.prefix + "bucket:")
         self.check_format(write=True)
 
     def get(self, record_id: str) -> Record | None:
@@ -530,7 +490,7 @@ class Buckets(MarkedStore):
         return None if packed is None else self._own_fields(packed)
 
     def put_field(self, record_id: str, field: str, value: Any) -> None:
-        self.check_format()
+        self.require_own(self.prefix + "bucket:")
         bucket, name = self._bucket(record_id), record_id.encode()
         while (old := self.ask_primary("HGET", bucket, name, **AS_BYTES)) is not None:
             self.check_format(write=True)
@@ -539,7 +499,7 @@ class Buckets(MarkedStore):
                 return
 
     def drop(self, record_id: str) -> None:
-        self.check_format()
+        self.require_own(self.prefix + "bucket:")
         self.send("HDEL", self._bucket(record_id), record_id.encode())
 
     def items(self) -> Iterator[tuple[str, Record]]:
@@ -553,8 +513,9 @@ class Buckets(MarkedStore):
                     yield name.decode(), self._own_fields(packed)
 
     def fields_at(self, key: str) -> Iterable[str]:
-        if not key.startswith(self.prefix + "bucket:"):
+        if not re.fullmatch(r"bucket:\d+", key.removeprefix(self.prefix)):
             raise ValueError(f"{key!r} is no bucket")
+        self.ask_primary("HLEN", key)  # for its type
         return self.schema.fields
 
     def _bucket(self, record_id: str) -> str:

@@ -1,9 +1,11 @@
 """Another way to store records: all of them in one key."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from keylab.jobs.records.base import Record, Store, to_json
+from keylab.layout import PAGE
 
 
 class OneHash(Store):
@@ -36,3 +38,7 @@ class OneHash(Store):
 
     def drop(self, record_id: str) -> None:
         self.r.hdel(self.records, record_id)
+
+    def items(self) -> Iterator[tuple[str, Record]]:
+        for record_id, stored in dict(self.r.hscan_iter(self.records, count=PAGE)).items():
+            yield self.text(record_id), json.loads(stored)

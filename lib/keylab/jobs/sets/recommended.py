@@ -132,7 +132,9 @@ def _equal_by_client(r: Client, a: Key, b: Key, missing_ok: bool) -> bool:
     sample = ask_primary(r, "SRANDMEMBER", a, SAMPLE, **AS_BYTES)
     if sample and not all(ask_primary(r, "SMISMEMBER", b, *sample)):
         return False
-    return len(sample) == size_a or _common_by_client(r, a, b) == size_a
+    if len(sample) == size_a:  # the sample was the whole set
+        return True
+    return _common_by_client(r, a, b) == size_a
 
 
 def _common_by_client(r: Client, smaller: Key, larger: Key) -> int:
