@@ -227,3 +227,9 @@ def test_buckets_do_not_take_a_record_for_a_bucket(r, outer):
     with pytest.raises(keylab.FormatError, match="no record of Buckets"):
         Buckets(r, NAME, "app:in:").write(1, KA)
     assert snapshot(r) == before
+
+
+def test_a_value_that_looks_like_a_mark_hides_no_record(r):
+    store, record = KeyPerField(r, Schema(("format",))), {"format": "image/2 quality=80"}
+    store.write(7, record)
+    assert list(store.items()) == [("7", record)]

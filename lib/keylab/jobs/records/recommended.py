@@ -385,6 +385,8 @@ class KeyPerField(MarkedStore):
     def id_at(self, key: str) -> str | None:
         self.check_format()
         start, colon, _ = key.removeprefix(self.prefix).rpartition(":")
+        if "format" in self.stored_schema.fields:  # then <id>:format is a value, and no mark
+            key = self.prefix + start
         if not colon or self.other_prefix(key):
             return None
         if not self.number:
