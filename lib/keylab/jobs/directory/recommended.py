@@ -26,16 +26,18 @@ class Directory(People, Sharded):
     stored_as = "directory.Directory/1"
     drawback = "reads a job in steps, so its answer is no snapshot"
 
+    def own_format(self) -> str:
+        self.require_free("person:", "job:")  # records that come later find ours, and refuse
+        return super().own_format()
+
     def person_key(self, code: str) -> str:
         return f"{self.shard_of(code)}person:{code}"
 
     def put(self, person: Person) -> None:
-        self.require_free("person:", "job:")
         shard = self.shard_of(person["national_code"], write=True)
         self._write(shard, person["national_code"], person)
 
     def drop(self, code: str) -> int:
-        self.require_free("person:", "job:")
         return self._write(self.shard_of(code), code, {})
 
     def _write(self, shard: str, code: str, person: Person) -> int:

@@ -461,6 +461,10 @@ class Buckets(MarkedStore):
         if not self.trusted_until:
             self.number = -(-positive(capacity, "capacity") // PER_BUCKET)
 
+    def own_format(self) -> str:
+        self.require_own(self.prefix + "bucket:")  # records that come later find ours, and refuse
+        return super().own_format()
+
     def follow(self, stored: str) -> bool:
         current = super().follow(stored)
         shared = set(self.schema.fields) & set(self.stored_schema.fields)
@@ -483,7 +487,6 @@ class Buckets(MarkedStore):
             self._can_expire = bool(PUT_EXPIRING(self.r, [self._bucket("")]))
             if not self._can_expire:
                 raise ValueError(NO_HEXPIRE)
-        self.require_own(self.prefix + "bucket:")
         self.check_format(write=True)
 
     def get(self, record_id: str) -> Record | None:
@@ -492,7 +495,7 @@ class Buckets(MarkedStore):
         return None if packed is None else self._own_fields(packed)
 
     def put_field(self, record_id: str, field: str, value: Any) -> None:
-        self.require_own(self.prefix + "bucket:")
+        self.check_format()
         bucket, name = self._bucket(record_id), record_id.encode()
         while (old := self.ask_primary("HGET", bucket, name, **AS_BYTES)) is not None:
             self.check_format(write=True)
