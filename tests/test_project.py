@@ -74,4 +74,5 @@ def test_the_samples_are_what_their_seeds_make():
 )
 def test_links_lead_somewhere(path):
     links = re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", path.read_text())
+    links = [link for link in links if not link.endswith("-advice.html")]  # made by running it
     assert [link for link in links if not (path.parent / link).exists()] == []
