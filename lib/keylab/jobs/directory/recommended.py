@@ -12,7 +12,7 @@ WRITE = Script(__file__, "lua/write.lua")
 SCAN = Script(__file__, "lua/scan.lua", read_only=True)
 READ = Script(__file__, "lua/read.lua", read_only=True)
 
-STEP = 500
+STEP = 125  # people to a script, which keeps other clients' waits to a millisecond or two
 
 
 class Directory(People, Sharded):
@@ -52,11 +52,10 @@ class Directory(People, Sharded):
             old_job = self.text(reply)
 
     def rows(self, job: str, fields: list[str]) -> Rows:
-        for keys in batched(self._person_keys(job), STEP):
-            if self.clustered:
-                yield from self.pipelined_rows(job, fields, keys)
-            else:
-                yield from READ(self.r, keys, job, *fields)
+        if self.clustered:
+            return self.pipelined_rows(job, fields, self._person_keys(job))
+        pages = batched(self._person_keys(job), STEP)
+        return (row for keys in pages for row in READ(self.r, keys, job, *fields))
 
     def _person_keys(self, job: str) -> Iterator[str]:
         shards = self.shard_prefixes()
