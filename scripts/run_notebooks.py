@@ -16,7 +16,11 @@ for path in sorted(NOTEBOOKS.glob("*.ipynb")):
     notebook = nbformat.read(path, as_version=4)
     where = {"metadata": {"path": NOTEBOOKS}}
     NotebookClient(
-        notebook, record_timing=False, store_widget_state=False, resources=where
+        notebook,
+        coalesce_streams=True,
+        record_timing=False,
+        store_widget_state=False,
+        resources=where,
     ).execute()
     for cell in notebook.cells:
         if cell.cell_type == "code":  # a widget dies with its kernel, and would open as an error

@@ -42,6 +42,13 @@ def cost(keys, config=None):
         return measure_memory(r, lambda: write(r, keys), 1).total
 
 
+@pytest.fixture
+def r():
+    """A new server: on the shared one, other tests' clients would shrink under a reading."""
+    with keylab.server() as server:
+        yield server
+
+
 @pytest.fixture(scope="module")
 def audits():
     with keylab.server() as r:

@@ -37,7 +37,7 @@ def test_trace_is_the_same_on_a_scripts_first_use(r):
     r.script_flush()
     first, second = (repr(keylab.trace(r, pool.claim_due, utc(2025, 1, 1))) for _ in range(2))
     assert first == second
-    assert first.startswith("EVALSHA claim.lua 2 reminders:claim:<token1> reminders:due")
+    assert first.startswith("EVALSHA claim.lua 2 reminders:writer:<token1> reminders:due")
 
 
 def test_trace_records_an_error():

@@ -9,16 +9,11 @@ import keylab
 from tests.support import python, wait_until
 
 EXE = psutil.Process().exe()
-BUSY = """
-local function now() local t = redis.call('TIME') return t[1] * 1e6 + t[2] end
-local stop = now() + ARGV[1]
-while now() < stop do end
-"""
 
 
 def freezing(r, n):
     def call(i):
-        r.eval(BUSY, 0, 200_000)
+        r.execute_command("DEBUG", "SLEEP", 0.2)
         time.sleep(0.15)
 
     return call
@@ -30,7 +25,9 @@ def gentle(r, n):
 
 @pytest.fixture(scope="module")
 def result():
-    return keylab.under_load([freezing, gentle], 10, seconds=0.7)
+    return keylab.under_load(
+        [freezing, gentle], 10, seconds=0.7, config={"enable-debug-command": True}
+    )
 
 
 def test_a_freeze_shows_in_the_neighbours_percentiles(result):

@@ -54,16 +54,20 @@ def load_times(job, layout, size, repeats=3):
     return median(ours), median(theirs)
 
 
-@section("Loading")
+@benchmark
 def loading():
+    ratios = {}
     for job, layout, size in LOADS:
         with keylab.server() as r:
             if missing_commands(r, layout):
                 continue
         ours, theirs = load_times(job, layout, size)
-        yield at_most(
-            f"load 1M items, {job.name}, `{layout.__name__}`: time", CLI, ours / theirs, 1.5
-        )
+        ratios[f"{job.name}, `{layout.__name__}`"] = ours / theirs
+    middle, slowest = median(ratios.values()), max(ratios, key=ratios.get)
+    yield at_most(f"loading 1M items, the median of {len(ratios)} loaders: time", CLI, middle, 1.5)
+    for name, ratio in ratios.items():
+        if ratio > 1.5 or name == slowest:
+            yield at_most(f"the same, {name}", CLI, ratio, 1.5)
 
 
 def compare_in_own_process(size):

@@ -11,8 +11,14 @@ from tests.benchmarks.targets import at_most, section, tool, within
 
 benchmark = section("Under load")
 
+# Where a script has os.clock, TIME stands still within it.
 BUSY = """
-local function now() local t = redis.call('TIME') return t[1] * 1e6 + t[2] end
+local os = rawget(_G, 'os')
+local function now()
+  if os then return os.clock() * 1e6 end
+  local time = redis.call('TIME')
+  return time[1] * 1e6 + time[2]
+end
 local stop = now() + ARGV[1]
 while now() < stop do end
 """

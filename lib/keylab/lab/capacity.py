@@ -29,7 +29,8 @@ def estimate_bytes(
             if before:
                 slope = max(last.total - before.total, 0) / (last.items - before.items)
                 needed = last.total + slope * (items - last.items)
-                if last.total > LARGE_PILOT or 0 < needed * FAR_BELOW < room:
+                at_most = last.total / last.items * items * FAR_BELOW
+                if last.total > LARGE_PILOT or 0 < at_most < room:
                     break
     if limit and needed > limit:
         raise TooBig(
