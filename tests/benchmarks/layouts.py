@@ -140,7 +140,7 @@ def timer_lateness():
     yield at_most(work, "itself among 20k", later, 1, " ms")
     yield at_most(
         "`Scheduler`: ticks lost",
-        f"{own.timers.sum()} due",
+        f"{own.timers.sum():.0f} due",
         (own.timers - own.delivered).sum(),
         0,
         "",

@@ -83,5 +83,6 @@ def load_neighbours():
         ),
     }
     for work, (layout, size) in cases.items():
-        p99 = figures(layout, size).neighbour_p99_us / 1000
-        yield at_most(f"{work}: neighbours' p99", "2,000 GETs a second", p99, 2, " ms")
+        # Any other process's burst on a shared machine shows in a p99.
+        p99 = median(figures(layout, size).neighbour_p99_us for _ in range(5)) / 1000
+        yield at_most(f"{work}: neighbours' p99", "2,000 GETs a second, median of 5", p99, 2, " ms")
