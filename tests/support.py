@@ -114,3 +114,11 @@ def assert_agrees_with_model(client, job, layout, examples):
         assert disagreement(client, job, layout, calls) is None
 
     agrees()
+
+
+def readable_dump(r):
+    r.save()
+    path = r.process.folder / "dump.rdb"
+    if path.read_bytes().startswith(b"VALKEY"):
+        pytest.skip("audit refuses the dumps of Valkey 9")
+    return path

@@ -17,6 +17,7 @@ from keylab.lab.loading import stream
 from keylab.lab.memory import measure_memory
 from keylab.results import files
 from tests.benchmarks.audit_keyspace import WORDS, write
+from tests.support import readable_dump
 
 SECRETS = ["zorblat", "example.com", "Zk3pQ9xTr7Lm", "hush"]
 
@@ -50,16 +51,15 @@ def r():
 
 
 @pytest.fixture(scope="module")
-def audits():
+def shop_server():
     with keylab.server() as r:
         measure_memory(r, lambda: write(r, shop()), 1)  # settled, as in `cost`
-        r.save()
-        return {"dump": keylab.audit(r.process.folder / "dump.rdb"), "live": keylab.audit(r)}
+        yield r
 
 
-@pytest.fixture(params=["dump", "live"])
-def found(request, audits):
-    return audits[request.param]
+@pytest.fixture(scope="module", params=["dump", "live"])
+def found(request, shop_server):
+    return keylab.audit(readable_dump(shop_server) if request.param == "dump" else shop_server)
 
 
 def test_the_families_add_up_to_used_memory(found):
@@ -152,8 +152,7 @@ def test_a_dumps_streams_are_priced_even_if_they_have_expired_since(r):
         r.pexpireat("log:0", 2**42 + 1)
 
     used = measure_memory(r, fill, 1).total
-    r.save()
-    path = r.process.folder / "dump.rdb"
+    path = readable_dump(r)
     then, now = ((2**bits + 1).to_bytes(8, "little") for bits in (40, 42))
     path.write_bytes(path.read_bytes().replace(now, then)[:-8] + bytes(8))  # with no checksum
     [row] = keylab.audit(path).families.itertuples()
@@ -165,9 +164,8 @@ def test_what_cannot_be_priced_is_a_row_and_a_dumps_settings_are_given(r, monkey
     monkeypatch.setattr("keylab.auditing.dump_streams.MOST_MEMORY", 0)
     r.xadd("events", {"a": 1})
     r.hset("user:1", "bio", "x" * 100)
-    r.save()
     config = {"hash-max-ziplist-value": 128, "requirepass": "hush"}
-    found = keylab.audit(r.process.folder / "dump.rdb", config=config)
+    found = keylab.audit(readable_dump(r), config=config)
     assert found.families[["pattern", "keys", "encodings"]].values.tolist() == [
         ["user:<n>", 1, "listpack"],
         ["(streams and module values)", 1, ""],

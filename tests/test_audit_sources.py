@@ -16,6 +16,7 @@ from keylab.auditing.live import Live, from_url
 from keylab.lab.loading import stream
 from keylab.lab.memory import bytes_of
 from keylab.layout import batched
+from tests.support import readable_dump
 
 READER = ["on", ">s3cret", "~*", "+@read", "+@connection", "+info"]
 
@@ -31,11 +32,6 @@ def contents(source):
         }
 
 
-def dump_of(r):
-    r.save()
-    return r.process.folder / "dump.rdb"
-
-
 def test_both_sources_read_the_same_values_from_every_database(r):
     r.set("text", b"\xff" * 100_000)
     r.set("empty", "")
@@ -45,13 +41,13 @@ def test_both_sources_read_the_same_values_from_every_database(r):
     r.zadd("zset", {"low": "-inf", **{n: n / 3 for n in range(1_000)}})
     r.connect(db=7).set("text", "elsewhere")
     live = contents(Live(r.connect(db=7, decode_responses=True, protocol=3)))
-    assert live == contents(Dump(dump_of(r)))
+    assert live == contents(Dump(readable_dump(r)))
     assert len(live) == 7 and live[7, b"text"] == b"elsewhere" and len(live[0, b"zset"]) == 1_001
 
 
 def test_keys_that_have_expired_since_the_dump_still_count(r):
     r.set("brief", 1, px=60_000)
-    path = dump_of(r)
+    path = readable_dump(r)
     deadline = r.pexpiretime("brief").to_bytes(8, "little")
     path.write_bytes(path.read_bytes().replace(deadline, (10**12).to_bytes(8, "little")))
     with closing(Dump(path)) as dump:
@@ -73,7 +69,7 @@ def test_keys_that_have_expired_since_the_dump_still_count(r):
 )
 def test_a_bad_file_gets_one_line(r, tmp_path, spoil, message):
     r.mset({f"k{n}": n for n in range(100)})
-    (path := tmp_path / "dump.rdb").write_bytes(spoil(dump_of(r).read_bytes()))
+    (path := tmp_path / "dump.rdb").write_bytes(spoil(readable_dump(r).read_bytes()))
     with pytest.raises(keylab.FormatError, match=message), closing(Dump(path)) as dump:
         keys_of(dump)
 

@@ -120,5 +120,5 @@ def test_every_command_works_from_a_wheel(tmp_path, people, r):
     run("notebooks", "book")
     for folder in ("notebooks", "data"):
         assert {p.name for p in (tmp_path / "book" / folder).iterdir()} == {
-            p.name for p in (ROOT / folder).glob("[!.]*.*")
+            p.name for p in (ROOT / folder).glob("[!.]*.*") if p.suffix != ".html"
         }

@@ -202,7 +202,8 @@ def _notebooks(arguments: argparse.Namespace) -> int:
     book = package / "book" if (package / "book").is_dir() else package.parents[1]  # or a checkout
     copied = kept = 0
     folders = ("notebooks", "data", "docs")
-    for source in sorted(path for name in folders for path in book.glob(f"{name}/[!.]*.*")):
+    files = (path for name in folders for path in book.glob(f"{name}/[!.]*.*"))
+    for source in sorted(path for path in files if path.suffix != ".html"):  # no one's reports
         target = arguments.folder / source.relative_to(book)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
