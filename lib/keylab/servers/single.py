@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import redis
-from redis.maint_notifications import MaintNotificationsConfig
 
 from keylab.layout import Client
 from keylab.servers.processes import Binary, Process
@@ -71,7 +70,8 @@ def _attached(process: Process, client: R) -> R:
     pool = client.connection_pool
     vars(pool)["keylab_process"] = process  # it runs for as long as any client's pool is in use
     # With RESP3, redis-py 7 asks for these, and then fails because a unix socket has no host.
-    pool.connection_kwargs["maint_notifications_config"] = MaintNotificationsConfig(enabled=False)
+    if notifications := pool.connection_kwargs.get("maint_notifications_config"):
+        notifications.enabled = False
     return client
 
 

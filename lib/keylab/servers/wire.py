@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import hiredis
+import redis
 from redis import RedisCluster, ResponseError
 from redis.connection import AbstractConnection
 
@@ -20,6 +21,7 @@ Request = list[bytes]
 SCRIPT_COMMANDS = (b"EVAL", b"EVALSHA", b"EVAL_RO", b"EVALSHA_RO")
 TOKEN = re.compile(r"\b(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")
 LOOPBACK = ("127.0.0.1", "::1")
+HANDSHAKE = "on_connect_check_health" if redis.VERSION >= (6,) else "on_connect"
 
 _patching = threading.Lock()
 pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
@@ -126,7 +128,7 @@ def intercept(
     with ExitStack() as stack:
         stack.enter_context(patched(AbstractConnection, "send_packed_command", diverted(send)))
         if not handshakes:
-            stack.enter_context(patched(AbstractConnection, "on_connect_check_health", greet))
+            stack.enter_context(patched(AbstractConnection, HANDSHAKE, greet))
         if read:  # fakeredis has a read_response of its own
             owner = next(c for c in type(examples[0]).__mro__ if "read_response" in vars(c))
             stack.enter_context(patched(owner, "read_response", diverted(read)))
