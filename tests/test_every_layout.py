@@ -143,15 +143,6 @@ def test_each_scenario_names_the_operations_that_it_counts_against(job):
         assert scenario.operations and set(scenario.operations) <= set(job.operations)
 
 
-def test_every_job_has_the_same_files():
-    folders = [path.parent for path in (ROOT / "lib/keylab/jobs").glob("*/__init__.py")]
-    assert len(folders) == 6
-    for folder in folders:
-        assert {path.stem for path in folder.glob("*.py")} == {
-            "__init__", "base", "recommended", "rivals", "pitfalls", "job", "workload",
-        }  # fmt: skip
-
-
 @each_of(RECOMMENDED)
 def test_recommended_needs_no_admin_command_and_no_key_outside_its_prefix(r, job, layout):
     prefix = job.build(layout, r).prefix

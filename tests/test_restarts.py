@@ -11,7 +11,7 @@ import redis
 
 import keylab
 from keylab.jobs import reminders, timers
-from keylab.jobs.timers import recommended
+from keylab.jobs.timers.recommended import scheduler, write_behind
 from tests.support import utc, wait_until
 
 MS, DAY, AT_ONCE = timedelta(milliseconds=1), timedelta(days=1), timedelta(0)
@@ -123,7 +123,7 @@ def test_wherever_the_snapshot_falls(r, monkeypatch, make_table, start):
 
         with monkeypatch.context() as patch:
             for name in ("READ_COUNTS", "RELEASE", "VERSION_1_BATCH"):
-                patch.setattr(recommended, name, partial(interrupted, getattr(recommended, name)))
+                patch.setattr(write_behind, name, partial(interrupted, getattr(write_behind, name)))
             for _ in range(10):
                 step(events)
         total = likes.total("a")
@@ -257,7 +257,7 @@ def test_a_write_to_a_lost_queue_strands_no_task(r, next_write):
     elif next_write == "finish":
         assert clock.finish(tick)
     else:
-        recommended.RENEW(r, ["timers:due", "timers:tasks"], tick.name, tick.lease, 30_000)
+        scheduler.RENEW(r, ["timers:due", "timers:tasks"], tick.name, tick.lease, 30_000)
     for _ in range(2):
         clock.run_pending(lambda name, due: ran.append(name))
     assert "waiting" in ran
@@ -279,6 +279,6 @@ def test_a_lost_task_is_added_again_though_the_first_try_fails(r, monkeypatch, l
     clock.every("task", DAY, AT_ONCE)
     r.delete(*("timers:" + name for name in lost))
     with monkeypatch.context() as outage, pytest.raises(ZeroDivisionError):
-        outage.setattr(recommended, "EVERY", lambda *args: 1 / 0)
+        outage.setattr(scheduler, "EVERY", lambda *args: 1 / 0)
         clock.claim()
     assert clock.claim().name == "task"

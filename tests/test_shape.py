@@ -104,9 +104,3 @@ def test_there_is_no_cycle_not_even_among_types():
 )
 def test_no_spelling_lets_a_job_reach_the_lab_or_another_job(spelling):
     assert violations("keylab.jobs.sets.rivals", spelling)
-
-
-def test_every_job_has_the_same_files():
-    expected = {"__init__", "base", "recommended", "rivals", "pitfalls", "workload", "job", "lua"}
-    for job in (LIBRARY / "jobs").glob("[!_]*"):
-        assert {path.stem for path in job.iterdir()} - {"__pycache__"} == expected, job.name

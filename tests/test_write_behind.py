@@ -7,7 +7,7 @@ import pytest
 
 import keylab
 from keylab.jobs import timers
-from keylab.jobs.timers import recommended as write_behind
+from keylab.jobs.timers.recommended import write_behind
 from tests.support import python, utc, wait_until
 
 MS = timedelta(milliseconds=1)

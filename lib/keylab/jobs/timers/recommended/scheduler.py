@@ -1,20 +1,16 @@
-"""The recommended timers: a ZSET of due times with leases, and counts that are saved once idle."""
+"""Recurring tasks: a ZSET of due times, with leases."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from hashlib import sha256
 from threading import Event, Thread
 from time import monotonic
 from typing import Any, NamedTuple
 
-from redis import exceptions
-
 from keylab.arguments import MILLISECOND, as_id, as_ms, from_unix_ms, unix_ms
-from keylab.errors import FormatError, WrongType
-from keylab.jobs.timers.base import Count, Counters, Handler, Timers, call_safely, log
-from keylab.layout import FAILURES, PAGE, Client, Command, flat
+from keylab.jobs.timers.base import Handler, Timers, call_safely, log
+from keylab.jobs.timers.recommended.retries import log_or_raise
+from keylab.layout import FAILURES, Client, Command, flat
 from keylab.lua import Script
 from keylab.shards import Sharded
 
@@ -22,30 +18,12 @@ EVERY = Script(__file__, "lua/every.lua")
 CLAIM = Script(__file__, "lua/claim_tick.lua")
 FINISH = Script(__file__, "lua/finish_tick.lua")
 RENEW = Script(__file__, "lua/renew_lease.lua")
-LIKE = Script(__file__, "lua/like.lua")
-READ_COUNTS = Script(__file__, "lua/read_counts.lua", read_only=True)
-RELEASE = Script(__file__, "lua/release_counts.lua")
-VERSION_1_BATCH = Script(__file__, "lua/version_1_batch.lua")
-HOPELESS = (exceptions.AuthenticationError, FormatError, WrongType)
-BATCH = 500
 
 
 class Tick(NamedTuple):
     name: str
     due: datetime
     lease: str  # the key that holds the claim's reply, which is also its token
-
-
-def _log_or_raise(error: Exception) -> None:
-    """For a worker that will try again: name the cause, or raise it if waiting cannot help."""
-    if isinstance(error, HOPELESS):
-        raise error
-    if isinstance(error, exceptions.ResponseError):
-        log.error("Redis refused a request, which will be tried again: %s", error)
-    elif isinstance(error, FAILURES):
-        log.warning("Redis is unavailable, and will be tried again: %s", error)
-    else:
-        log.error("The work failed, and will be tried again", exc_info=error)
 
 
 class Scheduler(Timers, Sharded):
@@ -96,7 +74,7 @@ class Scheduler(Timers, Sharded):
                 if tick:
                     self._work(tick, handler, stop)
             except FAILURES as error:
-                _log_or_raise(error)
+                log_or_raise(error)
                 wait = max(self.poll, 1000)
             stop.wait(wait / 1000)
 
@@ -148,7 +126,7 @@ class Scheduler(Timers, Sharded):
             except FAILURES as error:
                 if monotonic() > deadline or stop.is_set():
                     raise
-                _log_or_raise(error)
+                log_or_raise(error)
             stop.wait(min(self.lease / 10, 1000) / 1000)
 
     def _claim(self) -> tuple[Tick | None, int]:
@@ -199,112 +177,3 @@ class Scheduler(Timers, Sharded):
 
 def _task_keys(shard: str) -> list[Any]:
     return [shard + "due", shard + "tasks"]
-
-
-class WriteBehind(Counters, Sharded):
-    """Counts in a HASH, and a ZSET of when each user becomes idle.
-
-    A count's first like gives it a random generation, so every snapshot that holds the count holds
-    that too. SQL remembers how much of each generation it has, and adds only the excess. A flush
-    saves idle users' counts and then deletes those that are unchanged: any step may be repeated.
-    """
-
-    prefix = "likes:"
-    stored_as = "timers.WriteBehind/2"
-    also_opens = ("timers.WriteBehind/1",)
-    drawback = "keeps a row in SQL for each count that it has saved"
-
-    def like(self, user: str | int) -> None:
-        user = as_id(user)
-        shard = self.shard_of(user, write=True)
-        idle_at = unix_ms(self.clock()) + self.idle
-        self.run_at_most_once(
-            LIKE, shard, _like_keys(shard)[:2], user, idle_at, secrets.token_hex(16)
-        )
-
-    def flush(self) -> None:
-        now = unix_ms(self.clock())
-        self.check_format()
-        if self.outdated:  # clients of version 1 must stop
-            with suppress(exceptions.OutOfMemoryError):  # a flush is what frees memory
-                self.check_format(write=True)
-        for shard in self.shard_prefixes():
-            while counts := self._read(shard, now, BATCH):
-                self._save(list(counts))
-                as_read = flat((count.user, stored) for count, stored in counts.items())
-                RELEASE(self.r, _like_keys(shard)[:2], *as_read)
-                if len(counts) < BATCH:
-                    break
-
-    def run(self, stop: Event | None = None, every: timedelta = timedelta(seconds=10)) -> None:
-        """Flush at this interval until `stop` is set. Any number of processes may do so."""
-        stop, period = stop or Event(), as_ms(every, "every")
-        while not stop.wait(period / 1000):
-            try:
-                self.flush()
-            except Exception as error:
-                _log_or_raise(error)
-
-    def counts(self, user: str) -> tuple[int, int]:
-        # Redis first: whatever a flush takes from it meanwhile is in SQL by then.
-        (count,) = self._read(self.shard_of(user), user)
-        saved, of_this_count = self.table.read(user, count.stream)
-        return saved, max(count.likes - of_this_count, 0)
-
-    def _read(self, shard: str, *which: str | int) -> dict[Count, Any]:
-        """The counts that read_counts.lua picks, each with its stored form."""
-        keys = _like_keys(shard)
-        users, values, unlisted, batch_is_open, old_stream = READ_COUNTS(self.r, keys, *which)
-        if unlisted > 0:
-            with suppress(exceptions.OutOfMemoryError):
-                self._list_as_idle(shard)
-            users, values, _, batch_is_open, old_stream = READ_COUNTS(self.r, keys, *which)
-        if batch_is_open:
-            self._save_version_1_batch(shard)
-        counts = {}
-        for user, stored in zip(map(self.text, users), values, strict=True):
-            likes, _, generation = self.text(stored).partition(" ")
-            if not generation:  # version 1 began it, and every snapshot of it must agree on one
-                generation = shard + self.text(old_stream)
-            counts[Count(user, _stream(generation, user), int(likes or 0))] = stored
-        return counts
-
-    def _save(self, counts: Sequence[Count]) -> None:
-        if "save" in vars(type(self.table)):  # an inherited one would pass over the class's `add`
-            self.table.save(counts)
-            return
-        # `add` takes or ignores a batch whole. Only batches of one like can never overlap.
-        for user, stream, likes in counts:
-            for number in range(self.table.read(user, stream)[1] + 1, likes + 1):
-                self.table.add({user: 1}, (stream, number))
-
-    def _save_version_1_batch(self, shard: str) -> None:
-        stream, number, pairs = VERSION_1_BATCH(self.r, _like_keys(shard))
-        if pairs:
-            counts = dict(zip(map(self.text, pairs[::2]), map(int, pairs[1::2]), strict=True))
-            stream = self.text(stream) if stream else _stream("batch", shard)
-            self.table.add(counts, (stream, int(number)))
-        self.send("DEL", shard + "batch")
-
-    def _list_as_idle(self, shard: str) -> None:
-        """Give an idle time to the counts that lack one, which no flush would find."""
-        cursor = None
-        while cursor != 0:
-            cursor, counts = self.ask_primary("HSCAN", shard + "counts", cursor or 0, "COUNT", PAGE)
-            if counts:
-                self.send("ZADD", shard + "idle", "NX", *flat((0, user) for user in counts))
-
-    def bulk(self, users: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:
-        idle_at, generation = unix_ms(self.clock()) + self.idle, secrets.token_hex(8)
-        for shard, batch in self.by_shard(users):
-            counts = [(user, f"{likes} {generation}") for user, likes in batch]
-            yield "HSET", shard + "counts", *flat(counts)
-            yield "ZADD", shard + "idle", *flat([(idle_at, user) for user, _ in batch])
-
-
-def _stream(generation: str, user: str) -> str:
-    return sha256(f"{generation} {user}".encode()).hexdigest()[:32]
-
-
-def _like_keys(shard: str) -> list[str]:
-    return [shard + name for name in ("counts", "idle", "batch", "stream")]

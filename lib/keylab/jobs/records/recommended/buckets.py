@@ -1,0 +1,156 @@
+"""Many records in each of many small hashes, which Redis keeps compact."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+from zlib import crc32
+
+import msgpack
+
+from keylab.arguments import positive
+from keylab.jobs.records.base import Record, Schema, encoded
+from keylab.jobs.records.recommended.marked import MarkedStore
+from keylab.layout import AS_BYTES, Client, Command, batched, send_for_each
+from keylab.lua import Script
+
+SWAP_FIELD = Script(__file__, "lua/swap_field.lua")
+PUT_EXPIRING = Script(__file__, "lua/put_expiring.lua")
+ABSENT = msgpack.ExtType(0, b"")
+PACKED_ARRAY = re.compile(rb"[\x90-\x9f]|\xdc[\x00-\x7f]")  # no UTF-8 text starts so
+PER_BUCKET = 100  # Redis's limit is 512, so the data can grow to about four times `capacity`
+NO_HEXPIRE = (
+    "Buckets cannot expire a single record on a server without HEXPIRE: "
+    "use Redis 7.4 or Valkey 9, another layout, or no ttl"
+)
+
+
+class Buckets(MarkedStore):
+    """Small hashes that each map about 100 ids to their records, packed without field names.
+
+    `capacity` is the number of records that you expect, and the first write fixes the number of
+    buckets from it. They stay compact up to about four times that many records, if none packs to
+    over 64 bytes. A `ttl` needs HEXPIRE (Redis 7.4 or Valkey 9): elsewhere a write raises
+    ValueError and stores nothing. Where there is HEXPIRE, `update_field` also sends HPEXPIRETIME.
+
+    A writer reads the format again once a minute. So for a minute after Redis is emptied, start no
+    client with another `capacity` or order of fields.
+    """
+
+    stored_as = "records.Buckets/2"
+    also_opens = ("records.Buckets/1",)
+    number_name = "buckets"
+    drawback = "gives up eviction per record, INCR and, on a server without HEXPIRE, TTLs"
+
+    def __init__(
+        self,
+        r: Client,
+        schema: Schema,
+        prefix: str | None = None,
+        *,
+        capacity: int = 1_000_000,
+        **options: Any,
+    ) -> None:
+        super().__init__(r, schema, prefix, **options)
+        self.expect(capacity)
+        self._can_expire = False  # until the server has been asked
+
+    def expect(self, capacity: int) -> None:
+        if not self.trusted_until:
+            self.number = -(-positive(capacity, "capacity") // PER_BUCKET)
+
+    def own_format(self) -> str:
+        self.require_own(self.prefix + "bucket:")  # records that come later find ours, and refuse
+        return super().own_format()
+
+    def follow(self, stored: str) -> bool:
+        current = super().follow(stored)
+        shared = set(self.schema.fields) & set(self.stored_schema.fields)
+        if retyped := shared & (self.schema.json_fields ^ self.stored_schema.json_fields):
+            raise self.refusal(stored, f"{min(retyped)!r} cannot change between text and JSON")
+        return current
+
+    def put(self, record_id: str, record: Record) -> None:
+        self._check_before_write()
+        bucket, name = self._bucket(record_id), record_id.encode()
+        packed = pack(self.stored_schema, record)
+        if not self.ttl:
+            self.send("HSET", bucket, name, packed)
+        elif not PUT_EXPIRING(self.r, [bucket], name, packed, self.ttl):
+            raise ValueError(NO_HEXPIRE)
+
+    def _check_before_write(self) -> None:
+        """A server that cannot keep the TTL is refused before even the format is written."""
+        if self.ttl and not self._can_expire:
+            self._can_expire = bool(PUT_EXPIRING(self.r, [self._bucket("")]))
+            if not self._can_expire:
+                raise ValueError(NO_HEXPIRE)
+        self.check_format(write=True)
+
+    def get(self, record_id: str) -> Record | None:
+        self.check_format()
+        packed = self.fetch("HGET", self._bucket(record_id), record_id.encode())
+        return None if packed is None else self._own_fields(packed)
+
+    def put_field(self, record_id: str, field: str, value: Any) -> None:
+        self.check_format()
+        bucket, name = self._bucket(record_id), record_id.encode()
+        while (old := self.ask_primary("HGET", bucket, name, **AS_BYTES)) is not None:
+            self.check_format(write=True)
+            record = {**self._unpack(old), field: value}
+            if SWAP_FIELD(self.r, [bucket], old, pack(self.stored_schema, record), name):
+                return
+
+    def drop(self, record_id: str) -> None:
+        self.require_own(self.prefix + "bucket:")
+        self.send("HDEL", self._bucket(record_id), record_id.encode())
+
+    def items(self) -> Iterator[tuple[str, Record]]:
+        def read(r: Client, key: str) -> Any:
+            return r.execute_command("HGETALL", key, keys=[key], **AS_BYTES)
+
+        self.check_format()
+        for keys in batched((f"{self.prefix}bucket:{n}" for n in range(self.number)), 100):
+            for bucket in send_for_each(self.r, keys, read):
+                for name, packed in bucket.items():
+                    yield name.decode(), self._own_fields(packed)
+
+    def fields_at(self, key: str) -> Iterable[str]:
+        if not re.fullmatch(r"bucket:\d+", key.removeprefix(self.prefix)):
+            raise ValueError(f"{key!r} is no bucket")
+        self.ask_primary("HLEN", key)  # for its type
+        return self.schema.fields
+
+    def _bucket(self, record_id: str) -> str:
+        return f"{self.prefix}bucket:{crc32(record_id.encode()) % self.number}"
+
+    def _own_fields(self, packed: bytes) -> Record:
+        record = self._unpack(packed)
+        return {field: record[field] for field in self.schema.fields if field in record}
+
+    def _unpack(self, packed: bytes) -> Record:
+        if not PACKED_ARRAY.match(packed):  # written while there was one field
+            first = self.stored_schema.fields[0]
+            return {first: self.stored_schema.decode(first, packed)}
+        values = msgpack.unpackb(packed)
+        if len(values) > len(self.stored_schema.fields):  # another client has added a field
+            self.read_format()
+        pairs = zip(self.stored_schema.fields[: len(values)], values, strict=True)
+        return {field: value for field, value in pairs if not isinstance(value, msgpack.ExtType)}
+
+    def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
+        self.expect(size)
+        self._check_before_write()  # now, and not when the first command is taken
+        return self._puts(records)
+
+    def _puts(self, records: Iterable[tuple[str, Record]]) -> Iterator[Command]:
+        for name, packed in encoded(records, lambda record: pack(self.stored_schema, record)):
+            bucket = self._bucket(name)
+            yield "HSET", bucket, name, packed
+            if self.ttl:
+                yield "HPEXPIRE", bucket, self.ttl, "FIELDS", 1, name
+
+
+def pack(schema: Schema, record: Record) -> bytes:
+    if len(schema.fields) == 1:  # bare, so that Redis can keep a number as an integer
+        return schema.encode(schema.fields[0], record[schema.fields[0]])
+    return bytes(msgpack.packb([record.get(field, ABSENT) for field in schema.fields]))

@@ -1,0 +1,103 @@
+"""How a record layout marks its prefix, and which other schemas may share it."""
+
+import json
+import zlib
+from abc import abstractmethod
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import filterfalse, islice
+from typing import Any, ClassVar
+
+from redis.exceptions import OutOfMemoryError
+
+from keylab.errors import FormatError, WrongType
+from keylab.formats import FORMAT, Formatted
+from keylab.jobs.records.base import Schema, Store, to_json
+from keylab.layout import Client
+
+SAMPLE = 100  # keys that are read to tell whose an unmarked prefix is
+OTHER_DATA = (
+    "that is another data set than this client's. Use another prefix; or, if it is the same one, "
+    "keep all of its fields in the schema"
+)
+
+
+class MarkedStore(Store, Formatted):
+    """A store whose format names its layout and fields, so that no other writes over its records.
+
+    Two schemas are of one data set if one has all the fields of the other. The format keeps every
+    field that a writer has had, in the order in which they came.
+    """
+
+    number_name: ClassVar[str] = ""  # of the number that its key names depend on, if any
+    number = 0
+
+    def __init__(
+        self, r: Client, schema: Schema, prefix: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(r, schema, prefix, **options)
+        self.stored_schema = self._schema_to_store = schema
+
+    @abstractmethod
+    def fields_at(self, key: str) -> Iterable[str]:
+        """The fields stored at this key. ValueError or WrongType if it is not this layout's."""
+
+    def own_format(self) -> str:
+        schema = self._with_the_fields_found()
+        text = f"{self.stored_as} {to_json([schema.fields, sorted(schema.json_fields)])}"
+        return f"{text} {self.number_name}={self.number}" if self.number_name else text
+
+    def follow(self, stored: str) -> bool:
+        parts = FORMAT.fullmatch(stored)
+        if not parts or parts[1] not in (self.stored_as, *self.also_opens):
+            raise self.refusal(stored)
+        if self.number_name and not parts[3]:
+            raise self.refusal(stored)
+        self.number = int(parts[3] or 0)
+        if not parts[2]:  # version 1 of KeyPerField named no fields
+            return False
+        fields, json_fields = json.loads(parts[2])
+        theirs = Schema(tuple(fields), frozenset(json_fields))
+        both = _joined(theirs, self.schema)
+        if both is None:
+            raise self.refusal(stored, OTHER_DATA)
+        self.stored_schema, self._schema_to_store = theirs, both
+        return both == theirs
+
+    def check_before_delete(self) -> None:
+        with suppress(OutOfMemoryError):  # only the marking is left undone
+            self.check_format(write=True)
+
+    def _with_the_fields_found(self) -> Schema:
+        """Records can be older than their format key. Refuse a prefix that holds other data."""
+        keys = filterfalse(self._is_a_format_or_under_one, self.keys_under_prefix())
+        found: dict[str, None] = {}
+        foreign = None
+        for key in islice(keys, SAMPLE):
+            try:
+                found |= dict.fromkeys(self.fields_at(key))
+            except (ValueError, WrongType, zlib.error):
+                foreign = key
+        if foreign is not None and not found:
+            raise FormatError(
+                f"{foreign!r} is no record of {type(self).__name__}, so the prefix "
+                f"{self.prefix!r} holds other data: use another prefix"
+            )
+        both = _joined(self._schema_to_store, Schema(tuple(found)))
+        if both is None:
+            raise FormatError(f"the records under {self.prefix!r} have {list(found)}: {OTHER_DATA}")
+        return both
+
+    def _is_a_format_or_under_one(self, key: str) -> bool:
+        if key == self.prefix + "format":
+            return self.has_format(self.prefix)
+        return self.other_prefix(key) is not None
+
+
+def _joined(old: Schema, new: Schema) -> Schema | None:
+    """The old fields and then the added ones, or None if these are different data sets."""
+    shared = set(old.fields) & set(new.fields)
+    if shared not in (set(old.fields), set(new.fields)):
+        return None
+    added = tuple(field for field in new.fields if field not in shared)
+    return Schema(old.fields + added, old.json_fields | new.json_fields.intersection(added))
