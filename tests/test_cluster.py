@@ -92,6 +92,17 @@ def test_the_stored_sharding_is_followed_or_the_client_refused(cluster, r):
         reminders.SortedSet(cluster).due_at("1")
 
 
+def test_an_id_with_colons_asks_each_node_once_and_is_refused_as_on_one_server(cluster):
+    schema, record = records.Schema(("name",)), {"name": "Ka"}
+    store = records.JsonString(cluster.connect(decode_responses=True), schema)
+    store.write(1, record)
+    assert keylab.trace(cluster, store.write, "a:" * 30, record).round_trips <= 3 + 1
+    cluster.sadd("record:00:format", "no mark")
+    records.HashPerRecord(cluster, schema, "record:00:1b:").write("44", record)
+    with pytest.raises(keylab.FormatError, match="record:00:1b:"):
+        store.write("00:1b:44", record)
+
+
 def test_a_reader_that_came_first_learns_the_sharding(cluster):
     reader = reminders.SortedSet(cluster)
     assert reader.due_at("1") is None and not cluster.exists("reminders:format")

@@ -185,6 +185,37 @@ def test_the_guards_cost_a_write_no_round_trip(r, layout):
     assert keylab.trace(r, store.delete, 3).round_trips == 1
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_no_id_costs_a_write_more_than_two_round_trips(r, layout):
+    store = layout(r, NAME)
+    store.write(1, KA)
+    for record_id in ("2026-01-02T10:20:30", "00:1b:44:11:3a:b7", "::", "a:" * 200, "format"):
+        assert keylab.trace(r, store.write, record_id, KA).round_trips <= 2
+        assert keylab.trace(r, store.delete, "x" + record_id).round_trips <= 2
+        assert store.read(record_id) == KA
+    assert keylab.trace(r, store.write, "00:1b:44:11:3a:b8", KA).round_trips == 1
+
+
+@pytest.mark.parametrize("inner", ["00:", "00:1b:44:", "00:1b:44:11:3a:"])
+@pytest.mark.parametrize("layout", [*KEY_PER_RECORD, KeyPerField])
+def test_an_id_is_refused_at_whichever_colon_it_reaches_another_data_set(r, layout, inner):
+    layout(r, NAME).write(1, KA)
+    r.sadd("record:00:1b:format", "a key of another type is no mark")
+    reminders.SortedSet(r.connect(), "record:" + inner).visit(1, utc(2026, 1, 1))
+    store = layout(r.connect(decode_responses=True), NAME)
+    r.set("record:01:format", b"\xff nor are other bytes")
+    assert_refused(r, store, "00:1b:44:11:3a:b7")
+    store.write("01:1b:44:11:3a:b7", KA)
+
+
+def test_the_prefixes_that_a_writer_remembers_are_bounded(r, monkeypatch):
+    monkeypatch.setattr("keylab.formats.MOST_REMEMBERED", 10)
+    store = JsonString(r, NAME)
+    for number in range(30):
+        store.write(f"{number}:a:b", KA)
+    assert len(store._marks) <= 12
+
+
 def test_a_prefix_that_was_free_is_looked_at_again(r, monkeypatch):
     monkeypatch.setattr("keylab.formats.TRUST_SECONDS", 0)
     outer = JsonString(r, NAME, "app:")

@@ -2,16 +2,19 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from time import monotonic
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from keylab import lua
-from keylab.errors import FormatError, WrongType
-from keylab.layout import AS_BYTES, Client, Layout
+from keylab.errors import FormatError
+from keylab.layout import AS_BYTES, Client, Layout, flat, send_for_each
 
 SWAP = lua.Script(lua.__file__, "swap.lua")
 FORMAT = re.compile(r"([\w.]+/\d+)(?= )(?: (\[\[.*\]\]))?(?: \w+=(\d+))?", re.DOTALL)
-TRUST_SECONDS = 60  # then the key is read again, in case Redis was emptied under us
+COLON = re.compile(":")
+TRUST_SECONDS = 60  # after which the key is read again, in case Redis has been emptied
+MOST_REMEMBERED = 100_000  # prefixes; with ids such as MAC addresses, each write adds a few
 
 
 class Formatted(Layout, ABC):
@@ -24,7 +27,7 @@ class Formatted(Layout, ABC):
 
     def __init__(self, r: Client, prefix: str | None = None) -> None:
         super().__init__(r, prefix)
-        self._is_taken: dict[str, bool] = {}  # longer prefixes, and whether each has a format
+        self._marks: dict[str, bool] = {}  # longer prefixes, and whether each has a format
         self._forget_at = 0.0
 
     @abstractmethod
@@ -58,18 +61,18 @@ class Formatted(Layout, ABC):
         self.trusted_until = monotonic() + TRUST_SECONDS
 
     def other_prefix(self, key: str) -> str | None:
-        """The prefix of another data set, longer than ours, that this key is under."""
-        if monotonic() >= self._forget_at:
-            self._is_taken, self._forget_at = {}, monotonic() + TRUST_SECONDS
-        end = len(self.prefix)
-        while end := key.find(":", end) + 1:
-            prefix = key[:end]
-            taken = self._is_taken.get(prefix)
-            if taken is None:
-                taken = self._is_taken[prefix] = self.has_format(prefix)
-            if taken:
-                return prefix
-        return None
+        """The prefix of another data set that this key is under, if there is one.
+
+        Any start of the key that is longer than our prefix and ends in a colon may be one. Those
+        that have not been looked up within the last minute are looked up in one request.
+        """
+        if monotonic() >= self._forget_at or len(self._marks) > MOST_REMEMBERED:
+            self._marks, self._forget_at = {}, monotonic() + TRUST_SECONDS
+        marks = self._marks  # another thread may replace it meanwhile
+        starts = [key[: colon.end()] for colon in COLON.finditer(key, len(self.prefix))]
+        if unknown := [start for start in starts if start not in marks]:
+            marks.update(zip(unknown, self.are_marked(unknown), strict=True))
+        return next(filter(marks.get, starts), None)
 
     def require_own(self, key: str) -> str:
         self.check_format()
@@ -79,11 +82,17 @@ class Formatted(Layout, ABC):
             )
         return key
 
-    def has_format(self, prefix: str) -> bool:
-        try:
-            return bool(FORMAT.fullmatch(self.stored_format(prefix) or ""))
-        except WrongType:
-            return False
+    def are_marked(self, prefixes: Sequence[str]) -> list[bool]:
+        """Whether each prefix has a format. Unlike GET, MGET passes over a key of another type."""
+
+        def mget(r: Client, *keys: str) -> Any:
+            return r.execute_command("MGET", *keys, keys=keys, **AS_BYTES)
+
+        keys = [prefix + "format" for prefix in prefixes]
+        # In a cluster, one command may name only the keys of one slot.
+        found = flat(send_for_each(self.r, keys, mget)) if self.clustered else mget(self.r, *keys)
+        texts = (str(stored or b"", self.encoder.encoding, "replace") for stored in found)
+        return [bool(FORMAT.fullmatch(text)) for text in texts]
 
     def stored_format(self, prefix: str) -> str | None:
         stored = self.ask_primary("GET", prefix + "format", **AS_BYTES)

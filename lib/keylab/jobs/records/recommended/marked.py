@@ -90,7 +90,7 @@ class MarkedStore(Store, Formatted):
 
     def _is_a_format_or_under_one(self, key: str) -> bool:
         if key == self.prefix + "format":
-            return self.has_format(self.prefix)
+            return self.are_marked([self.prefix])[0]
         return self.other_prefix(key) is not None
 
 
