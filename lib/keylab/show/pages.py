@@ -1,17 +1,18 @@
 """HTML pages from the files in templates/. A page loads nothing and runs no script."""
 
+import html
 import re
 from base64 import b64encode
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from keylab.show.figure import Chart
 
 
 def code(text: str) -> Markup:
     """Escape `text`, and set what it has between backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text)))
 
 
 def picture(chart: Chart) -> str:
