@@ -1,17 +1,20 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 from random import Random
 
 import fakeredis
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from redis import ResponseError
 
 import keylab
+from keylab.advice.advice import Advice
 from keylab.advice.corrections import margin
 from keylab.advice.ids import IdPattern
 from keylab.jobs import records
@@ -19,6 +22,7 @@ from keylab.lab.compare import JobContest
 from keylab.lab.loading import stream
 from keylab.lab.memory import bytes_of, measure_memory
 from keylab.servers.single import has_command
+from tests import made_up
 from tests.benchmarks.real_loads import forecast_errors
 
 SCALARS = (
@@ -223,15 +227,46 @@ def test_the_share_of_compact_buckets_is_that_of_a_real_load(r):
     assert said == pytest.approx(real[b"hashtable"] / real.total(), abs=0.08)
 
 
-def test_saved_advice_keeps_its_pick_and_quotes_no_value(advice, tmp_path):
+@pytest.mark.parametrize("asked", [{}, {"goal": "memory"}, {"goal": "time"}, {"size": "30M"}])
+def test_saved_advice_gives_the_same_pick_to_the_same_question(advice, tmp_path, asked):
     advice.save(tmp_path / "advice.json")
     loaded = keylab.load(tmp_path / "advice.json")
-    assert loaded.verdict().winners == advice.verdict().winners
-    loaded.report(tmp_path / "report.html")
+    assert loaded.verdict(**asked).headline == advice.verdict(**asked).headline
+    assert loaded.with_constraints(**asked).commands == advice.with_constraints(**asked).commands
+    pd.testing.assert_frame_equal(loaded.table, advice.table)
+
+
+def test_advice_quotes_no_value(advice, tmp_path):
+    advice.save(tmp_path / "advice.json")
+    advice.report(tmp_path / "report.html")
     assert "25% of records" in (tmp_path / "report.html").read_text()
     assert "GET user:<id>" in advice.commands
     for text in [repr(advice), *(path.read_text() for path in tmp_path.iterdir())]:
         assert "secret" not in text and "x" * 20 not in text
+
+
+def test_after_the_panel_everything_is_for_its_size_and_its_pick(advice, tmp_path):
+    advice = replace(advice)
+    panel = advice.what_if(report=tmp_path / "report.html")
+    panel.slider.value, panel.saving.value = 100_000, "none"
+    advice.save(tmp_path / "advice.json")
+    loaded = keylab.load(tmp_path / "advice.json")
+    report = (tmp_path / "report.html").read_text()
+    for text in (panel.answer.value, report, repr(advice), advice._repr_html_(), repr(loaded)):
+        assert "Pick Buckets for the least memory at 100k records" in text
+        assert "capacity=100000)" in text and "crc32(id) % 1000" in text
+        assert "% 10000" not in text and "memory at 1M records (forecast)," not in text
+        assert "The smallest ordinary layout is MsgpackString" in text
+    assert loaded.table.bytes.max() == advice.value("KeyPerField", metric="bytes", size="100k")
+
+
+def test_another_size_changes_the_capacity_and_no_name_that_looks_like_it():
+    name, ttl = "a, capacity=7)", ", ttl=datetime.timedelta(days=1))"
+    made = f"store = Buckets(r, Schema(({name!r},)), 'p:', capacity=1000{ttl}"
+    rivals = made_up.result(made_up.run("Buckets"))
+    advice = Advice(rivals.setup | {"commands": {"Buckets": made}}, rivals.runs)
+    assert advice.commands == made
+    assert advice.forecast("5M").commands == made.replace("=1000", "=5000000")
 
 
 def test_a_layout_that_fails_quotes_no_value():

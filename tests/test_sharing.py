@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import keylab
+from keylab import units
+from keylab.advice.advice import Advice
 from keylab.lab import progress
 from tests.made_up import result, run
 from tests.support import ROOT
@@ -118,11 +120,12 @@ def test_a_saved_file_may_gain_a_bom(tmp_path):
 def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     name = '<img src=x onerror="alert(1)">'
     rivals = result(
-        run(name),
+        run(name, summary="`<i>` and <i>"),
         run("Wrong", status="wrong", reason="<script>alert(1)</script>", samples={})
         | {"memory": None},
     )
     rivals.setup |= {"notes": ["<b>note"], "commands": {name: "SET <i>"}}
+    rivals = Advice(rivals.setup, rivals.runs)
     rivals.report(tmp_path / "report.html", max_memory="1GB")
     page = (tmp_path / "report.html").read_text()
     assert not re.search(
@@ -134,17 +137,17 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
 
 def report_of(rivals, tmp_path, **constraints):
     rivals.report(tmp_path / "report.html", **constraints)
-    return (tmp_path / "report.html").read_text()
+    return " ".join((tmp_path / "report.html").read_text().split())
 
 
 def test_the_report_explains_itself(tmp_path):
-    rivals = result(run("Packed", summary="One <string> each.", drawback="cannot expire a field"))
+    rivals = result(run("Packed", summary="A `<key>` each.", drawback="cannot expire a field"))
     rivals.setup["servers"][""]["config"] = {"hash-max-listpack-value": "256"}
     page = report_of(rivals, tmp_path, max_memory="1GB", rtt_ms=2, mix={"read": 3, "write": 1})
-    assert re.search(r'"headline"><b>Pick Packed[^<]*hash-max-listpack-value set to 256', page)
+    assert re.search(r'"lead"><b>Pick Packed[^<]*hash-max-listpack-value set to 256', page)
     for words in (
         "loaded with 1k things",
-        "One &lt;string&gt; each. It cannot expire a field.",
+        "A <code>&lt;key&gt;</code> each. It cannot expire a field.",
         "at most 1 GB of memory",
         "75% “read” and 25% “write”",
         "Each round trip adds 2 ms",
@@ -166,7 +169,7 @@ def test_the_panel_follows_its_controls_without_a_server(monkeypatch):
     for typed, ceiling in {"5ms": 5, "10 ms": 10, "None": None, "500 µs": 0.5, "": None}.items():
         panel.stall.value = typed
         assert panel.verdict.constraints.max_stall_ms == ceiling
-    panel.memory.value, panel.size.value = "3GB", 10**8
+    panel.memory.value, panel.size.value = "3G", "100M"
     assert "Pick Lean at 100M things (forecast)" in panel.answer.value
     panel.memory.value = "1GB"
     assert "No layout meets" in panel.answer.value
@@ -177,33 +180,62 @@ def test_bad_input_names_the_control_and_what_to_type(control):
     panel = replace(RIVALS).what_if()
     box = getattr(panel, control)
     box.value = "<plenty>"
-    assert f"for “{box.description}”, type something like" in panel.answer.value
+    assert re.search(f"for “{box.description}”, .* is not .* such as", panel.answer.value)
     assert "&lt;plenty&gt;" in panel.answer.value and "Pick" not in panel.answer.value
 
 
-def test_a_bad_mix_names_its_control():
-    panel = replace(RIVALS).what_if(mix={"read": 1})
+def test_a_bad_mix_or_size_gets_no_verdict_and_changes_nothing():
+    rivals = replace(RIVALS)
+    panel = rivals.what_if(mix={"read": 1})
     panel.mix["read"].value = 0
-    assert "under “Calls, in proportion”, type" in panel.answer.value
+    assert "the mix needs an operation" in panel.answer.value
     panel.mix["read"].value = -1
-    assert "for the calls of read, type" in panel.answer.value
+    assert "read must be a number from 0 up" in panel.answer.value
+    panel.size.value = "10"
+    panel.mix["read"].value = 5
+    assert "cannot forecast a size of 10" in panel.answer.value
+    assert rivals.constraints == {"mix": {"read": 1}}
 
 
-def test_the_panel_offers_only_sizes_that_can_be_forecast():
-    assert dict(replace(RIVALS).what_if().size.options)["1B"] == 10**9
-    too_small = result(run("Tiny", 100))
-    irregular = result(run("Odd", bytes_each=10), run("Odd", 4_000, bytes_each=900))
-    assert list(dict(too_small.what_if().size.options)) == ["100"]
-    assert list(dict(irregular.what_if().size.options)) == ["1k", "4k"]
+def test_the_slider_and_its_read_out_follow_each_other():
+    panel = replace(RIVALS).what_if()
+    panel.size.value = "2,345,678"
+    assert (panel.size.value, panel.slider.value) == ("2,345,678", 10**6)
+    assert panel.verdict.rows[0].run.size == 2_345_678
+    panel.slider.value = 10**9
+    assert panel.size.value == "1B" and "at 1B things" in panel.answer.value
 
 
-def test_a_report_names_the_winner_of_the_panel(tmp_path):
+def test_the_pick_of_the_panel_is_that_of_the_verdict_the_report_and_the_saved_file(tmp_path):
     rivals = result(run("Quick", read=50, write=50, trips=3), run("Terse"))
-    panel = rivals.what_if(max_memory=2e9)
-    assert panel.verdict.winners == ["Quick"]
+    panel = rivals.what_if(max_memory=2e9, report=tmp_path / "live.html")
+    assert "Pick Quick" in (tmp_path / "live.html").read_text()
     panel.rtt.value = "1ms"
+    rivals.save(tmp_path / "saved.json")
+    assert "Pick Terse" in panel.answer.value
+    assert "Pick Terse" in (tmp_path / "live.html").read_text()
     assert "Pick Terse" in report_of(rivals, tmp_path)
-    assert rivals.verdict().winners == ["Quick"]  # only the report follows the panel
+    assert rivals.verdict().winners == ["Terse"]
+    assert keylab.load(tmp_path / "saved.json").verdict().winners == ["Terse"]
+    assert rivals.what_if().rtt.value == "1.0 ms"
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"),
+    [
+        ("25G", 25e9),
+        ("32Gi", 32 * 2**30),
+        ("512m", 512e6),
+        ("1.5 Ti", 1.5 * 2**40),
+        ("7", 7),
+        ("64Ki", 65_536),
+        ("2 GiB", 2**31),
+        ("1.1GB", 1_100_000_000),
+        ("10 B", 10),
+    ],
+)
+def test_amounts_of_memory_as_people_write_them(text, amount):
+    assert units.parse_memory(text) == amount
 
 
 def test_quick_work_shows_no_progress_bar(monkeypatch):

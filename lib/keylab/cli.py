@@ -150,7 +150,7 @@ def _advise(arguments: argparse.Namespace) -> int:
     ttl = None if arguments.ttl is None else timedelta(seconds=min(arguments.ttl, 10**10))
     advice = keylab.advise(arguments.file, ttl=ttl, **options, **constraints)
     print(advice)
-    return _finish(advice.result, arguments.out, constraints)
+    return _finish(advice, arguments.out, constraints)
 
 
 def _compare(arguments: argparse.Namespace) -> int:

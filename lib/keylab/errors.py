@@ -11,6 +11,10 @@ class ServerError(KeylabError):
     """No suitable server could be started."""
 
 
+class MissingExtra(KeylabError, ImportError):
+    """A feature needs a package that only one of keylab's extras installs."""
+
+
 class TooBig(KeylabError, ValueError):
     """The input is past a stated limit, or would not fit in memory."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from keylab.advice.advice import Advice
 from keylab.auditing.findings import from_saved
 from keylab.errors import FormatError
 from keylab.results import files
@@ -27,8 +28,9 @@ def load(path: files.FilePath) -> Any:
 
 
 def _result(content: dict[str, Any]) -> Result:
-    result = msgspec.convert({**content, "recorded": True}, Result)
-    if "commands" in result.setup and "constraints" not in content:  # advice, saved by 0.1.0
+    kind = Advice if "commands" in content["setup"] else Result
+    result: Result = msgspec.convert({**content, "recorded": True}, kind)
+    if kind is Advice and "constraints" not in content:  # saved by 0.1.0
         result.constraints, result.setup["constant_time"] = {"goal": "memory"}, True
     for run in result.runs:
         if run.server not in result.setup["servers"] or bool(run.memory) != (run.status == "ok"):

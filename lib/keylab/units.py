@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from keylab.arguments import positive
 
@@ -27,6 +28,11 @@ def count(value: float) -> str:
     return _scaled(value, COUNTS)
 
 
+def exact_count(value: int) -> str:
+    """As `count`, or in full where that would round it."""
+    return count(value) if parse_count(count(value)) == value else f"{value:,}"
+
+
 def memory(value: float) -> str:
     return _scaled(value, BYTES, " ")
 
@@ -48,8 +54,7 @@ def times(ratio: float) -> str:
 
 
 def listing(names: Sequence[str]) -> str:
-    *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def parse_count(value: int | float | str) -> int:
@@ -64,17 +69,28 @@ def parse_count(value: int | float | str) -> int:
 
 
 def parse_memory(value: float | str) -> float:
-    """Bytes, or text such as "512MB" (decimal) or "2 GiB" (binary)."""
+    """Bytes, or text such as "512MB" or "25G" (decimal), or "2 GiB" or "32Gi" (binary)."""
     if isinstance(value, str):
-        value = _parse(value, {"": 1, **BYTES, **BINARY_BYTES}, "an amount such as 512MB or 2GiB")
+        scales = BYTES | BINARY_BYTES
+        scales |= {unit.removesuffix("B"): scale for unit, scale in scales.items()}
+        value = _parse(value, scales, "an amount such as 512MB, 25G or 2GiB")
     if not value > 0:
         raise ValueError(f"an amount of memory must be above zero, not {value}")
     return value
 
 
-def _parse(text: str, scales: dict[str, int], example: str) -> float:
+def parse_milliseconds(text: str) -> float:
+    scales = {"": 1, "us": 0.001, "µs": 0.001, "ms": 1, "s": 1000}
+    return _parse(text, scales, "a time such as 0.5 ms, 200 us or 1 s")
+
+
+def parse_share(text: str) -> float:
+    return _parse(text, {"%": 0.01}, "a share such as 25%")
+
+
+def _parse(text: str, scales: Mapping[str, float], example: str) -> float:
     lowered = {unit.lower(): scale for unit, scale in scales.items()}
-    match = re.fullmatch(r"(\d+(?:[_,]\d{3})*(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
+    match = re.fullmatch(r"(\d+(?:[_,]\d{3})*(?:\.\d+)?|\.\d+)\s*([a-zµ%]*)", text.strip().lower())
     if not match or match[2] not in lowered:
         raise ValueError(f"{text!r} is not {example}")
-    return round(float(match[1].replace(",", "")) * lowered[match[2]], 3)
+    return float(Decimal(match[1].replace(",", "")) * Decimal(str(lowered[match[2]])))

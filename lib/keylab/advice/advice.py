@@ -1,38 +1,60 @@
 """What `advise` returns."""
 
+import math
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from html import escape
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
-from keylab.results.files import FilePath
+from keylab.jobs.records.recommended import PER_BUCKET
+from keylab.results.measurements import Size
 from keylab.results.runs import HAZARDS
+from keylab.results.tables import Row
 from keylab.results.verdicts import Verdict
 from keylab.show.comparisons import verdict_chart
 from keylab.show.figure import Chart
 from keylab.show.result import Result
 
+# The figure in a layout's commands that depends on the size. It ends the line that makes a store,
+# or stands in the name of a bucket of ids.
+CAPACITY = re.compile(r"(?m)(?<=, capacity=)\d+(?=(, ttl=[^']*)?\)$)")
+BUCKETS = re.compile(r"(?<=<crc32\(id\) % )\d+")
 
-def overriding(constraints: Mapping[str, Any]) -> dict[str, Any]:
-    """Whoever names a goal gets its best layout, however awkward."""
+
+def with_plain_goal(constraints: Mapping[str, Any]) -> dict[str, Any]:
+    """Whoever names a goal gets its best layout, however awkward that is to use."""
     return {"min_saving": 0, **constraints} if "goal" in constraints else dict(constraints)
 
 
-@dataclass(frozen=True)
-class Advice:
-    """A view of `result`, which holds the figures, the notes and the user's constraints."""
+@dataclass(repr=False)
+class Advice(Result):
+    """A result that gives its pick, and the commands of that pick.
 
-    result: Result
+    All that it shows, reports and saves is for its `constraints`, the size among them.
+    """
 
-    @cached_property
+    def __post_init__(self) -> None:
+        self.setup.setdefault("commands_size", self.sizes[-1])
+
+    @property
+    def result(self) -> Result:
+        """The whole comparison, whose table has a row per layout, size and operation."""
+        return Result(self.setup, self.runs, self.forecast_sizes, self.constraints, self.recorded)
+
+    @property
     def table(self) -> pd.DataFrame:
-        """A row per layout: memory at the size asked for, and latencies on the sample."""
-        rows = self.result.table.set_index("layout")
-        timed = rows[rows["size"] == self.result.measured_sizes[-1]]
-        table = rows[(rows["size"] == self.result.sizes[-1]) & (rows.operation == "read")]
+        """A row per layout.
+
+        `bytes` and `bytes_per_record` are at the size asked for, and the true figure should lie
+        from `bytes_low` to `bytes_high`. The latencies (`read_us`, `write_us` and so on) and
+        `encodings` are those of the sample. The other columns are as in `result.table`.
+        """
+        rows = self.result.forecast(self._size(None)).table.set_index("layout")
+        timed = rows[rows["size"] == self.measured_sizes[-1]]
+        table = rows[(rows["size"] == self._size(None)) & (rows.operation == "read")]
         table = table[["bytes", "bytes_low", "bytes_high", "bytes_per_item"]].assign(
             **{
                 f"{name}_us": own.latency_us for name, own in timed.groupby("operation", sort=False)
@@ -44,32 +66,54 @@ class Advice:
 
     @property
     def notes(self) -> list[str]:
-        return list(self.result.setup["notes"])
+        """What was read and measured, and then the smallest ordinary and awkward layouts."""
+        return [*self.setup["notes"], *_smallest_of_each_kind(self.verdict().rows).values()]
 
     @property
     def commands(self) -> str:
-        """How to make the winner, and what it sends for one record."""
-        winners = self.verdict().winners
-        return self.result.setup["commands"][winners[0]] if winners else ""
+        """Python that makes the pick for the size asked for, and what it sends for one record."""
+        winners, size = self.verdict().winners, self._size(None)
+        text = self.setup["commands"][winners[0]] if winners else ""
+        if size == self.setup["commands_size"]:
+            return text
+        return BUCKETS.sub(str(math.ceil(size / PER_BUCKET)), CAPACITY.sub(str(size), text))
 
     def verdict(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Verdict:
-        return self.result.verdict(mix, **overriding(constraints))
+        """As `Result.verdict`. Its notes also offer the smallest layout of the other kind."""
+        verdict = super().verdict(mix, **with_plain_goal(constraints))
+        smallest = _smallest_of_each_kind(verdict.rows)
+        offers = [said for name, said in smallest.items() if name not in verdict.winners]
+        return replace(verdict, notes=[*verdict.notes, *offers])
 
-    def plot(self, **constraints: Any) -> Chart:
-        return verdict_chart(self.result, self.verdict(**constraints))
+    def with_constraints(self, **constraints: Any) -> Self:
+        return super().with_constraints(**with_plain_goal(constraints))
 
-    def what_if(self, **constraints: Any) -> Any:
-        return self.result.what_if(**overriding(constraints))
+    def plot(self, metric: str | None = None, *args: Any, **options: Any) -> Chart:
+        """The verdict as a chart, under any constraints given. With a metric, as `Result.plot`."""
+        if metric:
+            return super().plot(metric, *args, **options)
+        return verdict_chart(self, self.verdict(**options))
 
-    def report(self, path: FilePath, **constraints: Any) -> None:
-        self.result.report(path, **overriding(constraints))
-
-    def save(self, path: FilePath) -> None:
-        self.result.save(path)
+    def _size(self, size: Size) -> int:
+        return super()._size(self.constraints.get("size") if size is None else size)
 
     def __repr__(self) -> str:
-        return f"{self.result}\n\n{self.verdict()}\n\n{self.commands}".rstrip()
+        return f"{super().__repr__()}\n\n{self.verdict()}\n\n{self.commands}".rstrip()
 
     def _repr_html_(self) -> str:
-        summary, verdict = self.result._repr_html_(), self.verdict()._repr_html_()
-        return f"{summary}{verdict}<pre>{escape(self.commands)}</pre>"
+        figures, verdict = super()._repr_html_(), self.verdict()._repr_html_()
+        return f"{figures}{verdict}<pre>{escape(self.commands)}</pre>"
+
+
+def _smallest_of_each_kind(rows: list[Row]) -> dict[str, str]:
+    """By name, a note on the smallest ordinary layout and one on the smallest awkward one."""
+    notes = {}
+    sized = [row for row in rows if row.run.memory and not row.run.pitfall]
+    for kind, awkward in [("ordinary", False), ("awkward", True)]:
+        if of_kind := [row for row in sized if row.run.awkward == awkward]:
+            best = min(of_kind, key=lambda row: row.figures["bytes"].value)
+            notes[best.name] = (
+                f"The smallest {kind} layout is {best.name}, with {best.about('bytes')}. "
+                f"It {best.run.drawback or 'has no known drawback'}."
+            )
+    return notes

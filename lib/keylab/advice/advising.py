@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from keylab import units
-from keylab.advice.advice import Advice, overriding
+from keylab.advice.advice import Advice, with_plain_goal
 from keylab.advice.membership import price_membership
 from keylab.advice.question import Question
 from keylab.advice.reading import Reader
@@ -43,7 +43,7 @@ def advise(
     or Parquet file. `constraints` are those of `Result.verdict`. With no `goal`, the smallest
     ordinary layout wins, unless an awkward one saves a quarter.
     """
-    constraints = {"goal": "memory", "min_saving": MIN_SAVING, **overriding(constraints)}
+    constraints = {"goal": "memory", "min_saving": MIN_SAVING, **with_plain_goal(constraints)}
     Constraints.of(Records.operations, **constraints)
     if isinstance(key, list | tuple):
         key = ",".join(key)
@@ -68,9 +68,8 @@ def advise(
         *_about_the_input(question, result),
         *_encodings(result),
         *result.setup["notes"],
-        *_finalists(result),
     ]
-    return Advice(result.with_constraints(**constraints))
+    return Advice(result.setup, result.runs, result.forecast_sizes, constraints)
 
 
 def _about_the_input(question: Question, result: Result) -> list[str]:
@@ -114,16 +113,3 @@ def _encodings(result: Result) -> list[str]:
             shares = [f"≈{units.share(keys / total)} {name}" for name, keys in collections.items()]
             described.append(f"{run.layout} {units.listing(shares)}")
     return [f"Encodings, by share of keys: {'; '.join(described)}."] if described else []
-
-
-def _finalists(result: Result) -> list[str]:
-    notes = []
-    sized = [row for row in result.rows(operation="read") if row.run.memory and not row.run.pitfall]
-    for kind, awkward in [("ordinary", False), ("awkward", True)]:
-        if rows := [row for row in sized if row.run.awkward == awkward]:
-            best = min(rows, key=lambda row: row.figures["bytes"].value)
-            notes.append(
-                f"The smallest {kind} layout {result.where()} is {best.name}, with "
-                f"{best.about('bytes')}. It {best.run.drawback or 'has no known drawback'}."
-            )
-    return notes

@@ -22,8 +22,9 @@ DAY_MS = 86_400_000  # any TTL takes the same memory, and none must run out whil
 
 
 class Members(NamedTuple):
-    """A layout as its three commands."""
+    """A layout of ids, as its three commands."""
 
+    summary: str
     read: str
     write: str
     delete: str
@@ -33,18 +34,21 @@ class Members(NamedTuple):
 
 LAYOUTS = {
     "KeyPerId": Members(
+        "A key for each id.",
         "EXISTS {prefix}{id}",
         "SET {prefix}{id} 1",
         "DEL {prefix}{id}",
         "SET {prefix}{id} 1 PX {ttl}",
     ),
     "OneSet": Members(
+        "One SET that holds all the ids.",
         "SISMEMBER {prefix}ids {id}",
         "SADD {prefix}ids {id}",
         "SREM {prefix}ids {id}",
         drawback="gives up TTLs and eviction per id, and is one key, which a cluster cannot spread",
     ),
     "Buckets": Members(  # hashes, since a small SET of text is compact only from Redis 7.2
+        "Many compact hashes, each with about 100 ids as its fields.",
         "HEXISTS {prefix}bucket:{bucket} {id}",
         "HSET {prefix}bucket:{bucket} {id} 1",
         "HDEL {prefix}bucket:{bucket} {id}",
@@ -52,6 +56,7 @@ LAYOUTS = {
         "gives up eviction per id, set operations and, on a server without HSETEX, TTLs",
     ),
     "Bitmap": Members(
+        "One string, with a bit for each number from the lowest id up.",
         "GETBIT {prefix}bits {bit}",
         "SETBIT {prefix}bits {bit} 1",
         "SETBIT {prefix}bits {bit} 0",
@@ -72,7 +77,8 @@ def price_membership(question: Question) -> Result:
     with start(config, binary) as r:
         for run in result.runs:
             layout = layouts[run.layout]
-            run.awkward, run.drawback, run.summary = run.layout in AWKWARD, layout.drawback, ""
+            run.summary, run.drawback = layout.summary, layout.drawback
+            run.awkward = run.layout in AWKWARD
             if run.layout == "Bitmap":
                 run.max_size = int(MOST_BITS / sample.ids.gap)
             elif run.memory:
@@ -130,7 +136,7 @@ def _shown(question: Question, layout: Members) -> str:
     return f"# write\n{layout.write}\n# read\n{layout.read}\n# delete\n{layout.delete}".format(
         prefix=question.prefix,
         id="<id>",
-        bucket=f"<crc32(id) % {math.ceil(question.capacity / PER_BUCKET)}>",
+        bucket=f"<crc32(id) % {question.buckets}>",
         bit="<id - the lowest id>",
         ttl=as_ms(question.ttl, "ttl") if question.ttl else None,
     )

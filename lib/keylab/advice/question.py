@@ -1,5 +1,6 @@
 """What the user asked, once their records have been read."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -7,6 +8,7 @@ from typing import Any
 
 from keylab.advice.sampling import Sample
 from keylab.forecasts import sample_size
+from keylab.jobs.records.recommended import PER_BUCKET
 from keylab.servers.processes import Binary
 
 MOST_RECORDS, MOST_VALUES, MOST_BYTES = 100_000, 400_000, 20_000_000  # in the measured set
@@ -33,6 +35,10 @@ class Question:
     def capacity(self) -> int:
         """The number of buckets is for good, and an input of no stated size may be a sample."""
         return self.size or max(DEFAULT_CAPACITY, 2 * self.sample.count)
+
+    @property
+    def buckets(self) -> int:
+        return math.ceil(self.capacity / PER_BUCKET)
 
     @property
     def measured(self) -> int:

@@ -26,6 +26,7 @@ from keylab.show.result import Result
 
 AWKWARD = (Buckets, CompressedString)
 MEASURED_TTL = timedelta(days=1)  # any takes the same memory, and none must run out
+BUCKET_NUMBER = re.compile(r"(?<=bucket:)\d+(?=['\" ])")  # at the end of a key in a trace
 TYPICAL = 1_000  # records that stand for the sample in checks
 
 
@@ -133,4 +134,4 @@ def _commands(r: Client, question: Question, layout: type[Store]) -> str:
     for operation, args in calls.items():
         sent = trace(r, getattr(store, operation), "<id>", *args).sent(len(prefix) + 200)
         lines += [f"# {operation}", *sent]
-    return "\n".join(lines)
+    return BUCKET_NUMBER.sub(f"<crc32(id) % {question.buckets}>", "\n".join(lines))

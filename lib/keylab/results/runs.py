@@ -46,6 +46,7 @@ class Setup(Origin):
     seed: int
     notes: NotRequired[list[str]]
     commands: NotRequired[dict[str, str]]  # by layout: how to make it, and what it sends
+    commands_size: NotRequired[int]  # the size that those were written for
     constant_time: NotRequired[bool]  # each operation touches one item, whatever the size
 
 

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 
 class Result(Measurements):
-    _on_panel: Measurements | None = None  # a copy, whose constraints the latest panel sets
-
     def about(
         self,
         layout: str,
@@ -87,21 +85,28 @@ class Result(Measurements):
         )
         return curves
 
-    def what_if(self, **constraints: Any) -> Any:
+    def what_if(self, *, report: files.FilePath | None = None, **constraints: Any) -> Any:
         """A panel of controls over `verdict`, whose arguments set where the controls start.
 
-        A later `report` goes by the panel's settings.
+        Its settings become this result's own constraints, so a later `verdict`, `report` or `save`
+        names the pick that the panel shows. With `report`, it links to that file, and writes it at
+        once and after every change. It needs the extra `lab`.
         """
         from keylab.show.what_if import WhatIf
 
-        self._on_panel = self.with_constraints(**constraints)
-        return WhatIf(self._on_panel)
+        self.constraints = self.with_constraints(**constraints).constraints
+        return WhatIf(self, report)
 
     def report(self, path: files.FilePath, **constraints: Any) -> None:
         """Write verdict, charts, table and set-up as one HTML file that opens offline."""
         from keylab.show.report import page
 
-        files.write_atomically(path, page((self._on_panel or self).with_constraints(**constraints)))
+        files.write_atomically(path, page(self.with_constraints(**constraints)))
+
+    @property
+    def commands(self) -> str:
+        """How to make the pick, and what it sends. Only advice knows that."""
+        return ""
 
     @property
     def provenance(self) -> str:

@@ -1,24 +1,31 @@
 """Controls over a result's verdict. They redraw from the table, and measure nothing."""
 
 import math
-import re
+import os
 from collections.abc import Callable
-from contextlib import suppress
 from html import escape
 from typing import Any
 
-import ipywidgets as widgets
-from IPython.display import display
-
 from keylab import units
-from keylab.results.measurements import Measurements
+from keylab.errors import MissingExtra
+from keylab.results.files import FilePath
 from keylab.results.verdicts import GOALS
-from keylab.show import report, summaries
+from keylab.show import pages, summaries
 from keylab.show.comparisons import verdict_chart
+from keylab.show.result import Result
 
-LOOK = {"style": {"description_width": "120px"}}
-LAZY = {"continuous_update": False, **LOOK}
-MILLISECONDS = {"us": 0.001, "µs": 0.001, "ms": 1, "s": 1000, None: 1}
+try:
+    import ipywidgets as widgets
+    from IPython.display import display
+except ImportError as error:
+    raise MissingExtra(
+        "the what-if panel needs ipywidgets, which comes with the extra 'lab': "
+        'run pip install ".[lab]" in your checkout of keylab'
+    ) from error
+
+POWERS_OF_TEN = [10**power for power in range(4, 10)]
+STYLE = {"description_width": "130px"}
+LOOK = {"continuous_update": False, "style": STYLE}
 # JupyterLab prefers a widget to any other form of the same output, even when its kernel is gone.
 # So a plain copy follows the widget: a live widget hides the copy, and the copy hides a dead one.
 HIDE_DEAD_WIDGET = (
@@ -31,70 +38,81 @@ HIDE_COPY = (
 
 
 class WhatIf:
-    """The settings of its controls become the constraints of `result`."""
+    """The settings of its controls become the constraints of `result`, and rewrite `report`."""
 
-    def __init__(self, result: Measurements) -> None:
-        self.result, self.verdict = result, result.verdict()
-        wanted, start = self.verdict.constraints, self.verdict.rows[0].run.size
-        sizes = [(units.count(each), each) for each in sorted({*_sizes_known(result), start})]
-        self.size = widgets.SelectionSlider(
-            options=sizes, value=start, description=result.setup["size_unit"], **LAZY
+    def __init__(self, result: Result, report: FilePath | None) -> None:
+        self.result, self.report = result, report
+        verdict = result.verdict()
+        wanted, size = verdict.constraints, verdict.rows[0].run.size
+        self.size = _box(result.setup["size_unit"], units.exact_count(size))
+        larger = [each for each in POWERS_OF_TEN if each > result.measured_sizes[-1]]
+        # The box is the slider's read-out, since ipywidgets ignores what is typed into its own.
+        self.slider = widgets.SelectionSlider(
+            options=sorted({size, *result.sizes, *larger}), readout=False, description=" ", **LOOK
         )
-        self.rtt = _box("round trip", f"{wanted.rtt_ms} ms")
+        self.rtt = _box("round trip", wanted.rtt_ms, " ms")
         self.memory = _box("memory ceiling", result.constraints.get("max_memory"))
-        stall = wanted.max_stall_ms
-        self.stall = _box("stall ceiling", None if stall is None else f"{stall} ms")
+        self.stall = _box("stall ceiling", wanted.max_stall_ms, " ms")
         self.goal = widgets.Dropdown(
-            options=list(GOALS), value=wanted.goal, description="least", **LOOK
+            options=list(GOALS), value=wanted.goal, description="least", style=STYLE
         )
+        self.saving = _box("awkward must save", f"{wanted.min_saving * 100:g}%")
         self.mix = {
-            name: widgets.FloatText(wanted.mix.get(name, 0), description=name, **LAZY)
+            name: widgets.FloatText(wanted.mix.get(name, 0), description=name, **LOOK)
             for name in result.operations
         }
-        limits = [self.size, self.rtt, self.memory, self.stall, self.goal]
-        for control in [*limits, *self.mix.values()]:
-            control.observe(self._moved, "value")
-        columns = [widgets.VBox([widgets.HTML(f"<b>Your deployment</b>{HIDE_COPY}"), *limits])]
+        limits = [self.rtt, self.memory, self.stall, self.goal]
+        if any(run.awkward for run in result.runs):
+            limits.append(self.saving)
+        for control in [self.size, *limits, *self.mix.values()]:
+            control.observe(self._changed, "value")
+        heading = widgets.HTML(f"<b>Your deployment</b>{HIDE_COPY}")
+        columns = [[heading, self.size, self.slider, *limits]]
         if len(self.mix) > 1:
-            heading = widgets.HTML("<b>Calls, in proportion</b>")
-            columns.append(widgets.VBox([heading, *self.mix.values()]))
-        self.answer = widgets.HTML(self._answer())
-        controls = widgets.HBox(columns, layout={"flex_flow": "row wrap"})
+            columns.append([widgets.HTML("<b>Calls, in proportion</b>"), *self.mix.values()])
+        controls = widgets.HBox(list(map(widgets.VBox, columns)), layout={"flex_flow": "row wrap"})
+        self.answer = widgets.HTML()
         self.panel = widgets.VBox([controls, self.answer]).add_class("keylab-panel")
         self._copies: list[Any] = []
+        self.slider.observe(self._slid, "value")
+        self._show_verdict()
 
-    def _settings(self) -> dict[str, Any]:
-        for name, control in self.mix.items():
-            if not 0 <= control.value < math.inf:
-                raise ValueError(f"for the calls of {name}, type a number from 0 up")
-        if not any(control.value for control in self.mix.values()):
-            raise ValueError("under “Calls, in proportion”, type 1 or more for some operation")
-        rtt_ms = _read(self.rtt, _milliseconds, "0.5 ms or 40 ms")
-        limited = _read(self.memory, units.parse_memory, "512 MB or 2 GB") is not None
-        return {
-            "size": self.size.value,
-            "rtt_ms": 0 if rtt_ms is None else rtt_ms,
-            "max_memory": self.memory.value if limited else None,  # as typed, for the next panel
-            "max_stall_ms": _read(self.stall, _milliseconds, "10 ms or 1 s"),
-            "goal": self.goal.value,
-            "mix": {name: control.value for name, control in self.mix.items()},
-        }
+    def _slid(self, _change: object) -> None:
+        self.size.value = units.exact_count(self.slider.value)
 
-    def _moved(self, _change: object) -> None:
+    def _changed(self, _change: object) -> None:
         try:
-            self.result.constraints = self.result.with_constraints(**self._settings()).constraints
-        except ValueError as error:
+            self.result.constraints = self.result.with_constraints(
+                size=units.parse_count(self.size.value),
+                rtt_ms=_read(self.rtt, units.parse_milliseconds) or 0,
+                # It stays as it was typed, which is how the next panel will show it.
+                max_memory=_read(self.memory, units.parse_memory) and self.memory.value,
+                max_stall_ms=_read(self.stall, units.parse_milliseconds),
+                goal=self.goal.value,
+                min_saving=_read(self.saving, units.parse_share) or 0,
+                mix={name: control.value for name, control in self.mix.items()},
+            ).constraints
+            self._show_verdict()
+        except (ValueError, OSError) as error:
             self.answer.value = f"<p><b>No verdict:</b> {escape(str(error))}.</p>"
-            return
+
+    def _show_verdict(self) -> None:
         self.verdict = self.result.verdict()
-        self.answer.value = self._answer()
+        size = self.verdict.rows[0].run.size
+        self.slider.unobserve(self._slid, "value")  # a size between two stops must stay as typed
+        self.slider.value = min(self.slider.options, key=lambda stop: abs(math.log(stop / size)))
+        self.slider.observe(self._slid, "value")
+        if self.report:  # first, so that the file is never older than what the panel shows
+            self.result.report(self.report)
+        self.answer.value = pages.render(
+            "what_if.html",
+            chart=verdict_chart(self.result, self.verdict),
+            verdict=self.verdict,
+            asked=summaries.in_words(self.verdict.constraints),
+            commands=self.result.commands,
+        )
         for handle in self._copies:
             handle.update(self._copy(), raw=True)
-
-    def _answer(self) -> str:
-        picture = report.image(verdict_chart(self.result, self.verdict), "Each layout's figures")
-        asked = escape(summaries.in_words(self.verdict.constraints))
-        return f"{picture}{self.verdict._repr_html_()}<p>{asked}</p>"
 
     def _copy(self) -> dict[str, str]:
         html = f'<div class="keylab-copy">{HIDE_DEAD_WIDGET}{self.answer.value}</div>'
@@ -105,39 +123,20 @@ class WhatIf:
         del widget["text/plain"]  # a dump of every control
         display(widget, raw=True)
         self._copies.append(display(self._copy(), raw=True, display_id=True))
+        if self.report:  # JupyterLab follows a relative link only outside a widget
+            link = pages.render("report_link.html", path=os.fspath(self.report))
+            display({"text/html": link, "text/plain": f"Wrote {self.report}"}, raw=True)
 
     def __repr__(self) -> str:
         return f"<What-if panel over {self.result.setup['job']}>"
 
 
-def _sizes_known(result: Measurements) -> list[int]:
-    """The result's own sizes, and each larger power of ten at which it can forecast memory."""
-    sizes = result.sizes
-    for size in (10**power for power in range(4, 10)):
-        with suppress(ValueError):  # the sample is too small to go by
-            if size > result.measured_sizes[-1] and any(r.run.memory for r in result.rows(size)):
-                sizes.append(size)
-    return sizes
+def _box(name: str, start: object, unit: str = "") -> widgets.Text:
+    return widgets.Text("none" if start is None else f"{start}{unit}", description=name, **LOOK)
 
 
-def _box(name: str, start: object) -> widgets.Text:
-    return widgets.Text("none" if start is None else str(start), description=name, **LAZY)
-
-
-def _read(box: widgets.Text, parse: Callable[[str], float], examples: str) -> float | None:
-    text = box.value.strip()
-    if text.lower() in ("", "none"):
-        return None
+def _read(box: widgets.Text, parse: Callable[[str], float]) -> float | None:
     try:
-        return parse(text)
-    except ValueError:
-        raise ValueError(
-            f"for “{box.description}”, type something like {examples}, or none, and not “{text}”"
-        ) from None
-
-
-def _milliseconds(text: str) -> float:
-    match = re.fullmatch(r"(\d*\.?\d+(?:e-\d+)?) *(us|µs|ms|s)?", text.lower())
-    if not match:
-        raise ValueError(text)
-    return float(match[1]) * MILLISECONDS[match[2]]
+        return None if box.value.strip().lower() in ("", "none") else parse(box.value)
+    except ValueError as error:
+        raise ValueError(f"for “{box.description}”, {error}") from None
