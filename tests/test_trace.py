@@ -1,6 +1,7 @@
 """`trace`, and the tap beneath the lab's count of round trips."""
 
 import asyncio
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import fakeredis
@@ -65,11 +66,10 @@ def test_every_client_of_the_server_counts_and_no_other(r):
         expected = [[b"GET", key] for key in (b"a", b"b", b"c", b"d")]
         traced = keylab.trace(r, work)
         assert (traced.commands, traced.round_trips) == (expected, 4)
-        writes, replies = [], []
-        with tap(r, writes.append, replies.append):
+        writes = []
+        with tap(r, writes.append):
             work()
         assert [request for write in writes for request in unpack(write)] == expected
-        assert replies == [None] * 4
 
 
 def test_replies_stay_with_their_commands(r):
@@ -83,16 +83,47 @@ def test_replies_stay_with_their_commands(r):
     assert keylab.trace(r, work).replies == [b"first", b"second"]
 
 
-def test_what_cannot_be_seen_is_refused(r):
+def test_an_asyncio_client_is_traced_like_a_plain_one(r):
+    async def work(client):
+        await client.set("a", 1)
+        with pytest.raises(redis.ResponseError):
+            await client.lpop("a")
+        await asyncio.gather(client.blpop(["none"], 0.05), client.get("a"))
+        return await client.pipeline().incr("n").execute()
+
+    async def main():
+        async with r.connect_async(protocol=2) as client:
+            traces = [await keylab.trace(each, work, client) for each in (r, client)]
+            return *traces, await keylab.trace(client, client.incr, "a", "x")
+
+    first, second, failed = asyncio.run(main())
+    replies = dict(zip(first.sent(), first.replies, strict=True))
+    assert (replies["GET a"], replies["BLPOP none 0.05"], replies["EXEC"]) == (b"1", None, [1])
+    assert "WRONGTYPE" in str(replies["LPOP a"])
+    assert (first.round_trips, first.result, second.round_trips, second.result) == (5, [1], 5, [2])
+    assert failed.round_trips == 1 and isinstance(failed.error, redis.ResponseError)
+
+
+def test_asyncio_inside_a_plain_function_is_counted_without_its_handshake(r):
     async def work():
-        client = redis.asyncio.Redis(unix_socket_path=path(r), protocol=2)
-        await client.get("a")
-        await client.aclose()
+        async with r.connect_async() as client:
+            return await client.get("a")
+
+    traced = keylab.trace(r, lambda: asyncio.run(work()))
+    assert (traced.sent(), traced.round_trips) == (["GET a"], 1)
+
+
+def test_what_cannot_be_seen_is_refused(r):
+    def work():
+        with socket.socket(socket.AF_UNIX) as line:
+            line.connect(path(r))
+            line.sendall(b"PING\r\n")
+            line.recv(10)
 
     with pytest.raises(keylab.KeylabError, match="could not see"):
-        keylab.trace(r, lambda: asyncio.run(work()))
-    with pytest.raises(TypeError, match="async"):
         keylab.trace(r, work)
+    with pytest.raises(TypeError, match="async generator"):
+        keylab.trace(r, r.connect_async().scan_iter)
 
 
 def test_nothing_extra_is_sent_to_a_server_that_may_be_anothers(r):

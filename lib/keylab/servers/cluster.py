@@ -10,6 +10,7 @@ from threading import Lock
 from typing import Any
 
 import redis
+import redis.asyncio
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 from redis.exceptions import RedisClusterException
 
@@ -37,6 +38,11 @@ class Cluster(redis.RedisCluster):
         client = redis.RedisCluster(HOST, port, password=self._password, **options)
         vars(client)["keylab_cluster"] = self  # it keeps the nodes alive
         return client
+
+    def connect_async(self, **options: Any) -> redis.asyncio.RedisCluster:
+        """The same for asyncio. Use it while this cluster is open."""
+        port = next(iter(self.processes))
+        return redis.asyncio.RedisCluster(HOST, port, password=self._password, **options)
 
     def connect_to_nodes(self) -> list[Client]:
         return [_connect(process, self._password) for process in self.processes.values()]

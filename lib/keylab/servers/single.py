@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import redis
+import redis.asyncio
 
 from keylab.layout import Client
 from keylab.servers.processes import Binary, Process
 from keylab.servers.wire import node_clients
 
-R = TypeVar("R", bound=redis.Redis)
+R = TypeVar("R", bound=redis.Redis | redis.asyncio.Redis)
 
 DEFAULTS = {
     "port": 0,
@@ -36,6 +37,11 @@ class Server(redis.Redis):
         return _attached(
             self.process, redis.Redis(unix_socket_path=self.process.socket_path, **options)
         )
+
+    def connect_async(self, **options: Any) -> redis.asyncio.Redis:
+        """The same for asyncio."""
+        client = redis.asyncio.Redis(unix_socket_path=self.process.socket_path, **options)
+        return _attached(self.process, client)
 
     def connect_to_nodes(self) -> list[Client]:
         return [self.connect(**PATIENT)]

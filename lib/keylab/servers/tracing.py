@@ -2,28 +2,39 @@
 
 import inspect
 from collections import defaultdict, deque
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
-from redis import Redis, RedisCluster, RedisError, ResponseError
+from redis import Redis, RedisCluster, ResponseError
+from redis.asyncio import Redis as AsyncRedis
 from redis.exceptions import NoScriptError
 
 from keylab.errors import KeylabError
 from keylab.layout import Client
-from keylab.servers.wire import SCRIPT_COMMANDS, Request, SideLine, Wording, intercept, unpack
+from keylab.servers.wire import (
+    PLAIN_AND_ASYNCIO,
+    SCRIPT_COMMANDS,
+    Request,
+    SideLine,
+    Wording,
+    intercept,
+    reporting,
+    unpack,
+)
 
 MOST_LINES = 40
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trace:
     commands: list[Request]
     replies: list[Any]
     round_trips: int
-    result: Any
+    result: Any = None
     error: Exception | None = None
 
     def sent(self, longest: int = 60) -> list[str]:
@@ -61,60 +72,72 @@ class _Recorder:
         self._unanswered: dict[Any, deque[_Exchange]] = defaultdict(deque)
         self._trips = count()
 
-    def send(
-        self, original: Any, connection: Any, command: Any, *args: Any, **options: Any
-    ) -> None:
-        original(connection, command, *args, **options)
-        trip = next(self._trips)
-        sent = [_Exchange(trip, request) for request in unpack(command)]
-        self.exchanges += sent
-        self._unanswered[connection] += sent
+    def send(self, original: Any, connection: Any, command: Any, *args: Any, **options: Any) -> Any:
+        def note(error: BaseException | None) -> None:
+            if error is None:
+                trip = next(self._trips)
+                sent = [_Exchange(trip, request) for request in unpack(command)]
+                self.exchanges += sent
+                self._unanswered[connection] += sent
+
+        return reporting(partial(original, connection, command, *args, **options), note)
 
     def read(self, original: Any, connection: Any, *args: Any, **options: Any) -> Any:
-        unanswered = self._unanswered[connection]
-        exchange = unanswered.popleft() if unanswered else _Exchange(0, [])  # a pushed message
-        try:
-            exchange.reply = original(connection, *args, **options)
-        except ResponseError as error:
-            exchange.reply = error
-            raise
-        except RedisError as error:  # the connection is lost, and all its replies with it
-            for lost in (exchange, *self._unanswered.pop(connection)):
-                lost.reply = error
-            raise
-        return exchange.reply
+        def note(reply: Any) -> None:
+            unanswered = self._unanswered[connection]
+            lost = isinstance(reply, BaseException) and not isinstance(reply, ResponseError)
+            while unanswered:  # If there is none, the server pushed this message.
+                unanswered.popleft().reply = reply
+                if not lost:  # A lost connection takes all its replies with it.
+                    break
+
+        return reporting(partial(original, connection, *args, **options), note)
 
 
-def trace(r: Client, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
-    """Call `function(*args, **kwargs)` and record what passes to and from `r`'s server.
+def trace(r: Client, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function(*args, **kwargs)`, and return a `Trace` of what passed to and from the server.
 
-    Every synchronous redis-py client of this process counts, in any thread. asyncio clients and
-    other processes cannot be seen: on a `keylab.server()` their traffic raises KeylabError.
+    If the function is async, await the trace: `await trace(r, r.get, "key")`. Every redis-py client
+    of `r`'s server counts, plain or asyncio, in any thread or task. Other libraries and processes
+    cannot be seen: on a `keylab.server()` their traffic raises KeylabError.
 
     An exception is recorded as `.error`. A script's first use is shown as later ones are, without
     the attempt that the server answered with NOSCRIPT.
     """
-    if not isinstance(r, Redis | RedisCluster) or not callable(function):
+    if not isinstance(r, Redis | RedisCluster | AsyncRedis) or not callable(function):
         raise TypeError("trace takes a redis.Redis and a function: trace(r, pool.convert, '42')")
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError("trace cannot follow an async function")
-    private = isinstance(r, Redis) and hasattr(r.connection_pool, "keylab_process")
-    recorder = _Recorder()
-    result, error = None, None
-    with SideLine.to(r) if private else nullcontext() as side:
-        with intercept(r, recorder.send, recorder.read):
+    with _recording(r) as traced:
+        traced.result = function(*args, **kwargs)
+    if inspect.isasyncgen(traced.result):
+        raise TypeError("trace cannot follow an async generator: trace a function that loops on it")
+    return _trace_awaiting(r, traced.result) if inspect.isawaitable(traced.result) else traced
+
+
+async def _trace_awaiting(r: Client, work: Awaitable[Any]) -> Trace:
+    with _recording(r) as traced:
+        traced.result = await work
+    return traced
+
+
+@contextmanager
+def _recording(r: Client) -> Iterator[Trace]:
+    """A trace that is filled in when the block ends."""
+    private = not isinstance(r, RedisCluster) and hasattr(r.connection_pool, "keylab_process")
+    recorder, traced = _Recorder(), Trace([], [], 0)
+    with SideLine.to(r, PLAIN_AND_ASYNCIO) if private else nullcontext() as side:
+        with intercept(r, recorder.send, recorder.read, kinds=PLAIN_AND_ASYNCIO):
             try:
-                result = function(*args, **kwargs)
+                yield traced
             except Exception as raised:
-                error = raised
+                traced.error = raised
         if side and (unseen := side.unseen_bytes()) > 0:
             raise KeylabError(
-                f"The server received {unseen:,} bytes that trace could not see, as from an "
-                "asyncio client or another process. Use a synchronous redis-py client."
+                f"The server received {unseen:,} bytes that trace could not see, as from another "
+                "process or client library. Use a redis-py client."
             )
     kept = _without_noscript(recorder.exchanges)
-    commands, replies = [each.command for each in kept], [each.reply for each in kept]
-    return Trace(commands, replies, len({each.trip for each in kept}), result, error)
+    traced.commands, traced.replies = [each.command for each in kept], [each.reply for each in kept]
+    traced.round_trips = len({each.trip for each in kept})
 
 
 def _without_noscript(exchanges: list[_Exchange]) -> list[_Exchange]:

@@ -4,13 +4,16 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import lru_cache, partial
+from types import CoroutineType
 from typing import Any
 
 import hiredis
 import redis
-from redis import RedisCluster, ResponseError
+from redis import RedisCluster
+from redis.asyncio.connection import AbstractConnection as AsyncConnection
 from redis.connection import AbstractConnection
 
 from keylab.errors import ServerError
@@ -22,8 +25,10 @@ SCRIPT_COMMANDS = (b"EVAL", b"EVALSHA", b"EVAL_RO", b"EVALSHA_RO")
 TOKEN = re.compile(r"\b(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")
 LOOPBACK = ("127.0.0.1", "::1")
 HANDSHAKE = "on_connect_check_health" if redis.VERSION >= (6,) else "on_connect"
+PLAIN_AND_ASYNCIO = (AbstractConnection, AsyncConnection)
 
 _patching = threading.Lock()
+_real_path = lru_cache(os.path.realpath)  # It is needed for each write, also in timed calls.
 pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
 
@@ -71,93 +76,83 @@ def patched(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]
 
 def _address(connection: Any) -> object:
     if path := getattr(connection, "path", None):
-        return os.path.realpath(path)
+        return _real_path(path)
     if hasattr(connection, "connection_pool"):  # Sentinel, where the host may change
         return connection.connection_pool
     return "localhost" if connection.host in LOOPBACK else connection.host, int(connection.port)
 
 
-class _Servers:
-    """Whether a connection leads to one of some servers, worked out once for each address."""
+def reporting(call: Callable[[], Any], report: Callable[[Any], object]) -> Any:
+    """Make the call, and pass its result or error to `report`: for a coroutine, once it ends."""
+    try:
+        outcome = call()
+    except BaseException as error:
+        report(error)
+        raise
+    if isinstance(outcome, CoroutineType):
+        return _reporting_later(outcome, report)
+    report(outcome)
+    return outcome
 
-    def __init__(self, examples: list[Any]) -> None:
-        self.addresses = set(map(_address, examples))
-        self.known: dict[object, bool] = {}
-        for example in examples:  # now, and not in a section that is being timed
-            self.includes(example)
 
-    def includes(self, connection: Any) -> bool:
-        spelling = getattr(connection, "path", None) or _address(connection)
-        if spelling not in self.known:
-            self.known[spelling] = _address(connection) in self.addresses
-        return self.known[spelling]
+async def _reporting_later(work: Awaitable[Any], report: Callable[[Any], object]) -> Any:
+    try:
+        outcome = await work
+    except BaseException as error:
+        report(error)
+        raise
+    report(outcome)
+    return outcome
 
 
 @contextmanager
 def intercept(
     r: Client,
-    send: Callable[..., None],
+    send: Callable[..., Any],
     read: Callable[..., Any] | None = None,
     *,
     handshakes: bool = False,
+    kinds: Sequence[type] = (AbstractConnection,),
 ) -> Iterator[None]:
-    """Stand between `r`'s servers and every synchronous redis-py connection of this process.
+    """Stand between `r`'s servers and every redis-py connection of these `kinds` in this process.
 
     `send` and `read` get redis-py's own method, then the connection and the method's arguments.
     """
     pools = [client.connection_pool for client in node_clients(r)]
     examples = [pool.connection_class(**pool.connection_kwargs) for pool in pools]
-    servers = _Servers(examples)
+    addresses = set(map(_address, examples))
     greeting: set[Any] = set()
 
-    def greet(original: Callable[..., None], connection: Any, *args: Any, **options: Any) -> None:
+    def greet(original: Any, connection: Any, *args: Any, **options: Any) -> Any:
         greeting.add(connection)
-        try:
-            original(connection, *args, **options)
-        finally:
-            greeting.discard(connection)
+        handshake = partial(original, connection, *args, **options)
+        return reporting(handshake, lambda _: greeting.discard(connection))
 
-    def diverted(hook: Callable[..., Any]) -> Callable[..., Any]:
-        def around(original: Any, connection: Any, *args: Any, **options: Any) -> Any:
-            if connection in greeting or not servers.includes(connection):
-                return original(connection, *args, **options)
-            return hook(original, connection, *args, **options)
-
-        return around
+    def divert(hook: Any, original: Any, connection: Any, *args: Any, **options: Any) -> Any:
+        if connection in greeting or _address(connection) not in addresses:
+            return original(connection, *args, **options)
+        return hook(original, connection, *args, **options)
 
     with ExitStack() as stack:
-        stack.enter_context(patched(AbstractConnection, "send_packed_command", diverted(send)))
-        if not handshakes:
-            stack.enter_context(patched(AbstractConnection, HANDSHAKE, greet))
-        if read:  # fakeredis has a read_response of its own
-            owner = next(c for c in type(examples[0]).__mro__ if "read_response" in vars(c))
-            stack.enter_context(patched(owner, "read_response", diverted(read)))
+        for kind in kinds:
+            stack.enter_context(patched(kind, "send_packed_command", partial(divert, send)))
+            if not handshakes:
+                stack.enter_context(patched(kind, HANDSHAKE, greet))
+            if read:  # fakeredis has a read_response of its own
+                used = type(examples[0]) if isinstance(examples[0], kind) else kind
+                owner = next(each for each in used.__mro__ if "read_response" in vars(each))
+                stack.enter_context(patched(owner, "read_response", partial(divert, read)))
         yield
 
 
-def tap(
-    r: Client, sent: Callable[[Any], None], received: Callable[[Any], None] | None = None
-) -> AbstractContextManager[None]:
-    """Report each write to `r`'s servers, by any client or thread, and each reply.
+def tap(r: Client, sent: Callable[[Any], object]) -> AbstractContextManager[None]:
+    """Report each write to `r`'s servers, by any client, thread or task. Handshakes are not."""
 
-    Handshakes are left out.
-    """
-
-    def send(original: Any, connection: Any, command: Any, *args: Any, **options: Any) -> None:
-        original(connection, command, *args, **options)
+    def send(original: Any, connection: Any, command: Any, *args: Any, **options: Any) -> Any:
         sent(command)
+        return original(connection, command, *args, **options)
 
-    def read(original: Any, *args: Any, **options: Any) -> Any:
-        assert received
-        try:
-            reply = original(*args, **options)
-        except ResponseError as error:
-            received(error)
-            raise
-        received(reply)
-        return reply
-
-    return intercept(r, send, read if received else None)
+    return intercept(r, send, kinds=PLAIN_AND_ASYNCIO)
 
 
 class SideLine:
@@ -170,11 +165,11 @@ class SideLine:
 
     @classmethod
     @contextmanager
-    def to(cls, r: Client) -> Iterator["SideLine"]:
+    def to(cls, r: Client, kinds: Sequence[type] = (AbstractConnection,)) -> Iterator["SideLine"]:
         with socket.socket(socket.AF_UNIX) as line:
             line.connect(r.connection_pool.connection_kwargs["path"])
             side = cls(line)
-            with intercept(r, side._count, handshakes=True):
+            with intercept(r, side._count, handshakes=True, kinds=kinds):
                 side.unseen_bytes()
                 yield side
 
@@ -201,9 +196,9 @@ class SideLine:
 
     def _count(
         self, original: Any, connection: Any, command: Any, *args: Any, **options: Any
-    ) -> None:
+    ) -> Any:
         self._writes.append(sum(map(len, command)))
-        original(connection, command, *args, **options)
+        return original(connection, command, *args, **options)
 
 
 def info_number(info: bytes, field: bytes) -> int:
