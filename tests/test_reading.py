@@ -3,6 +3,8 @@
 import datetime
 import gzip
 import json
+import subprocess
+import sys
 import tracemalloc
 from decimal import Decimal
 
@@ -14,7 +16,7 @@ import pytest
 import keylab
 from keylab.advice import sampling
 from keylab.advice.reading import Reader
-from keylab.advice.sampling import Sample
+from keylab.advice.sampling import RecordSample
 
 CLEAN = 'id,first_name,zip\n007,"Zoë; 李",NA\n2,"a ""b""",\n3,=1+1,01234\n'
 RECORDS = {
@@ -35,7 +37,7 @@ def read(tmp_path):
             content = tmp_path / name
         reader = Reader(key, **options)
         read.notes = reader.notes
-        return dict(item for _, item in Sample(reader.rows(content), key).weighted())
+        return dict(item for _, item in RecordSample(reader.rows(content), key).weighted())
 
     return read
 
@@ -223,7 +225,8 @@ def test_typed_values_stay_as_they_are(read, tmp_path):
         ('{"u1": {"a": 1}, "u2": {"a": 2}}', "a.json", "no list of records"),
         ('[{"id": 1, "a": 2}] [{"id": 2, "a": 2}]', "a.json", "not valid json"),
         (CLEAN + "2,x,y\n", "a.csv", "line 5 repeats the id '2'"),
-        ('{"id": 1, "a": 2}\n{"a": 3}', "a.jsonl", "line 2 has an empty id"),
+        ('{"id": 1, "a": 2}\n{"a": 3}', "a.jsonl", "line 2 has no column 'id'"),
+        ('{"id": 1, "a": 2}\n{"id": null, "a": 3}', "a.jsonl", "line 2 has an empty id"),
         (CLEAN + " ,x,y\n", "a.csv", "line 5 has an empty id"),
         (CLEAN + "4,x,y,z\n", "a.csv", "line 5 has 4 values"),
         (CLEAN + '4,"x,y\n', "a.csv", "check its quotes"),
@@ -240,13 +243,13 @@ def test_typed_values_stay_as_they_are(read, tmp_path):
         ("", "a.csv", "no records"),
         ("id,a\n", "a.csv", "no records"),
         ("", "a.json", "no records"),
-        ("[]", "a.json", "no records"),
+        ("[]", "a.json", "no list of records"),
         ("PAR1", "a.parquet", "not valid parquet"),
         ("PK", "a.xlsx", "not valid xlsx"),
         ("PK", "a.ods", "save it as one"),
         ('{"id": 1, "a": 2}\n{"id": 2, "a": 2}', "a.json", "name it .jsonl"),
         ('[{"id": 1, "a": 2}, {"id"', "a.json", "not valid json"),
-        ("[1]", "a.json", "record 1 is a int"),
+        ('[{"id": 1, "a": 2}, 1]', "a.json", "record 2 is a int"),
         ('{"id": 1, "a": 2}\n{"id": 2,', "a.jsonl", "line 2 is not valid JSON"),
         ('{"id": 1.5, "a": 2}', "a.jsonl", "text or a whole number"),
         ('{"id": 1, "a": Infinity}', "a.jsonl", "JSON cannot hold"),
@@ -264,7 +267,6 @@ def test_what_is_wrong_gets_one_line_with_the_cause(read, content, name, message
     ("make", "name", "message"),
     [
         (lambda: "id,a\n1," + "x" * 17_000_000, "a.csv", "16 MB"),
-        (lambda: 'id,a\n1,"' + "xxxxxxxxxxxxxxxx\n" * 1_000_000, "a.csv", "16 MB"),
         (lambda: '[{"id": 1, "a": "' + "x" * 17_000_000 + '"}]', "a.json", "16 MB"),
         (lambda: "[" * 1_000_000, "a.json", "32 deep"),
         (lambda: '{"id": 1, "a": ' + "[" * 1_000_000, "a.jsonl", "32 deep"),
@@ -277,11 +279,38 @@ def test_input_past_a_limit_is_refused(read, make, name, message):
         read(make(), name)
 
 
+def test_a_quote_that_is_never_closed_does_not_take_in_the_whole_file(read):
+    with pytest.raises(keylab.FormatError, match=r"line 2 .*limit \(16000000\).*check its quotes"):
+        read('id,a\n1,"' + "xxxxxxxxxxxxxxxx\n" * 1_000_000)
+
+
+def test_without_the_extras_only_parquet_and_the_panel_are_refused(tmp_path):
+    pd.DataFrame(ROWS).to_parquet(tmp_path / "a.parquet")
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["pyarrow", "ipywidgets", "IPython"]))  # importing one now fails
+import pandas as pd, pytest, keylab, keylab.cli
+
+advice = keylab.advise(pd.DataFrame({"id": ["ka", "bo"]}))
+advice.report("report.html")
+advice.save("advice.json")
+assert list(keylab.load("advice.json").table.layout) == ["KeyPerId", "OneSet", "Buckets"]
+with pytest.raises(ImportError, match=r'pip install ".\\[lab\\]"'):
+    advice.what_if()
+sys.exit(keylab.cli.main(["advise", "a.parquet"]))
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
+    )
+    (error,) = run.stderr.splitlines()
+    assert run.returncode == 2 and 'pip install ".[parquet]"' in error
+
+
 def test_a_long_input_is_sampled_from_end_to_end_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(sampling, "KEPT_RECORDS", 200)
     monkeypatch.setattr(sampling, "IDS_REMEMBERED", 1_000)
     tracemalloc.start()
-    sample = Sample((("", {"id": n, "note": f"{n:0500}"}) for n in range(30_000)), "id")
+    sample = RecordSample((("", {"id": n, "note": f"{n:0500}"}) for n in range(30_000)), "id")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2_000_000  # the input is 15 MB

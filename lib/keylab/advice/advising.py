@@ -9,7 +9,7 @@ from keylab.advice.advice import Advice, with_plain_goal
 from keylab.advice.membership import price_membership
 from keylab.advice.question import Question
 from keylab.advice.reading import Reader
-from keylab.advice.sampling import Sample
+from keylab.advice.sampling import RecordSample
 from keylab.advice.stores import price_stores
 from keylab.arguments import as_ms
 from keylab.jobs.records import Records, Store
@@ -51,9 +51,11 @@ def advise(
         raise TypeError(f"key and prefix must be text, not {key!r} and {prefix!r}")
     if ttl is not None:
         as_ms(ttl, "ttl")
+    if delimiter is not None and len(delimiter) != 1:
+        raise ValueError(f"delimiter must be one character, not {delimiter!r}")
     asked = None if size is None else units.parse_count(size)
     reader = Reader(key, encoding, delimiter)
-    sample = Sample(reader.rows(records), key)
+    sample = RecordSample(reader.rows(records), key, seed)
     question = Question(sample, asked, prefix, ttl, config or {}, binary, seed)
     if sample.schema.fields:
         result = price_stores(question, layouts)
@@ -81,7 +83,7 @@ def _about_the_input(question: Question, result: Result) -> list[str]:
             f"with {units.memory(sample.mean_bytes)} of values on average"
         )
     notes = [f"Read {read}; measured {question.measured:,}."]
-    if not sample.key_paths:
+    if not sample.key_names:
         notes.append(
             "No key was given and no column is named id, so the ids are row numbers. "
             "If one holds the ids, give it as key; if several were read as one, give delimiter."

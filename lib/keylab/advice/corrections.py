@@ -30,14 +30,14 @@ def _bytes(r: Client, fill: Fill, workload: Stretched) -> int:
 def allow_for_rounding(r: Client, question: Question, memory: Memory, fill: Fill) -> None:
     """The measured set holds whole records, where a huge one's true share may be 0.1 or 2.5."""
     sample, size = question.sample, question.measured
-    for stratum, included in zip(sample.strata, sample.counts(size), strict=True):
-        missing = stratum.count / sample.count * size - included
-        if abs(missing) * (stratum.bytes / stratum.count - sample.mean_bytes) > (
+    for size_class, included in zip(sample.classes, sample.counts(size), strict=True):
+        missing = size_class.count / sample.count * size - included
+        if abs(missing) * (size_class.bytes / size_class.count - sample.mean_bytes) > (
             NOTICEABLE * memory.total
         ):
             workload = sample.stretched(BACKGROUND, question.target, question.seed)
             without = _bytes(r, fill, workload)
-            workload.records = [stratum.kept[0], *workload.records[1:]]
+            workload.records = [size_class.kept[0], *workload.records[1:]]
             memory.node_bytes[0] += round(missing * (_bytes(r, fill, workload) - without))
 
 

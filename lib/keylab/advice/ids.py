@@ -1,14 +1,18 @@
 """Which fields hold the id, and the ids that a larger data set would have."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from string import ascii_letters, digits
 from typing import Any
+
+from keylab.advice.limits import MOST_FIELDS
 
 DENSE = 10  # numbers this close together on average come from a counter
 MOST_DIGITS = 19
 ALPHABET = ascii_letters + digits
 
 
+@lru_cache(MOST_FIELDS)
 def canonical(name: str) -> str:
     """A column's name, whatever its letter case and spacing."""
     return "_".join(name.lower().split())
@@ -19,30 +23,30 @@ def key_columns(key: str | None) -> set[str]:
     return set(map(canonical, [key, *key.split(",")])) if key else {"id"}
 
 
-def path_to(name: str, record: Any) -> list[str] | None:
-    """The fields that lead to `name`, in any letter case, or to a nested one as in `_id.$oid`."""
-    if not isinstance(record, Mapping):
-        return None
-    if name in record:
-        return [name]
-    for field in map(str, record):
-        if canonical(field) == canonical(name):
-            return [field]
-    outer, dot, inner = name.partition(".")
-    if dot and (start := path_to(outer, record)) and (rest := path_to(inner, record[start[0]])):
-        return start + rest
-    return None
+def key_names(key: str | None, first: Mapping[str, Any]) -> list[str]:
+    """The fields that make an id, going by the first record. With none, ids are row numbers."""
+    if (whole := _field(key or "id", first)) in first:
+        return [whole]
+    return [name.strip() for name in key.split(",")] if key else []
 
 
-def take(record: dict[str, Any], path: list[str]) -> Any:
-    """Remove and return the value, if any. Nested objects are copied: they are the user's."""
-    field, *rest = path
-    if not rest:
-        return record.pop(field, None)
+def _field(name: str, record: Mapping[str, Any]) -> str:
+    """The record's own spelling of `name`, if it has one."""
+    spellings = (field for field in record if canonical(str(field)) == canonical(name))
+    return name if name in record else next(spellings, name)
+
+
+def take(record: dict[str, Any], name: str) -> Any:
+    """Remove and return a field, or a nested one as in `_id.$oid`. KeyError if there is none."""
+    field = _field(name, record)
+    if field in record:
+        return record.pop(field)
+    outer, _, inner = name.partition(".")
+    field = _field(outer, record)
     if not isinstance(record.get(field), Mapping):
-        return None
-    record[field] = dict(record[field])
-    value = take(record[field], rest)
+        raise KeyError(name)
+    record[field] = dict(record[field])  # a copy, since the nested object is the user's
+    value = take(record[field], inner)
     if not record[field]:
         del record[field]
     return value

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from keylab.advice.sampling import Sample
+from keylab.advice.sampling import RecordSample
 from keylab.forecasts import sample_size
 from keylab.jobs.records.recommended import PER_BUCKET
 from keylab.servers.processes import Binary
@@ -19,7 +19,7 @@ DEFAULT_CAPACITY = 1_000_000  # its buckets cost under 1 MB, however few records
 
 @dataclass(frozen=True)
 class Question:
-    sample: Sample
+    sample: RecordSample
     size: int | None
     prefix: str
     ttl: timedelta | None

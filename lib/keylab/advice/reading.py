@@ -4,7 +4,6 @@ import codecs
 import gzip
 import json
 import os
-import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,33 +12,17 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
 
 import ijson
 import openpyxl
 import pandas as pd
-import pyarrow.dataset
-import pyarrow.parquet
 
 from keylab.advice.ids import canonical, key_columns
 from keylab.advice.limits import MOST_BYTES, MOST_NESTING, too_deep, too_large
 from keylab.advice.sheets import Rows, cells_of, distinct, records_of
-from keylab.errors import FormatError
+from keylab.errors import FormatError, KeylabError, MissingExtra
 
-TEXT_KINDS = ("csv", "tsv", "txt", "json", "jsonl", "ndjson")
-DAMAGE = (
-    pyarrow.ArrowException,
-    ijson.JSONError,
-    gzip.BadGzipFile,
-    zlib.error,
-    EOFError,
-    BadZipFile,
-    KeyError,  # a part of a workbook is missing
-    ParseError,
-)
 NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
-NOT_UTF8 = "save it as UTF-8, or name its encoding, as in encoding='cp1252' or --encoding utf-16"
 NOT_JSON = "with one record on each line, name it .jsonl"
 
 
@@ -77,24 +60,22 @@ class Reader:
             raise FileNotFoundError(f"there is no file {path}")
         if path.is_file() and not path.stat().st_size:
             return
-        name = path.name.lower()
-        kind = "parquet" if path.is_dir() else name.removesuffix(".gz").rpartition(".")[2]
+        kind = "parquet" if path.is_dir() else path.name.lower().removesuffix(".gz").split(".")[-1]
         try:
             if kind == "parquet":
                 yield from _numbered("row", self._parquet(path))
             elif kind == "xlsx":
                 yield from self._workbook(path)
-            elif kind in TEXT_KINDS:
-                opener: Any = gzip.open if name.endswith(".gz") else open
-                with opener(path, "rt", encoding=_codec(self.encoding), newline="") as file:
-                    yield from self._text(file, kind)
             else:
-                kinds = ".csv, .tsv, .xlsx, .json, .jsonl or .parquet"
-                raise FormatError(f"{path.name} is not a {kinds} file: save it as one")
+                yield from self._text(path, kind)
+        except (KeylabError, PermissionError):
+            raise
         except UnicodeError:
-            claimed = self.encoding or "UTF-8"
-            raise FormatError(f"{path.name} is not {claimed} text: {NOT_UTF8}") from None
-        except DAMAGE as error:
+            raise FormatError(
+                f"{path.name} is not {self.encoding or 'UTF-8'} text: save it as UTF-8, "
+                "or name its encoding, such as cp1252 or utf-16"
+            ) from None
+        except Exception as error:  # each parser has many kinds of error for a damaged file
             fix = (
                 f"remove any NaN, comment or stray comma, or {NOT_JSON}"
                 if kind == "json"
@@ -103,12 +84,19 @@ class Reader:
             detail = str(error).partition("\n")[0].partition("\\n")[0]
             raise FormatError(f"{path.name} is not valid {kind} ({detail}): {fix}") from None
 
-    def _text(self, file: IO[str], kind: str) -> Rows:
-        if kind == "json":
-            return _numbered("record", self._json(_Metered(file)))
-        if kind in ("jsonl", "ndjson"):
-            return _json_lines(_lines(file))
-        return records_of(cells_of(_lines(file), self.key, self.delimiter), self.key, self.notes)
+    def _text(self, path: Path, kind: str) -> Rows:
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rt", encoding=_codec(self.encoding), newline="") as file:
+            if kind == "json":
+                yield from _numbered("record", _json(_BoundedReader(file)))
+            elif kind in ("jsonl", "ndjson"):
+                yield from _json_lines(_lines(file))
+            elif kind in ("csv", "tsv", "txt"):
+                cells = cells_of(_lines(file), self.key, self.delimiter)
+                yield from records_of(cells, self.key, self.notes)
+            else:
+                kinds = ".csv, .tsv, .xlsx, .json, .jsonl or .parquet"
+                raise FormatError(f"{path.name} is not a {kinds} file: save it as one")
 
     def _workbook(self, path: Path) -> Rows:
         with path.open("rb") as file:
@@ -120,12 +108,19 @@ class Reader:
             yield from records_of(rows, self.key, self.notes, padded=False)
 
     def _parquet(self, path: Path) -> Iterator[dict[str, Any]]:
-        for part in sorted(pyarrow.dataset.dataset(path.absolute()).files):
+        try:
+            from pyarrow import dataset, parquet
+        except ImportError as error:
+            raise MissingExtra(
+                "reading Parquet needs pyarrow, which comes with the extra 'parquet': "
+                'run pip install ".[parquet]" in your checkout of keylab'
+            ) from error
+        for part in sorted(dataset.dataset(path.absolute()).files):
             folders = (
                 name.partition("=") for name in Path(part).relative_to(path.absolute()).parts
             )
             partition = {name: unquote(value) for name, equals, value in folders if equals}
-            file = pyarrow.parquet.ParquetFile(part)
+            file = parquet.ParquetFile(part)
             rows = chain.from_iterable(batch.to_pylist() for batch in file.iter_batches(1024))
             indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
             for number, row in enumerate(rows):
@@ -134,7 +129,10 @@ class Reader:
                 yield row | partition
 
     def _pandas_index(self, index: Any, row: dict[str, Any], number: int) -> dict[str, Any]:
-        """pandas saves an even index as a range, and one with no name under a name of its own."""
+        """The row's index, if that is the key and pandas did not save it as a named column.
+
+        It saves evenly spaced numbers as a range, and any other unnamed index as __index_level_0__.
+        """
         if isinstance(index, dict):
             name, value = index["name"] or "index", index["start"] + number * index["step"]
         elif index.startswith("__index_level_"):
@@ -142,28 +140,6 @@ class Reader:
         else:
             return {}
         return {name: value} if self._is_key(name) and name not in row else {}
-
-    def _json(self, feed: "_Metered") -> Iterator[Any]:
-        """The items of the top array, or of the one array of objects within the top object."""
-        events = ijson.basic_parse(feed)
-        if next(events)[0] == "start_array":
-            yield from _items(events, feed)
-            next(events, None)  # raises if more follows
-            return
-        lists = 0
-        for event, _ in events:
-            items = _items(events, feed) if event == "start_array" else iter([])
-            if isinstance(first := next(items, None), dict):
-                if (lists := lists + 1) > 1:
-                    break
-                yield from chain([first], items)
-            deque(items, maxlen=0)  # pass over a list of other things
-        if lists != 1:
-            raise FormatError(
-                f"the JSON holds {'several lists' if lists else 'no list'} of records: "
-                f"save just one array of objects, or {NOT_JSON}"
-            )
-        self.notes.append("The records are the one list of objects inside the JSON's top object.")
 
 
 def _numbered(noun: str, records: Iterable[Any]) -> Rows:
@@ -174,7 +150,7 @@ def _codec(encoding: str | None) -> str:
     try:
         name = codecs.lookup(encoding or "utf-8").name
     except LookupError:
-        raise ValueError(f"there is no encoding {encoding!r}: try cp1252 or utf-16") from None
+        raise FormatError(f"there is no encoding {encoding!r}: try cp1252 or utf-16") from None
     return "utf-8-sig" if name == "utf-8" else name
 
 
@@ -182,7 +158,7 @@ def _lines(file: IO[str]) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MOST_BYTES + 1), ""), 1):
         if len(line) > MOST_BYTES:
             raise too_large(f"line {number}")
-        if number == 1 and "\0" in line:
+        if number == 1 and "\0" in line:  # UTF-16 with no BOM can pass for UTF-8
             raise UnicodeError
         yield line
 
@@ -201,8 +177,8 @@ def _json_lines(lines: Iterator[str]) -> Rows:
             ) from None
 
 
-class _Metered:
-    """Feeds the JSON parser, and stops one record from pulling in the whole file."""
+class _BoundedReader:
+    """The file as the JSON parser reads it. It refuses to go on once one record is too large."""
 
     def __init__(self, file: IO[str]) -> None:
         self.file, self.since_last_record = file, 0
@@ -214,7 +190,24 @@ class _Metered:
         return self.file.read(size).encode()
 
 
-def _items(events: Iterator[tuple[str, Any]], feed: _Metered) -> Iterator[Any]:
+def _json(feed: _BoundedReader) -> Iterator[Any]:
+    """The items of the one array that starts with an object, wherever in the JSON it stands."""
+    events, lists = ijson.basic_parse(feed), 0
+    for items in (_items(events, feed) for event, _ in events if event == "start_array"):
+        if isinstance(first := next(items, None), dict):
+            lists += 1
+            if lists > 1:
+                break
+            yield from chain([first], items)
+        deque(items, maxlen=0)  # pass over an array of other things
+    if lists != 1:
+        raise FormatError(
+            f"the JSON holds {'several lists' if lists else 'no list'} of records: "
+            f"save just one array of objects, or {NOT_JSON}"
+        )
+
+
+def _items(events: Iterator[tuple[str, Any]], feed: _BoundedReader) -> Iterator[Any]:
     """The items of the array that has just started."""
     builder, depth = ijson.ObjectBuilder(), 0
     for event, value in events:

@@ -1,78 +1,62 @@
 """A sample of any number of records, in bounded memory, that keeps their spread of sizes."""
 
 import datetime
-import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
 from itertools import accumulate, cycle, islice, pairwise
 from numbers import Integral
 from random import Random
 from typing import Any
 from uuid import UUID
-from zlib import crc32
 
-from keylab.advice.ids import IdPattern, path_to, take
+from keylab.advice.ids import IdPattern, key_names, take
 from keylab.advice.limits import MOST_BYTES, MOST_FIELDS, MOST_NESTING, too_deep, too_large
 from keylab.errors import FormatError, TooBig
 from keylab.jobs.records.base import Record, Schema, to_json
 from keylab.jobs.records.workload import Item, Stretched
 
-ID_TYPES = Integral | UUID | Decimal | datetime.date  # besides text
-STRATA_PER_DOUBLING = 4
-KEPT_RECORDS, KEPT_BYTES = 5_000, 1_000_000  # in each stratum
-IDS_REMEMBERED = 1_000_000  # past these, a repeated id is noticed only if it is in the sample
+ID_TYPES = str | Integral | UUID | Decimal | datetime.date
+CLASSES_PER_DOUBLING = 4
+KEPT_RECORDS, KEPT_BYTES = 5_000, 1_000_000  # in each size class
+IDS_REMEMBERED = 1_000_000  # a repeat of any later id goes unnoticed
 
 
 @dataclass
-class Stratum:
-    """Records of about one size: exact totals, and those with the lowest hash of their id."""
+class SizeClass:
+    """Records of about one size: their exact totals, and as many as `room` of them."""
 
     room: int
     count: int = 0
     bytes: int = 0
-    heap: list[tuple[int, str, int]] = field(default_factory=list)
-    records: dict[str, Record] = field(default_factory=dict)
+    kept: list[Item] = field(default_factory=list)
 
-    def offer(self, record_id: str, record: Record, size: int) -> None:
+    def offer(self, item: Item, size: int, rng: Random) -> None:
+        """Reservoir sampling, which leaves `kept` a random choice in a random order."""
         self.count += 1
         self.bytes += size
-        entry = (-crc32(record_id.encode()), record_id, size)
-        if len(self.heap) < self.room:
-            heapq.heappush(self.heap, entry)
-        elif entry > self.heap[0]:
-            del self.records[heapq.heapreplace(self.heap, entry)[1]]
-        else:
-            return
-        self.records[record_id] = record
-
-    @cached_property
-    def kept(self) -> list[Item]:
-        """For use once every record has been offered."""
-        return [(name, self.records[name]) for _, name, _ in sorted(self.heap)]
+        if len(self.kept) < self.room:
+            self.kept.insert(rng.randrange(self.count), item)
+        elif (place := rng.randrange(self.count)) < self.room:
+            self.kept[place] = item
 
 
-class Sample:
-    def __init__(self, rows: Iterable[tuple[str, Any]], key: str | None) -> None:
+class RecordSample:
+    def __init__(self, rows: Iterable[tuple[str, Any]], key: str | None, seed: int = 0) -> None:
         self.count = 0
         self.ids = IdPattern()
         self.as_text: dict[str, str] = {}  # fields of types that JSON lacks, and the type
+        self.key_names: list[str] = []
         self._fields: dict[str, None] = {}
         self._json_fields: set[str] = set()
-        self._key = key
-        self.key_paths: list[list[str]] = []  # with none, the ids are row numbers
-        strata: dict[int, Stratum] = {}
+        classes: dict[int, SizeClass] = {}
         seen: set[int] = set()
+        rng = Random(seed)
         for where, row in rows:
-            record_id, record, size = self._split(where, row)
-            level = int(math.log2(size + 1) * STRATA_PER_DOUBLING)
-            if not (stratum := strata.get(level)):
-                stratum = strata[level] = Stratum(
-                    max(2, min(KEPT_RECORDS, KEPT_BYTES // (size + 20 * (len(record) + 1))))
-                )
-            if hash(record_id) in seen or record_id in stratum.records:
+            record_id, record = self._split(where, row, key)
+            size = self._size(where, record_id, record)
+            if hash(record_id) in seen:
                 raise FormatError(
                     f"{where} repeats the id {record_id!r}: remove one, or choose another key, "
                     "which may be several columns, as in 'title,year'"
@@ -81,23 +65,28 @@ class Sample:
                 seen.add(hash(record_id))
             self.count += 1
             self.ids.see(record_id)
-            stratum.offer(record_id, record, size)
+            level = int(math.log2(size + 1) * CLASSES_PER_DOUBLING)
+            if level not in classes:
+                fitting = KEPT_BYTES // (size + 20 * (len(record) + 1))  # names take room too
+                classes[level] = SizeClass(max(2, min(KEPT_RECORDS, fitting)))
+            classes[level].offer((record_id, record), size, rng)
         if not self.count:
             raise FormatError("there are no records: the input is empty, or has only a header")
-        self.strata = [strata[level] for level in sorted(strata)]
-        self.mean_bytes = sum(stratum.bytes for stratum in self.strata) / self.count
+        self.classes = [classes[level] for level in sorted(classes)]
+        self.mean_bytes = sum(each.bytes for each in self.classes) / self.count
         self.schema = Schema(tuple(self._fields), frozenset(self._json_fields))
 
-    def weighted(self) -> Iterator[tuple[float, Item]]:
+    def weighted(self) -> list[tuple[float, Item]]:
         """Each kept record, with the share of all records that it stands for."""
-        for stratum in self.strata:
-            yield from (
-                (stratum.count / len(stratum.heap) / self.count, item) for item in stratum.kept
-            )
+        return [
+            (each.count / len(each.kept) / self.count, item)
+            for each in self.classes
+            for item in each.kept
+        ]
 
     def counts(self, size: int) -> list[int]:
-        """How many of `size` records each stratum gets: its true share, to within one record."""
-        passed = accumulate((stratum.count for stratum in self.strata), initial=0)
+        """How many of `size` records each size class gets: its true share, to within one record."""
+        passed = accumulate((each.count for each in self.classes), initial=0)
         edges = [round(count / self.count * size) for count in passed]
         return [high - low for low, high in pairwise(edges)]
 
@@ -108,21 +97,27 @@ class Sample:
         original does, and no value is padded or made up.
         """
         chosen: list[Item] = []
-        for stratum, count in zip(self.strata, self.counts(size), strict=True):
-            chosen += islice(cycle(stratum.kept), count)
+        for size_class, count in zip(self.classes, self.counts(size), strict=True):
+            chosen += islice(cycle(size_class.kept), count)
         Random(seed).shuffle(chosen)
         return Stretched(size, seed, chosen, self.ids.maker(size, target))
 
-    def _split(self, where: str, row: Any) -> tuple[str, Record, int]:
+    def _split(self, where: str, row: Any, key: str | None) -> Item:
+        """The row's id, and the rest of it in JSON's types."""
         if not isinstance(row, Mapping):
             raise FormatError(
                 f"{where} is a {type(row).__name__}, and must be an object with named fields"
             )
-        if not self.count or any(path[0] not in row for path in self.key_paths):
-            self.key_paths = self._find_key(where, row) or self.key_paths
+        if not self.count:
+            self.key_names = key_names(key, row)
         record = dict(row)
-        parts = [self._id(where, path, take(record, path)) for path in self.key_paths]
-        record_id = ":".join(parts) if parts else str(self.count + 1)
+        try:
+            parts = [_as_id(where, name, take(record, name)) for name in self.key_names]
+        except KeyError as missing:
+            raise FormatError(
+                f"{where} has no column {missing}, only {', '.join(map(str, row))[:200]}: "
+                "choose the key from these, or add a header if they are values"
+            ) from None
         if self.count and bool(record) != bool(self._fields):
             raise FormatError(
                 f"{where} or those before it have an id and nothing else, and others have fields: "
@@ -130,53 +125,24 @@ class Sample:
             )
         if not record.keys() <= self._fields.keys():
             self._add_fields(where, record)
+        return ":".join(parts) if parts else str(self.count + 1), {
+            name: value if isinstance(value, str) else self._plain(where, name, value, 1)
+            for name, value in record.items()
+        }
+
+    def _size(self, where: str, record_id: str, record: Record) -> int:
+        """The bytes of the record's values."""
+        typed = {name: to_json(each) for name, each in record.items() if not isinstance(each, str)}
+        self._json_fields.update(typed)
         try:
-            try:
-                size = len("".join(record.values()).encode())
-            except TypeError:  # not all of it is text
-                record = {
-                    name: self._plain(where, name, value, 1) for name, value in record.items()
-                }
-                typed = {
-                    name: to_json(value)
-                    for name, value in record.items()
-                    if not isinstance(value, str)
-                }
-                self._json_fields.update(typed)
-                size = len("".join({**record, **typed}.values()).encode())
+            size = len("".join((record | typed).values()).encode())
             if size + len(record_id.encode()) > MOST_BYTES:
                 raise too_large(where)
         except UnicodeError:
             raise FormatError(
                 f"{where} holds half of a surrogate pair, which is not text: repair it"
             ) from None
-        return record_id, record, size
-
-    def _find_key(self, where: str, row: Mapping[str, Any]) -> list[list[str]]:
-        if path := path_to(self._key or "id", row):
-            return [path]
-        if not self._key:
-            return []
-        paths = {name: path_to(name.strip(), row) for name in self._key.split(",")}
-        if missing := [name for name, path in paths.items() if not path]:
-            raise FormatError(
-                f"{where} has no column {missing[0]!r}, only {', '.join(map(str, row))[:200]}: "
-                "choose the key from these, or add a header if they are values"
-            )
-        return list(filter(None, paths.values()))
-
-    def _id(self, where: str, path: list[str], value: Any) -> str:
-        if isinstance(value, str) and value.strip():
-            return value
-        if isinstance(value, ID_TYPES) and not isinstance(value, bool):
-            return str(value)
-        name = ".".join(path)
-        if value is None or isinstance(value, str) or value != value:
-            raise FormatError(f"{where} has an empty {name}: give it one, or remove the record")
-        raise FormatError(
-            f"{where} has the {name} {value!r:.60}: an id must be text or a whole number "
-            f"(for one within an object, give key='{name}.its_field')"
-        )
+        return size
 
     def _add_fields(self, where: str, record: Record) -> None:
         self._fields |= dict.fromkeys(record)
@@ -190,19 +156,15 @@ class Sample:
 
     def _plain(self, where: str, name: str, value: Any, depth: int) -> Any:
         """The value in JSON's types."""
+        if hasattr(value, "tolist"):  # NumPy
+            value = value.tolist()
         if isinstance(value, datetime.date | datetime.time | Decimal | UUID):
             self.as_text[name] = type(value).__name__
             return value.isoformat() if hasattr(value, "isoformat") else str(value)
-        if hasattr(value, "tolist"):  # NumPy
-            return self._plain(where, name, value.tolist(), depth)
-        if (
-            value is None
-            or isinstance(value, str | int)
-            or (isinstance(value, float) and math.isfinite(value))
-        ):
+        if isinstance(value, str | int | None):
             return value
-        if isinstance(value, float) and math.isnan(value):
-            return None
+        if isinstance(value, float) and not math.isinf(value):
+            return None if math.isnan(value) else value
         if depth >= MOST_NESTING:
             raise too_deep(where)
         if isinstance(value, list | tuple):
@@ -214,3 +176,14 @@ class Sample:
         raise FormatError(
             f"{where} has {value!r:.60} in {name!r}, which JSON cannot hold: convert it to text"
         )
+
+
+def _as_id(where: str, name: str, value: Any) -> str:
+    if isinstance(value, ID_TYPES) and not isinstance(value, bool) and str(value).strip():
+        return str(value)
+    if value is None or isinstance(value, str) or value != value:
+        raise FormatError(f"{where} has an empty {name}: give it one, or remove the record")
+    raise FormatError(
+        f"{where} has the {name} {value!r:.60}: an id must be text or a whole number "
+        f"(for one within an object, give key='{name}.its_field')"
+    )

@@ -9,46 +9,42 @@ from statistics import median_high
 from typing import Any
 
 from keylab.advice.ids import canonical, key_columns
-from keylab.advice.limits import MOST_BYTES, too_large
+from keylab.advice.limits import MOST_BYTES
 from keylab.errors import FormatError
 
-Rows = Iterator[tuple[str, Any]]  # where it stands, and the record with its id
-Line = tuple[int, list[Any]]  # its number and its cells
+Rows = Iterator[tuple[str, Any]]  # a place, such as "line 7", and the record there
+Cells = tuple[int, list[Any]]  # the number of a line, and what it holds
 DELIMITERS = ",;\t|"
 HEAD = 30  # lines that show the delimiter and the header
 TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum)\b[\d\W]*", re.IGNORECASE)
-VALUE = re.compile(r"[-+]?\d[\d\W]*|\S+@\S+")  # a number, a date or an address: hardly a name
+VALUE = re.compile(r"[-+]?\d[\d\W]*|\S+@\S+")  # a number, date or email, which is no column's name
 
 
-def cells_of(lines: Iterator[str], key: str | None, delimiter: str | None) -> Iterator[Line]:
-    if delimiter is not None and len(delimiter) != 1:
-        raise ValueError(f"delimiter must be one character, not {delimiter!r}")
+def cells_of(lines: Iterator[str], key: str | None, delimiter: str | None) -> Iterator[Cells]:
     head = list(islice(lines, HEAD))
     delimiter = delimiter or max(DELIMITERS, key=lambda each: _fit(head, each, key))
     split = [line for line in head if delimiter in line and line.strip(DELIMITERS + ' "\r\n')]
     header = next((line for line in split if _fit([line], delimiter, key)[0]), "".join(split[:1]))
     spaced = header.count(delimiter) == header.count(delimiter + " ")  # as in "id, name"
-    parsed, typed = tee(chain(head, lines))
+    parsed, as_typed = tee(chain(head, lines))
     reader = csv.reader(parsed, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     limit = csv.field_size_limit(MOST_BYTES)
     try:
         while True:
-            done, cells, error = reader.line_num, [], None
+            number, error = reader.line_num + 1, None
             try:
-                cells = next(reader)
-            except StopIteration:
-                return
+                cells = next(reader, None)
             except csv.Error as raised:
                 error = raised
-            taken = list(islice(typed, reader.line_num - done))
+            taken = list(islice(as_typed, reader.line_num + 1 - number))
             if (error or len(taken) > 1) and delimiter == "\t" and _are_rows(taken, header):
-                yield from enumerate((line.rstrip("\r\n").split("\t") for line in taken), done + 1)
-            elif "field limit" in str(error):
-                raise too_large(f"line {done + 1}")
+                yield from enumerate((line.rstrip("\r\n").split("\t") for line in taken), number)
             elif error:
-                raise FormatError(f"line {done + 1} is not valid CSV ({error}): check its quotes")
+                raise FormatError(f"line {number} is not valid CSV ({error}): check its quotes")
+            elif cells is None:
+                return
             else:
-                yield done + 1, cells
+                yield number, cells
     finally:
         csv.field_size_limit(limit)
 
@@ -81,7 +77,7 @@ def _has_key(cells: list[Any], key: str | None) -> bool:
     return not key_columns(key).isdisjoint(map(canonical, _texts(cells)))
 
 
-def _header_at(head: list[Line], key: str | None) -> int:
+def _header_at(head: list[Cells], key: str | None) -> int:
     """Lines above the header have fewer cells, or are set apart from it by an empty line."""
     widths = [len(list(filter(_text, cells))) for _, cells in head]
     for at, (number, cells) in enumerate(head):
@@ -103,7 +99,7 @@ def _header_at(head: list[Line], key: str | None) -> int:
 
 
 def records_of(
-    lines: Iterator[Line], key: str | None, notes: list[str], padded: bool = True
+    lines: Iterator[Cells], key: str | None, notes: list[str], padded: bool = True
 ) -> Rows:
     """`padded` says that every row has all its cells, even the empty ones at its end."""
     lines = (line for line in lines if any(map(_text, line[1])))

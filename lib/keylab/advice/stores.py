@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from keylab import units
-from keylab.advice.cliffs import Cliffs, effect_of_raising
 from keylab.advice.corrections import allow_for_ids, allow_for_rounding, sampling_error
+from keylab.advice.long_values import VALUE_LIMIT, ValueLimit, effect_of_raising
 from keylab.advice.question import Question
 from keylab.errors import TooBig
 from keylab.jobs.records import Buckets, CompressedString, Records, Store
@@ -66,16 +66,21 @@ def price_stores(question: Question, layouts: Iterable[type[Store]] | None) -> R
     chosen: list[Any] = list(job.layouts if layouts is None else layouts)
     result = _measure(job, chosen, {})
     working = [each for each, run in zip(chosen, result.runs, strict=True) if run.memory]
-    cliffs = Cliffs(sample, result.setup["servers"][""]["limits"], working)
+    limit = ValueLimit(sample, result.setup["servers"][""]["limits"][VALUE_LIMIT], working)
     for layout, run in zip(chosen, result.runs, strict=True):
         run.awkward = issubclass(layout, AWKWARD)
         if run.memory:
-            run.memory.error = sampling_error(question, run.memory, *cliffs.costs(layout))
-    result.setup["notes"] += cliffs.notes()
-    hashes = [each for each in working if cliffs.share_past(each)]
-    if hashes and (raised := cliffs.raised()):
-        after = _measure(job, hashes, raised, operations=["read_field", "write"], safety=False)
-        result.setup["notes"] += effect_of_raising(result, after, raised, question.target)
+            costs, doubt = limit.costs(layout), limit.doubt(layout)
+            run.memory.error = sampling_error(question, run.memory, costs, doubt)
+    result.setup["notes"] += limit.notes()
+    hashes = [each for each in working if limit.share_past(each)]
+    if hashes and (raised := limit.enough()) > limit.longest:
+        after = _measure(
+            job, hashes, {VALUE_LIMIT: raised}, operations=["read_field", "write"], safety=False
+        )
+        result.setup["notes"] += [
+            effect_of_raising(raised, run.layout, result, after) for run in after.runs if run.memory
+        ]
     with start(question.config, question.binary) as r:
         result.setup["commands"] = {each.__name__: _commands(r, question, each) for each in working}
     return result
