@@ -1,13 +1,14 @@
 import linecache
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from random import Random
 
 import keylab
 from keylab.job import Call
-from keylab.jobs import activity, directory, records, reminders, sets, timers
-from keylab.lua import Script
+from keylab.jobs import activity, directory, reminders, sets, timers
+from keylab.lua import SHARED, Script
 from tests.support import EVERY_LAYOUT, each_of, skip_if_unsupported
 
 # How redis-py's methods spell the commands that they are not named after.
@@ -30,8 +31,8 @@ def names(code):
     return [part.name for part in keylab.source(code).parts]
 
 
-@each_of([*EVERY_LAYOUT, (records.Records(), records.OneHash)])
-def test_every_command_that_a_layout_sends_is_in_its_source(r, job, layout):
+@each_of(EVERY_LAYOUT)
+def test_every_command_that_a_layout_sends_is_in_its_source_or_what_it_shares(r, job, layout):
     skip_if_unsupported(r, layout)
     subject = job.build(layout, r)
     r.config_resetstat()
@@ -44,25 +45,31 @@ def test_every_command_that_a_layout_sends_is_in_its_source(r, job, layout):
                 Call(call.method, *call.args).on(subject)
     stats = r.info("commandstats")
     sent = {name.removeprefix("cmdstat_").partition("|")[0] for name in stats} - NOT_THE_LAYOUTS
-    shown = repr(keylab.source(layout))
+    shared = [base for base in layout.__mro__ if base.__module__.startswith("keylab")]
+    shown = repr(keylab.source(layout, *shared, *SHARED.glob("*.lua")))
     assert len(sent) >= 3
     for command in sent:
         as_code = rf"""\.{command}\(|['"]{command.upper()}['"]|{SPELLINGS.get(command, "$^")}"""
         assert re.search(as_code, shown), command
-    if layout is not records.HashPerRecord:  # its `put` sends what its `bulk` yields
-        assert not re.search(r"\bbulk\b|by_shard", shown)
+    assert "def bulk" not in shown
 
 
-def test_the_idea_comes_first_and_plumbing_is_folded():
-    assert names(sets.SinterCard)[:3] == ["SinterCard.py", "equal.py", "equal.lua"]
-    assert names(reminders.SortedSet)[:2] == ["SortedSet.py", "claim.lua"]
-    unfolded, folded = keylab.source(reminders.PlainKeys)._repr_html_().split("<details>")
-    assert "move_keys.lua" in unfolded and "<span style=" in unfolded
-    assert "Pool.py" in folded and "Pool.py" not in unfolded
+def test_the_idea_comes_first_and_what_is_shared_is_left_out():
+    assert names(reminders.PlainKeys) == ["PlainKeys.py", "move_keys.lua"]
+    assert names(reminders.SortedSet) == ["SortedSet.py", "claim.lua", "IndexedPool.py"]
+    assert names(timers.recommended.CLAIM) == ["claim_tick.lua", "tasks.lua"]
+    assert names(sets.FetchBoth.equal) == names(sets.SdiffBothWays.equal) == ["equal.py"]
+    assert {"equal.py", "equal.lua"} < set(names(sets.SinterCard))
 
 
-def test_an_included_script_is_shown_once():
-    assert repr(keylab.source(reminders.Buckets)).count("local function expect(") == 1
+def test_a_layout_comes_with_its_parents():
+    assert names(activity.FoundByScan) == ["FoundByScan.py", "FoundByKeys.py"]
+
+
+def test_each_part_is_shown_once():
+    both = keylab.source(reminders.Buckets, reminders.recommended.PLACE, SHARED / "expect.lua")
+    for helper in ("reindex", "bucket_of", "expect"):
+        assert repr(both).count(f"local function {helper}(") == 1
 
 
 def test_a_users_script_is_shown_with_what_it_includes(tmp_path):
@@ -71,38 +78,27 @@ def test_a_users_script_is_shown_with_what_it_includes(tmp_path):
     assert "'PING'" in repr(keylab.source(Script(str(tmp_path / "layout.py"), "mine.lua")))
 
 
-def test_an_overridden_method_is_shown_only_if_super_reaches_it():
-    assert "self.r.keys(" not in repr(keylab.source(activity.FoundByScan))
-    assert "read_all.lua" not in names(directory.SortGet)
-    assert repr(keylab.source(timers.ShadowKeysWithSweep)).count("def flush(") == 2
-
-
-def test_instances_functions_scripts_and_made_classes(r):
+def test_instances_properties_scripts_and_made_classes(r):
     assert keylab.source(sets.Digest(r)) == keylab.source(sets.Digest)
-    assert names(sets.equal)[:2] == ["equal.py", "equal.lua"]
+    assert "@property\n    def users" in repr(keylab.source(reminders.OneHash))
     assert names(directory.pitfalls.UNPACK_ALL) == ["unpack_all.lua"]
-    shown = repr(keylab.source(activity.FoundByScan.with_count(7)))
-    assert "count = 7" in shown and "count = 1000" not in shown
+    assert names(activity.FoundByScan.with_count(7))[:2] == ["ScanCount7.py", "FoundByScan.py"]
+    assert names(dataclass(type("Generated", (), {}))) == ["Generated.py"]
 
 
 CELL = """
-BUMP = "return redis.call('INCR', KEYS[1])"
-
 def bump(r, key):
-    return r.eval(BUMP, 1, key)
+    return r.incr(key)
 
 def only_for_loading(user):
     return "SET", user, 1
 
 class Votes(keylab.Layout):
-    def vote(self, user):
+    def vote(self, user):  # only_for_loading is not run here
         return bump(self.r, "<b>" + user)
 
-    def command(self, user):
-        return only_for_loading(user)
-
     def bulk(self, users, size):
-        return map(self.command, users)
+        return map(only_for_loading, users)
 """
 
 
@@ -111,8 +107,6 @@ def test_code_from_a_notebook(monkeypatch):
     monkeypatch.setitem(linecache.cache, "<cell>", (0, None, CELL.splitlines(True), "<cell>"))
     cell = {"keylab": keylab, "__name__": "notebook"}
     exec(compile(CELL, "<cell>", "exec"), cell)
-    assert names(cell["Votes"]) == ["Votes.py", "bump.py", "BUMP.lua"]
-    assert names(cell["bump"]) == ["bump.py", "BUMP.lua"]
-    shown = keylab.source(cell["Votes"])
-    assert "def command" not in repr(shown)
-    assert "&lt;b&gt;" in shown._repr_html_()
+    assert names(cell["Votes"]) == ["Votes.py", "bump.py"]
+    page = keylab.source(cell["Votes"])._repr_html_()
+    assert "&lt;b&gt;" in page and "<span style=" in page

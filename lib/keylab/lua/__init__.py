@@ -34,15 +34,16 @@ class Script:
     _names: ClassVar[dict[bytes, str]] = {}
 
     def __init__(self, beside: str, name: str, *, read_only: bool = False) -> None:
-        path = Path(beside).parent / name
+        self.path = Path(beside).parent / name
+        self.name, self.read_only = self.path.name, read_only
+        self.includes: list[Path] = []
 
         def included(line: re.Match[str]) -> str:
-            own = path.with_name(line[1])
-            return (own if own.exists() else SHARED / line[1]).read_text("utf-8")
+            own = self.path.with_name(line[1])
+            self.includes.append(own if own.exists() else SHARED / line[1])
+            return self.includes[-1].read_text("utf-8")
 
-        self.name, self.read_only = path.name, read_only
-        self.own_source = path.read_text("utf-8")
-        source = INCLUDE.sub(included, self.own_source)
+        source = INCLUDE.sub(included, self.path.read_text("utf-8"))
         commands = [
             f"{name} = {ARGUMENTS.get(name, 3)}" for name in sorted({*CALL.findall(source)})
         ]

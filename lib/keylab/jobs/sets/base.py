@@ -1,9 +1,11 @@
 """What every layout of sets shares."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from keylab.errors import KeylabError, MissingKey
-from keylab.layout import Command, Layout, batched
+from keylab.layout import AS_BYTES, Command, Layout, batched
 
 Key = str | bytes
 Member = str | bytes
@@ -27,6 +29,12 @@ def require(key: Key, size: int, missing_ok: bool = False) -> int:
             f"there is no key {key!r}; pass missing_ok=True to take it as the empty set"
         )
     return size
+
+
+def undecoded(pipeline: Any) -> Any:
+    """Keep the replies as bytes even on a client that decodes: members need not be text."""
+    pipeline.parse_response = partial(pipeline.parse_response, **AS_BYTES)
+    return pipeline
 
 
 class NamedSets(Layout):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from keylab.jobs.sets.base import EqualityLayout, require
-from keylab.jobs.sets.rivals import undecoded
+from keylab.jobs.sets.base import EqualityLayout, require, undecoded
 from keylab.layout import Client
 
 SCRATCH = ("temp1", "temp2")

@@ -2,11 +2,9 @@
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from hashlib import sha1
 from itertools import combinations
 from struct import unpack
-from typing import Any
 
 from keylab.errors import MissingKey, TooBig
 from keylab.jobs.sets.base import (
@@ -16,8 +14,9 @@ from keylab.jobs.sets.base import (
     Member,
     NamedSets,
     require,
+    undecoded,
 )
-from keylab.layout import AS_BYTES, Command, batched
+from keylab.layout import Command, batched
 from keylab.lua import Script
 
 SCARD_THEN_DIFF = Script(__file__, "lua/scard_then_diff.lua")
@@ -26,12 +25,6 @@ CHANGE = Script(__file__, "lua/digest_change.lua")
 
 def scratch_key(prefix: str) -> str:
     return f"{prefix}scratch:{secrets.token_hex(16)}"
-
-
-def undecoded(pipeline: Any) -> Any:
-    """Keep the replies as bytes even on a client that decodes: members need not be text."""
-    pipeline.parse_response = partial(pipeline.parse_response, **AS_BYTES)
-    return pipeline
 
 
 class SdiffBothWays(EqualityLayout):
