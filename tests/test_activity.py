@@ -7,6 +7,7 @@ import keylab
 from keylab.jobs import activity
 from keylab.jobs.activity import pitfalls
 from keylab.jobs.activity import recommended as indexed
+from tests.pitfalls import ProfileByPrefix, ProfileByUnderscore, repeats_in_a_shrinking_scan
 from tests.support import python, skip_if_unsupported, snapshot, utc, wait_until
 
 NOON, HOUR = utc(2026, 1, 1, 12), timedelta(hours=1)
@@ -131,9 +132,7 @@ def test_pitfall_a_second_set_removes_the_ttl(r):
     assert r.ttl("1_last_login") == -1
 
 
-@pytest.mark.parametrize(
-    ("layout", "found"), [(pitfalls.ProfileByPrefix, 4), (pitfalls.ProfileByUnderscore, 2)]
-)
+@pytest.mark.parametrize(("layout", "found"), [(ProfileByPrefix, 4), (ProfileByUnderscore, 2)])
 def test_pitfall_wildcards_find_other_users(r, layout, found):
     tracker = layout(r)
     for user in ("1", "12", "123", "1_2"):
@@ -143,5 +142,5 @@ def test_pitfall_wildcards_find_other_users(r, layout, found):
 
 
 def test_pitfall_scan_repeats_while_a_table_shrinks(r):
-    assert pitfalls.repeats_in_a_shrinking_scan(r) > 0
+    assert repeats_in_a_shrinking_scan(r) > 0
     assert r.dbsize() == 0

@@ -245,12 +245,6 @@ def test_a_layout_keeps_off_records_that_lie_where_its_own_keys_go(r, start, cal
     assert snapshot(r) == before
 
 
-def test_one_hash_can_be_read_out(any_client):
-    store = records.OneHash(any_client, NAME)
-    store.write(7, KA)
-    assert list(store.items()) == [("7", KA)]
-
-
 @pytest.mark.parametrize("outer", [JsonString, KeyPerField])
 def test_buckets_do_not_take_a_record_for_a_bucket(r, outer):
     outer(r, NAME, "app:").write("in:bucket:0", KA)

@@ -8,6 +8,7 @@ from keylab.jobs.sets import pitfalls
 from keylab.jobs.sets import recommended as comparing
 from keylab.jobs.sets import recommended as grouping
 from keylab.lab.memory import measure_memory
+from tests.pitfalls import ByDump, ByJoinedMembers
 from tests.support import snapshot
 
 MEMBERS = st.sampled_from([b"a", b"b", b"a,b", b"7", b"007", b"", b"\xff\x00", "é".encode()])
@@ -217,7 +218,7 @@ def test_pitfall_unchecked_inputs(r):
 
 
 def test_pitfall_dumps_and_joined_members(r):
-    by_dump, joined = pitfalls.ByDump(r), pitfalls.ByJoinedMembers(r)
+    by_dump, joined = ByDump(r), ByJoinedMembers(r)
     by_dump.add("a", ["1", "2"])
     by_dump.add("b", ["x", "2", "1"])
     by_dump.remove("b", ["x"])

@@ -1,6 +1,5 @@
 """JSON string or hash? Records that are read and written by id. `keylab.advise` runs this job."""
 
-from keylab.jobs.records import pitfalls
 from keylab.jobs.records.base import Schema, Store
 from keylab.jobs.records.job import Records
 from keylab.jobs.records.recommended import (
@@ -12,11 +11,10 @@ from keylab.jobs.records.recommended import (
     MsgpackString,
     PlainValue,
 )
-from keylab.jobs.records.rivals import OneHash
 
 JOBS = (Records(),)
 
 __all__ = [
     "Buckets", "CompressedString", "HashPerRecord", "JsonString", "KeyPerField", "MsgpackString",
-    "OneHash", "PlainValue", "Records", "Schema", "Store", "pitfalls",
+    "PlainValue", "Records", "Schema", "Store",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from keylab.arguments import as_id, as_ms
 from keylab.layout import AS_BYTES, Client, Layout
@@ -66,14 +66,11 @@ class Store(Layout, ABC):
     """Records by id. With `ttl`, a record expires that long after its last `write`."""
 
     prefix = "record:"
-    expires: ClassVar[bool] = True  # whether it can expire a single record
 
     def __init__(
         self, r: Client, schema: Schema, prefix: str | None = None, *, ttl: timedelta | None = None
     ) -> None:
         super().__init__(r, prefix)
-        if ttl is not None and not self.expires:
-            raise ValueError(f"{type(self).__name__} cannot expire a single record")
         self.schema, self.ttl = schema, None if ttl is None else as_ms(ttl, "ttl")
 
     def write(self, record_id: str | int, record: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from keylab.jobs.records.recommended import (
     PlainValue,
 )
 from keylab.jobs.records.workload import Stretched
-from keylab.layout import Client, Layout
+from keylab.layout import Client
 
 WORTH_COMPRESSING = 200  # mean bytes of a record's values
 SLOW_TO_CHECK = 100_000  # bytes of a record
@@ -82,11 +82,6 @@ class Records(Job):
 
     def build(self, layout: Any, r: Client) -> Any:
         return layout(r, self.schema, self.prefix, ttl=self.ttl)
-
-    def rules_out(self, layout: type[Layout]) -> str:
-        if self.ttl and not getattr(layout, "expires", True):
-            return "cannot expire a single record"
-        return ""
 
     def workload(self, size: int, seed: int) -> Stretched:
         items = [("", record) for record in self.records]

@@ -1,32 +1,11 @@
 from datetime import timedelta
 
-import pytest
-
 import keylab
 from keylab.jobs import records
-from keylab.jobs.records import pitfalls
-from tests.support import assert_agrees_with_model
+from tests import pitfalls
 
 SCHEMA = records.Schema(("name", "plan"))
 KA, DAY = {"name": "Ka", "plan": "free"}, timedelta(days=1)
-
-
-def test_one_hash_agrees_with_the_model(any_client):
-    assert_agrees_with_model(any_client, records.Records(), records.OneHash, examples=4)
-
-
-@pytest.mark.parametrize("scenario", ["two updates", "an update during a delete"])
-def test_one_hash_survives_races_and_crashes(scenario):
-    assert keylab.explore_layout(records, records.OneHash, scenario, crashes=1).ok
-
-
-def test_one_hash_is_one_key_without_a_ttl_and_no_default(r):
-    for number in range(3):
-        records.OneHash(r, SCHEMA).write(number, KA)
-    assert r.keys() == [b"record:all"]
-    with pytest.raises(ValueError, match="cannot expire"):
-        records.OneHash(r, SCHEMA, ttl=DAY)
-    assert records.OneHash not in records.Records().layouts
 
 
 def test_pitfall_get_then_set_loses_an_update_and_the_ttl(r):
