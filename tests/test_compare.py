@@ -13,6 +13,7 @@ from keylab.lab.loading import load, stream
 from keylab.lab.memory import bytes_of
 from keylab.lab.timing import Stopwatch
 from tests.crosschecks import longest_ping, settle_by_reading
+from tests.pitfalls import SremThenSadd
 
 QUICK = {"safety": False, "rounds": 3}
 
@@ -23,7 +24,7 @@ def result():
         reminders.JoinedSet,
         reminders.SortedSet,
         reminders.pitfalls.VisitOnlyAdds,
-        reminders.pitfalls.SremThenSadd,
+        SremThenSadd,
     ]
     return keylab.compare(reminders, layouts, ["5k", 300], rounds=7)
 

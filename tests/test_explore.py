@@ -14,6 +14,7 @@ from redis.retry import Retry
 
 import keylab
 from keylab.jobs import activity, directory, reminders, sets, timers
+from tests import pitfalls
 from tests.racing import get_then_set, nothing, steps, total_is
 from tests.support import utc
 
@@ -196,27 +197,21 @@ def test_a_bounded_search_is_never_ok():
 @pytest.mark.parametrize(
     ("job", "layout", "scenario", "faults", "broken"),
     [
-        (
-            reminders,
-            reminders.pitfalls.SremThenSadd,
-            "one worker",
-            {"crashes": 1},
-            "lost from the pool",
-        ),
-        (reminders, reminders.pitfalls.SremThenSadd, "two workers", {}, "reminded 2 times"),
-        (reminders, reminders.pitfalls.SremSaddInMulti, "convert during a sweep", {}, "is back"),
-        (sets, sets.pitfalls.WithoutMulti, "two comparisons", {}, "were called"),
+        (reminders, pitfalls.SremThenSadd, "one worker", {"crashes": 1}, "lost from the pool"),
+        (reminders, pitfalls.SremThenSadd, "two workers", {}, "reminded 2 times"),
+        (reminders, pitfalls.SremSaddInMulti, "convert during a sweep", {}, "is back"),
+        (sets, pitfalls.WithoutMulti, "two comparisons", {}, "were called"),
         (activity, activity.FoundByKeys, "two likes", {"resends": 1}, "counted as 3"),
         (timers, timers.pitfalls.EveryListenerRuns, "two workers", {}, "ran 2 times"),
         (timers, timers.ExpiryTimers, "one worker", {"crashes": 1}, "never ran"),
         (
             timers,
-            timers.pitfalls.GetThenDel,
+            pitfalls.GetThenDel,
             "a like during a flush",
             {},
             "given: 2; in SQL and Redis together: 1",
         ),
-        (timers, timers.pitfalls.GetThenDel, "two flushers", {}, "together: 2"),
+        (timers, pitfalls.GetThenDel, "two flushers", {}, "together: 2"),
         (timers, timers.ShadowKeys, "one flusher", {"crashes": 1}, "together: 0"),
         (directory, directory.SeparateCalls, "a job change", {"crashes": 1}, "by_job says []"),
         (directory, directory.Pipelined, "two job changes", {}, "still lists"),
