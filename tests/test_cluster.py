@@ -8,13 +8,19 @@ import pytest
 import redis
 
 import keylab
-from keylab.experiments.timers import heard_on_each_node
 from keylab.jobs import activity, directory, records, reminders, sets, timers
 from keylab.jobs.timers.rivals import NOTIFICATIONS_ON
 from keylab.lab.loading import load
 from keylab.shards import hash_tags
 from keylab.show.result import Result
-from tests.support import RECOMMENDED, TinyBuckets, assert_agrees_with_model, each_of, utc
+from tests.support import (
+    RECOMMENDED,
+    TinyBuckets,
+    assert_agrees_with_model,
+    each_of,
+    utc,
+    wait_until,
+)
 from tests.test_sets import assert_like_python
 
 JANUARY, MARCH = utc(2026, 1, 1), utc(2026, 3, 1)
@@ -229,14 +235,22 @@ def test_compare_reports_failures_and_spread():
 
 
 def test_pitfall_each_node_announces_only_its_own_keys(cluster):
-    heard = heard_on_each_node(cluster, 90)
+    listeners = [timers.ExpiryTimers(node) for node in cluster.connect_to_nodes()]
+    for listener in listeners:
+        listener.listen()
+    for number in range(90):
+        cluster.set(f"timer:{number}", "", px=1)
+    wait_until(lambda: not cluster.exists(*(f"timer:{number}" for number in range(90))))
+    heard = [len(list(listener.expired("timer:"))) for listener in listeners]
     assert sum(heard) == 90 and max(heard) < 45
 
 
 def test_pitfall_a_delete_half_succeeds(cluster):
-    outcomes = directory.pitfalls.delete_on_a_cluster(cluster)
-    assert outcomes["the record is deleted, and its index entry stays"] > 0
-    assert sum(outcomes.values()) == 300
+    careful, usual = directory.SeparateCalls(cluster), directory.pitfalls.UsualScripts(cluster)
+    careful.add("1", "Ka", "Rive", "nurse")
+    with pytest.raises(redis.ResponseError):
+        usual.delete("1")
+    assert careful.get("1") is None and cluster.sismember(careful.job_key("nurse"), "1")
 
 
 def test_a_forecast_for_a_cluster_meets_a_real_load():

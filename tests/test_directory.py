@@ -139,15 +139,16 @@ def test_pitfall_values_as_keys_break_acls(r):
     clerk = r.connect(username="clerk", password="any")
     pitfalls.UsualScripts(clerk).add(**KA)
     with pytest.raises(redis.exceptions.NoPermissionError):
-        pitfalls.ValuesAsKeys(clerk).add(**KA)
+        clerk.eval("return 1", len(KA), *KA.values())
 
 
 def test_pitfall_unpack_ends_at_8000(r):
+    script = "return #redis.call('SMISMEMBER', KEYS[1], unpack(redis.call('SMEMBERS', KEYS[1])))"
     r.sadd("codes", *range(7_990))
-    assert pitfalls.UNPACK_ALL(r, ["codes"]) == 7_990
+    assert r.eval(script, 1, "codes") == 7_990
     r.sadd("codes", *range(8_000))
     with pytest.raises(redis.ResponseError, match="too many results"):
-        pitfalls.UNPACK_ALL(r, ["codes"])
+        r.eval(script, 1, "codes")
 
 
 def test_an_enum_counts_as_its_value(r):

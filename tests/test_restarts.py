@@ -1,15 +1,14 @@
 """Redis goes back to a snapshot, comes back empty, or loses a key."""
 
-from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from random import Random
-from threading import Event, Thread
 
 import pytest
 import redis
 
 import keylab
+from keylab.experiments.timers import running
 from keylab.jobs import reminders, timers
 from keylab.jobs.timers.recommended import scheduler, write_behind
 from tests.support import utc, wait_until
@@ -43,18 +42,6 @@ def like(r, table, user, times=1, **options):
     past = timers.WriteBehind(r, table, clock=lambda: utc(2020, 1, 1), **options)
     for _ in range(times):
         past.like(user)
-
-
-@contextmanager
-def working(run, *args):
-    stop = Event()
-    worker = Thread(target=run, args=args, kwargs={"stop": stop})
-    worker.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        worker.join()
 
 
 def test_real_restarts_from_one_snapshot_double_nothing():
@@ -172,7 +159,7 @@ def test_what_version_1_left(r, make_table, left_by, counts, idle, batch, stream
 def test_the_flusher_goes_on_after_redis_is_emptied_and_after_sql_fails(r, caplog):
     table = TwoMethods()
     likes = timers.WriteBehind(r.connect(), table, idle=MS)
-    with working(lambda stop: likes.run(stop, 5 * MS)):
+    with running(likes, every=5 * MS):
         likes.like("a")
         wait_until(lambda: not r.exists("likes:counts"))
         r.flushall()
@@ -192,7 +179,7 @@ def test_a_workers_own_task_goes_on_after_redis_loses_it(r, lost, shards):
         r.flushall()
     else:
         r.delete(clock.shard_of("beat") + lost)
-    with working(clock.run, lambda name, due: ran.append(name)):
+    with running(clock, lambda name, due: ran.append(name)):
         wait_until(lambda: len(ran) >= 2)
 
 
@@ -222,7 +209,7 @@ def test_a_denied_worker_says_so_and_resumes(r, caplog):
     r.execute_command("ACL", "SETUSER", "worker", "reset", "on", "nopass", "~*", "+@all", "-hset")
     timers.Scheduler(r).every("task", DAY, AT_ONCE)
     clock, ran = timers.Scheduler(r.connect(username="worker", password="any")), []
-    with working(clock.run, lambda name, due: ran.append(name)):
+    with running(clock, lambda name, due: ran.append(name)):
         wait_until(lambda: "denies HSET" in caplog.text)
         r.execute_command("ACL", "SETUSER", "worker", "+hset")
         wait_until(lambda: ran)

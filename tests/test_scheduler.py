@@ -149,14 +149,24 @@ def test_a_bad_interval_is_refused(r, interval):
     assert r.dbsize() == 0
 
 
-def test_lost_and_doubled_ticks():
-    table = experiments.deliveries(5)
-    faults = table[(table.lost + table.doubled) > 0]
-    assert faults.to_dict("index") == {
-        ("the worker is away", "EveryListenerRuns"): {"ticks": 5, "lost": 5, "doubled": 0},
-        ("the worker is away", "ExpiryTimers"): {"ticks": 5, "lost": 5, "doubled": 0},
-        ("two workers", "EveryListenerRuns"): {"ticks": 5, "lost": 0, "doubled": 5},
-    }
+@pytest.mark.parametrize(
+    ("layout", "runs_after_an_absence", "runs_with_two_workers"),
+    [
+        (timers.pitfalls.EveryListenerRuns, 0, 2),
+        (timers.ExpiryTimers, 0, 1),
+        (timers.Scheduler, 1, 1),
+    ],
+)
+def test_lost_and_doubled_ticks(r, layout, runs_after_an_absence, runs_with_two_workers):
+    workers, ran = [layout(r), layout(r)], []
+    for task in ("before the workers first look", "after"):
+        workers[0].every(task, DAY, AT_ONCE)
+        wait_until(lambda task=task: not r.exists(f"expiry:timer:{task}"))
+        for worker in workers:
+            worker.run_pending(lambda name, due: ran.append(name))
+        workers[0].cancel(task)
+    assert ran.count("before the workers first look") == runs_after_an_absence
+    assert ran.count("after") == runs_with_two_workers
 
 
 def test_a_wait_cut_short_is_marked_and_not_dropped():

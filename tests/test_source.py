@@ -81,7 +81,7 @@ def test_a_users_script_is_shown_with_what_it_includes(tmp_path):
 def test_instances_properties_scripts_and_made_classes(r):
     assert keylab.source(sets.Digest(r)) == keylab.source(sets.Digest)
     assert "@property\n    def users" in repr(keylab.source(reminders.OneHash))
-    assert names(directory.pitfalls.UNPACK_ALL) == ["unpack_all.lua"]
+    assert names(directory.pitfalls.ADD) == ["usual_add.lua"]
     assert names(activity.FoundByScan.with_count(7))[:2] == ["ScanCount7.py", "FoundByScan.py"]
     assert names(dataclass(type("Generated", (), {}))) == ["Generated.py"]
 

@@ -112,10 +112,9 @@ def waiting_for_slot(request: Callable[[], T]) -> T:
 
 def ask_primary(r: Client, command: str, key: Any, *args: Any, **options: Any) -> Any:
     """One read of one key, from its primary even if the client would send it to a replica."""
-    with naming_wrong_type(key):
-        return _on_primary(
-            r, lambda r: r.execute_command(command, key, *args, keys=[key], **options)
-        )
+    return _on_primary(
+        r, key, lambda r, key: r.execute_command(command, key, *args, keys=[key], **options)
+    )
 
 
 def send_for_each(
@@ -128,19 +127,21 @@ def send_for_each(
         for key in batch:
             request(pipeline, key)
         for key, reply in zip(batch, pipeline.execute(raise_on_error=False), strict=True):
-            if isinstance(reply, Exception):  # alone, it follows a moving slot or raises by name
-                with naming_wrong_type(key):
-                    reply = _on_primary(r, request, key)
+            if isinstance(reply, Exception):
+                # Sent again alone, it follows a slot that has moved, or its error names the key.
+                reply = _on_primary(r, key, request)
             replies.append(reply)
     return replies
 
 
-def _on_primary(r: Client, request: Callable[..., object], *args: Any) -> Any:
-    if isinstance(r, RedisCluster) and (r.read_from_replicas or r.load_balancing_strategy):
-        pipeline = _pipeline_to_primaries(r)  # unlike `target_nodes`, it follows a failover
-        request(pipeline, *args)
-        return pipeline.execute()[0]
-    return request(r, *args)
+def _on_primary(r: Client, key: Any, request: Callable[[Any, Any], object]) -> Any:
+    with naming_wrong_type(key):
+        if isinstance(r, RedisCluster) and (r.read_from_replicas or r.load_balancing_strategy):
+            # Naming the node in `target_nodes` would not follow a failover, as a pipeline does.
+            pipeline = _pipeline_to_primaries(r)
+            request(pipeline, key)
+            return pipeline.execute()[0]
+        return request(r, key)
 
 
 def _pipeline_to_primaries(r: Client) -> Any:

@@ -116,6 +116,7 @@ class Sharded(Formatted):
         A request that fails is sent again alone, so it must be safe to send twice. An error that
         remains is raised last, when every other shard has given its reply.
         """
+        # A cluster pipeline of redis-py 7 would ask the server for the keys of each script.
         by_node: dict[Client, list[Step]] = defaultdict(list)
         for shard, step in steps.items():
             node = self.r

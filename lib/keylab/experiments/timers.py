@@ -1,34 +1,27 @@
-"""How late timers fire, and how many ticks are lost or doubled."""
+"""Run timers in a thread, and measure how late they fire."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from threading import Event, Thread
-from typing import TypeVar
-
-import pandas as pd
+from typing import Any, TypeVar
 
 from keylab import units
-from keylab.jobs.timers.base import Handler, Timers
-from keylab.jobs.timers.pitfalls import EveryListenerRuns
-from keylab.jobs.timers.recommended import Scheduler
+from keylab.jobs.timers.base import Timers
+from keylab.jobs.timers.recommended import Scheduler, WriteBehind
 from keylab.jobs.timers.rivals import NOTIFICATIONS_ON, ExpiryTimers
-from keylab.jobs.timers.workload import AT_ONCE, DAY
+from keylab.jobs.timers.workload import DAY
 from keylab.lab.loading import stream
 from keylab.lab.machine import origin, server_facts
-from keylab.layout import Client
 from keylab.results.stats import estimate
-from keylab.servers.cluster import Cluster
 from keylab.servers.single import server
 from keylab.show.curves import Curves
 
 T = TypeVar("T")
 
 OWN_DATABASE = "ExpiryTimers, own database"
-SLOWEST = "ExpiryTimers, slowest"
-COLOURS = {"ExpiryTimers": 0, SLOWEST: 0, "Scheduler": 1, OWN_DATABASE: 2}
+COLOURS = {"ExpiryTimers": 0, "Scheduler": 1, OWN_DATABASE: 2}
 LEAST_LATENESS_US = 100  # Scheduler counts whole milliseconds, so it can seem early
 
 
@@ -43,12 +36,12 @@ def wait_until(condition: Callable[[], T], seconds: float = 30) -> T:
 
 
 @contextmanager
-def running(timers: Timers, handler: Handler) -> Iterator[None]:
-    """A worker in a thread, for the length of the block."""
-    if isinstance(timers, ExpiryTimers):
-        timers.listen()
+def running(layout: Timers | WriteBehind, *args: Any, **options: Any) -> Iterator[None]:
+    """`layout.run(*args, **options)` in a thread, for the length of the block."""
+    if isinstance(layout, ExpiryTimers):
+        layout.listen()
     stop = Event()
-    worker = Thread(target=timers.run, args=(handler, stop), daemon=True)
+    worker = Thread(target=layout.run, args=args, kwargs={**options, "stop": stop}, daemon=True)
     worker.start()
     try:
         yield
@@ -57,7 +50,7 @@ def running(timers: Timers, handler: Handler) -> Iterator[None]:
         worker.join()
 
 
-class _Trial:
+class _TimerBurst:
     """Timers due over one second, and when each one's handler ran. `stack` ends the worker."""
 
     def __init__(self, timers: Timers, count: int, stack: ExitStack) -> None:
@@ -91,8 +84,6 @@ class _Trial:
         point = curves.add(series, others, median, at_least=cut_short)
         point["delivered"] = len(ran)
         point["timers"] = len(self.due)
-        if series == "ExpiryTimers":
-            curves.add(SLOWEST, others, max(late_us.values()), at_least=bool(missing))
 
 
 def lateness(other_keys: Sequence[int | str], timers: int = 200, wait: float = 12) -> Curves:
@@ -111,80 +102,16 @@ def lateness(other_keys: Sequence[int | str], timers: int = 200, wait: float = 1
         # One at a time: these are late by less than a thread switch.
         for others, r in servers.items():
             with ExitStack() as alone:
-                trial = _Trial(Scheduler(r), timers, alone)
-                trial.wait(wait)
-                trial.add_to(curves, "Scheduler", others)
-        trials = {
-            (series, others): _Trial(ExpiryTimers(r.connect(db=db)), timers, stack)
+                burst = _TimerBurst(Scheduler(r), timers, alone)
+                burst.wait(wait)
+                burst.add_to(curves, "Scheduler", others)
+        bursts = {
+            (series, others): _TimerBurst(ExpiryTimers(r.connect(db=db)), timers, stack)
             for others, r in servers.items()
             for series, db in (("ExpiryTimers", 0), (OWN_DATABASE, 1))
         }
-        for trial in trials.values():
-            trial.wait(wait)
-        for (series, others), trial in trials.items():
-            trial.add_to(curves, series, others)
-    curves.finding = _finding(curves)
+        for burst in bursts.values():
+            burst.wait(wait)
+        for (series, others), burst in bursts.items():
+            burst.add_to(curves, series, others)
     return curves
-
-
-def _finding(curves: Curves) -> str:
-    *_, largest = (point for point in curves.points if point["series"] == "ExpiryTimers")
-    late = units.duration(largest["y"])
-    if largest["at_least"]:
-        late = f"more than {late}"
-    return (
-        f"Among {units.count(largest['x'])} other TTL keys, an expiry notification is {late} late "
-        f"({largest['delivered']} of {largest['timers']} came); "
-        f"Scheduler is {units.duration(curves.value('Scheduler'))} late"
-    )
-
-
-def deliveries(tasks: int = 20) -> pd.DataFrame:
-    """Of one tick for each task: how many are lost, and how many run twice."""
-    situations = [
-        ("one worker", 1, False),
-        ("the worker is away", 1, True),
-        ("two workers", 2, False),
-    ]
-    rows = []
-    with server(NOTIFICATIONS_ON) as r:
-        for situation, workers, away in situations:
-            for layout in (EveryListenerRuns, ExpiryTimers, Scheduler):
-                r.flushall()
-                runs = _one_tick_each(r, [layout(r) for _ in range(workers)], tasks, away)
-                doubled = [name for name, times in runs.items() if times > 1]
-                rows.append((situation, layout.__name__, tasks, tasks - len(runs), len(doubled)))
-    table = pd.DataFrame(rows, columns=["situation", "layout", "ticks", "lost", "doubled"])
-    return table.set_index(["situation", "layout"])
-
-
-def _one_tick_each(r: Client, workers: list[Timers], tasks: int, away: bool) -> Counter[str]:
-    """How often each task ran. Workers that are `away` come only after every tick is due."""
-    listeners = [worker for worker in workers if isinstance(worker, ExpiryTimers)]
-    if not away:
-        for listener in listeners:
-            listener.listen()
-    names = [str(number) for number in range(tasks)]
-    for name in names:
-        workers[0].every(name, DAY, first=AT_ONCE)
-    if listeners:
-        keys = [listeners[0].key(name) for name in names]
-        wait_until(lambda: not r.exists(*keys))
-    ran: list[str] = []
-    for worker in workers:
-        worker.run_pending(lambda name, due: ran.append(name))
-    for listener in listeners:
-        listener.stop_listening()
-    return Counter(ran)
-
-
-def heard_on_each_node(r: Cluster, keys: int = 300) -> list[int]:
-    """How many of `keys` expiries a listener on each node hears. Needs NOTIFICATIONS_ON."""
-    listeners = [ExpiryTimers(node) for node in r.connect_to_nodes()]
-    names = [listeners[0].key(str(number)) for number in range(keys)]
-    for listener in listeners:
-        listener.listen()
-    for name in names:
-        r.set(name, "", px=1)
-    wait_until(lambda: not r.exists(*names))
-    return [len(list(listener.expired(listener.key("")))) for listener in listeners]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from keylab.arguments import as_id, as_text
-from keylab.layout import Layout, send_for_each
+from keylab.layout import Layout
 
 FIELDS = ("national_code", "first_name", "last_name", "job")
 Person = dict[str, str]
@@ -58,11 +58,6 @@ class People(Layout, ABC):
     @abstractmethod
     def rows(self, job: str, fields: list[str]) -> Rows:
         """The values of these fields for each person with the job."""
-
-    def pipelined_rows(self, job: str, fields: list[str], keys: Iterable[Any]) -> Rows:
-        return self.with_job(
-            job, send_for_each(self.r, keys, lambda r, key: r.hmget(key, "job", *fields))
-        )
 
     def with_job(self, job: str, rows: Rows) -> Rows:
         """Of rows that start with the person's job, the rest of those that still have this one."""

@@ -52,10 +52,11 @@ class Directory(People, Sharded):
             old_job = self.text(reply)
 
     def rows(self, job: str, fields: list[str]) -> Rows:
+        keys = self._person_keys(job)
         if self.clustered:
-            return self.pipelined_rows(job, fields, self._person_keys(job))
-        pages = batched(self._person_keys(job), STEP)
-        return (row for keys in pages for row in READ(self.r, keys, job, *fields))
+            rows = send_for_each(self.r, keys, lambda r, key: r.hmget(key, "job", *fields))
+            return self.with_job(job, rows)
+        return (row for page in batched(keys, STEP) for row in READ(self.r, page, job, *fields))
 
     def _person_keys(self, job: str) -> Iterator[str]:
         shards = self.shard_prefixes()

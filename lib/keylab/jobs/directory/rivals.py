@@ -4,12 +4,21 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keylab.jobs.directory.base import People, Person, Rows
-from keylab.layout import PAGE, Command, batched, escape_glob, flat
+from keylab.layout import PAGE, Client, Command, batched, escape_glob, flat
 from keylab.lua import Script
 
 ADD = Script(__file__, "lua/add_undeclared.lua")
 DELETE = Script(__file__, "lua/delete_undeclared.lua")
 READ_ALL = Script(__file__, "lua/read_all.lua")
+
+
+def read_in_pipelines(r: Client, keys: Iterable[Any], fields: list[str]) -> Rows:
+    """Each person's job and these fields, with one round trip for each thousand people."""
+    for batch in batched(keys):
+        pipeline = r.pipeline(transaction=False)
+        for key in batch:
+            pipeline.hmget(key, "job", *fields)
+        yield from pipeline.execute()
 
 
 class SeparateCalls(People):
@@ -21,12 +30,16 @@ class SeparateCalls(People):
         return f"{self.prefix}job:{self.text(job)}"
 
     def put(self, person: Person) -> None:
+        old_job = self.r.hget(self.person_key(person["national_code"]), "job")
+        self.write(self.r, person, old_job)
+
+    def write(self, r: Client, person: Person, old_job: Any) -> None:
+        """The commands of an `add`, on a client or a pipeline."""
         code = person["national_code"]
-        old_job = self.r.hget(self.person_key(code), "job")
         if old_job is not None and self.text(old_job) != person["job"]:
-            self.r.srem(self.job_key(old_job), code)
-        self.r.hset(self.person_key(code), mapping=person)
-        self.r.sadd(self.job_key(person["job"]), code)
+            r.srem(self.job_key(old_job), code)
+        r.hset(self.person_key(code), mapping=person)
+        r.sadd(self.job_key(person["job"]), code)
 
     def drop(self, code: str) -> Any:
         job = self.r.hget(self.person_key(code), "job")
@@ -52,13 +65,9 @@ class Pipelined(SeparateCalls):
     bulk = SeparateCalls.bulk
 
     def put(self, person: Person) -> None:
-        code = person["national_code"]
-        old_job = self.r.hget(self.person_key(code), "job")
+        old_job = self.r.hget(self.person_key(person["national_code"]), "job")
         pipeline = self.r.pipeline(transaction=False)
-        if old_job is not None and self.text(old_job) != person["job"]:
-            pipeline.srem(self.job_key(old_job), code)
-        pipeline.hset(self.person_key(code), mapping=person)
-        pipeline.sadd(self.job_key(person["job"]), code)
+        self.write(pipeline, person, old_job)
         pipeline.execute()
 
     def drop(self, code: str) -> Any:
@@ -71,11 +80,8 @@ class Pipelined(SeparateCalls):
         return pipeline.execute()[-1]
 
     def rows(self, job: str, fields: list[str]) -> Rows:
-        for codes in batched(self.r.smembers(self.job_key(job))):
-            pipeline = self.r.pipeline(transaction=False)
-            for code in codes:
-                pipeline.hmget(self.person_key(self.text(code)), "job", *fields)
-            yield from self.with_job(job, pipeline.execute())
+        keys = (self.person_key(self.text(code)) for code in self.r.smembers(self.job_key(job)))
+        return self.with_job(job, read_in_pipelines(self.r, keys, fields))
 
 
 class WatchMulti(Pipelined):
@@ -85,17 +91,14 @@ class WatchMulti(Pipelined):
     bulk = SeparateCalls.bulk
 
     def put(self, person: Person) -> None:
-        code = person["national_code"]
+        key = self.person_key(person["national_code"])
 
         def attempt(pipeline: Any) -> None:
-            old_job = pipeline.hget(self.person_key(code), "job")
+            old_job = pipeline.hget(key, "job")
             pipeline.multi()
-            if old_job is not None and self.text(old_job) != person["job"]:
-                pipeline.srem(self.job_key(old_job), code)
-            pipeline.hset(self.person_key(code), mapping=person)
-            pipeline.sadd(self.job_key(person["job"]), code)
+            self.write(pipeline, person, old_job)
 
-        self.r.transaction(attempt, self.person_key(code))
+        self.r.transaction(attempt, key)
 
     def drop(self, code: str) -> Any:
         def attempt(pipeline: Any) -> bool:
@@ -153,11 +156,8 @@ class NoIndex(People):
 
     def rows(self, job: str, fields: list[str]) -> Rows:
         found = self.r.scan_iter(escape_glob(self.person_key("")) + "*", count=PAGE)
-        for keys in batched(set(found)):  # a scan may repeat itself
-            pipeline = self.r.pipeline(transaction=False)
-            for key in keys:
-                pipeline.hmget(key, "job", *fields)
-            yield from self.with_job(job, pipeline.execute())
+        # A scan may repeat itself, hence the set.
+        return self.with_job(job, read_in_pipelines(self.r, set(found), fields))
 
     def bulk(self, people: Iterable[tuple[str, ...]], size: int) -> Iterator[Command]:
         for code, first, last, job in people:

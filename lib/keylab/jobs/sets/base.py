@@ -1,5 +1,6 @@
 """What every layout of sets shares."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -57,15 +58,13 @@ class NamedSets(Layout):
         return (("SADD", self.key(name), *members) for name, members in chunks)
 
 
-class EqualityLayout(NamedSets):
-    """Subclasses define `equal`, which raises MissingKey for a set that doesn't exist."""
-
+class EqualityLayout(NamedSets, ABC):
+    @abstractmethod
     def equal(self, a: str, b: str) -> bool:
-        raise NotImplementedError
+        """Whether the sets have the same members. A set that doesn't exist raises MissingKey."""
 
 
-class DuplicatesLayout(NamedSets):
-    """Subclasses define `duplicates`: sorted groups of the names whose sets are equal."""
-
+class DuplicatesLayout(NamedSets, ABC):
+    @abstractmethod
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
-        raise NotImplementedError
+        """Sorted groups of two or more names whose sets are equal."""

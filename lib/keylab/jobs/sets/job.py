@@ -1,5 +1,6 @@
 """The two questions about sets, as the lab sees them."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
 from typing import Any
@@ -67,8 +68,9 @@ class SetsJob(Job):
     errors = (MissingKey,)
     model = Model
 
+    @abstractmethod
     def question(self, names: list[str]) -> Call:
-        raise NotImplementedError
+        """The call that asks the job's question about these sets."""
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         names, contents = rng.sample(NAMES, 3), rng.sample(CONTENTS, 3)

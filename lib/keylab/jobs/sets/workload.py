@@ -1,5 +1,6 @@
 """Pairs of large sets in several shapes, and many small sets of which a few are copies."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import count, repeat
 
@@ -25,8 +26,9 @@ class Ranges(Workload):
         super().__init__(size, seed)
         self.ids = TenDigitIds(seed, start="u")
 
+    @abstractmethod
     def ranges(self) -> Iterator[tuple[str, range]]:
-        raise NotImplementedError
+        """Names of sets, each with numbers of members to add to it."""
 
     def items(self) -> Iterator[Chunk]:
         for name, numbers in self.ranges():

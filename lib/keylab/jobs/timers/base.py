@@ -3,6 +3,7 @@
 import logging
 import os
 import sqlite3
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -77,6 +78,8 @@ class LikesTable:
         self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
         self._db.executescript(SCHEMA)
         self._lock = Lock()
+        self.close = weakref.finalize(self, self._db.close)
+        self.close.atexit = False  # an application may still flush while it exits
 
     def add(self, counts: Mapping[str, int], batch: tuple[str, int] | None = None) -> None:
         """Add to the counts. A batch is noted in the same transaction, and never added twice."""
@@ -99,13 +102,6 @@ class LikesTable:
         with self._lock:
             count, batch = self._db.execute(READ, (user, stream)).fetchone()
         return count or 0, batch or 0
-
-    def close(self) -> None:
-        self._db.close()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_db"):
-            self.close()
 
 
 class Counters(Layout, ABC):
