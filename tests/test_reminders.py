@@ -184,7 +184,7 @@ def test_a_year_of_events_gives_the_models_reminders(pool):
     ]
     sent = experiments.replay(pool, events)
     assert len(sent) > 100
-    assert sent == experiments.replay(reminders.Model(), events)
+    assert sent == experiments.replay(reminders.PoolModel(), events)
 
 
 def test_pitfall_three_visits_make_three_reminders(r):

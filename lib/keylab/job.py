@@ -92,14 +92,14 @@ class Workload(ABC):
         """Item numbers, scattered, without a repeat until each has come."""
         index = self.rng.randrange(self.size)
         while True:
-            index = (index + 2_654_435_761) % self.size  # a prime above any size that we can load
+            index = (index + 2_654_435_761) % self.size  # This prime exceeds any size we load.
             yield index
 
 
 class TenDigitIds:
     """Distinct, scattered ten-digit ids, computed from an item's number so that none is stored."""
 
-    ALL, STRIDE = 9 * 10**9, 5_562_305_899  # they share no factor
+    ALL, STRIDE = 9 * 10**9, 5_562_305_899  # With no common factor, no id comes twice.
 
     def __init__(self, seed: int, start: str = "") -> None:
         self.start = start
@@ -113,11 +113,12 @@ class TenDigitIds:
         return chain.from_iterable(pages)
 
     def between(self, first: int, stop: int) -> list[str]:
-        import numpy as np  # not at the top: applications import this module with a layout
+        import numpy as np  # It is imported late, so that an application need not load it.
 
         lowest = (self.offset + first * self.STRIDE) % self.ALL
         numbers = (lowest + np.arange(stop - first) * self.STRIDE) % self.ALL + 10**9
-        return (f"{self.start}%d " * len(numbers) % tuple(numbers.tolist())).split()  # the quickest
+        # One format string for the whole page is much quicker than one for each id.
+        return (f"{self.start}%d " * len(numbers) % tuple(numbers.tolist())).split()
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Layout:
     prefix = ""
     needs: ClassVar[tuple[str, ...]] = ()  # commands that some supported servers lack
     max_size: ClassVar[int | None] = None  # `compare` leaves the layout out past this size
-    pitfall: ClassVar[str] = ""  # on an exhibit: what goes wrong
+    pitfall: ClassVar[str] = ""  # what goes wrong, if the layout is here only as a warning
     drawback: ClassVar[str] = ""  # what it gives up, which a verdict says after "Name ..."
 
     def __init__(self, r: Client, prefix: str | None = None) -> None:

@@ -20,7 +20,7 @@ CLUSTER_SHARDS = 32
 MOST_SHARDS = 1024
 
 Item = TypeVar("Item", bound=tuple[Any, ...])
-Step = Callable[[Client], Any]
+Request = Callable[[Client], Any]
 
 
 class Sharded(Formatted):
@@ -39,7 +39,7 @@ class Sharded(Formatted):
                 f"the brace in the prefix {self.prefix!r} would override the shards' hash tags"
             )
         self._asked = shards
-        # This client's choice, until it has seen the stored one.
+        # This holds until the client has read the stored number. 0 means no hash tags.
         self.shard_count = CLUSTER_SHARDS if self.clustered else 0
         if shards:
             self.shard_count = shards
@@ -72,9 +72,9 @@ class Sharded(Formatted):
         return shards[crc32(self.encoder.encode(name)) % len(shards)]
 
     def require_free(self, *starts: str) -> None:
-        """Refuse to write keys that start so, after the prefix, if another data set is there."""
+        """Refuse to write under `<prefix><start>` if that is the prefix of another data set."""
         self.check_format()
-        if not self.shard_count:  # else a hash tag comes between
+        if not self.shard_count:  # Sharded keys have a hash tag after the prefix, and can't clash.
             for start in starts:
                 self.require_own(self.prefix + start)
 
@@ -110,31 +110,31 @@ class Sharded(Formatted):
         ]
         return [(shard, member) for _, shard, member in sorted(scored)]
 
-    def in_shards(self, steps: Mapping[str, Step]) -> Iterator[Any]:
+    def in_shards(self, requests: Mapping[str, Request]) -> Iterator[Any]:
         """The replies to one request in each of these shards, with one round trip to a node.
 
         A request that fails is sent again alone, so it must be safe to send twice. An error that
         remains is raised last, when every other shard has given its reply.
         """
         # A cluster pipeline of redis-py 7 would ask the server for the keys of each script.
-        by_node: dict[Client, list[Step]] = defaultdict(list)
-        for shard, step in steps.items():
+        by_node: dict[Client, list[Request]] = defaultdict(list)
+        for shard, request in requests.items():
             node = self.r
             if self.clustered:
                 node = self.r.get_redis_connection(self.r.get_node_from_key(shard))
-            by_node[node].append(step)
+            by_node[node].append(request)
         errors = []
         for node, own in by_node.items():
             replies = [None] * len(own)
             if len(own) > 1:
                 pipeline = node.pipeline(transaction=False)
-                for step in own:
-                    step(pipeline)
+                for request in own:
+                    request(pipeline)
                 with suppress(*FAILURES):
                     replies = pipeline.execute(raise_on_error=False)
-            for step, reply in zip(own, replies, strict=True):
+            for request, reply in zip(own, replies, strict=True):
                 try:
-                    yield step(self.r) if isinstance(reply, Exception | None) else reply
+                    yield request(self.r) if isinstance(reply, Exception | None) else reply
                 except FAILURES as error:
                     errors.append(error)
         if errors:

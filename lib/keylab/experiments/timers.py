@@ -99,7 +99,7 @@ def lateness(other_keys: Sequence[int | str], timers: int = 200, wait: float = 1
         )
         for others, r in servers.items():
             stream(r, (("SET", f"session:{number}", "", "EX", 86_400) for number in range(others)))
-        # One at a time: these are late by less than a thread switch.
+        # Schedulers run one at a time, as switches between threads would outweigh their lateness.
         for others, r in servers.items():
             with ExitStack() as alone:
                 burst = _TimerBurst(Scheduler(r), timers, alone)

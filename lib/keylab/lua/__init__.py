@@ -16,7 +16,8 @@ SHARED = Path(__file__).parent
 INCLUDE = re.compile(r"^-- include (\S+)\n", re.MULTILINE)
 BACKTRACE = re.compile(r" script: (?:\w{40}|on @).*|\nstack traceback.*", re.DOTALL)
 CALL = re.compile(r"(?:redis\.call\(|read\('\w+', )'([A-Z]+)'")
-# Newer servers insist on the right number of arguments when asked. Three suit the other commands.
+# On newer servers, acl_check_cmd refuses a command with the wrong number of arguments.
+# The commands that are not listed here accept three.
 ARGUMENTS = {
     "GET": 1, "HGET": 2, "HGETALL": 1, "HKEYS": 1, "HLEN": 1, "PERSIST": 1, "PEXPIRETIME": 1,
     "PTTL": 1, "SCARD": 1, "SMEMBERS": 1, "TYPE": 1, "ZCARD": 1, "ZSCORE": 2,
@@ -75,7 +76,8 @@ class Script:
         except NoPermissionError:
             if not self.read_only:
                 raise
-        # Not the first choice: it needs a node named, or a cluster client may pick a replica.
+        # The user may only read. A cluster client could send EVALSHA_RO to a stale replica, so it
+        # is given the primary.
         if isinstance(r, RedisCluster):
             return self._run(r, "_RO", *arguments, target_nodes=r.get_node_from_key(keys[0]))
         return self._run(r, "_RO", *arguments)

@@ -2,13 +2,19 @@
 
 from keylab.jobs.activity import pitfalls
 from keylab.jobs.activity.base import Tracker
-from keylab.jobs.activity.job import Activity, Model
+from keylab.jobs.activity.job import Activity, TrackerModel
 from keylab.jobs.activity.recommended import Indexed
 from keylab.jobs.activity.rivals import FieldExpiry, FoundByKeys, FoundByScan
 
 JOBS = (Activity(),)
 
 __all__ = [
-    "Activity", "FieldExpiry", "FoundByKeys", "FoundByScan", "Indexed", "Model", "Tracker",
+    "Activity",
+    "FieldExpiry",
+    "FoundByKeys",
+    "FoundByScan",
+    "Indexed",
+    "Tracker",
+    "TrackerModel",
     "pitfalls",
 ]  # fmt: skip

@@ -11,11 +11,11 @@ from keylab.job import AnyOrder, Build, Call, Job, Scenario, confusable_ids
 from keylab.jobs.activity.base import HOUR, Tracker
 from keylab.jobs.activity.recommended import Indexed
 from keylab.jobs.activity.rivals import FieldExpiry, FoundByKeys, FoundByScan
-from keylab.jobs.activity.workload import NOON, Visitors
+from keylab.jobs.activity.workload import NOON, UsersWithLogins
 from keylab.layout import Client
 
 
-class Model:
+class TrackerModel:
     def __init__(self) -> None:
         self.logins: dict[str, datetime] = {}
         self.likes: Counter[str] = Counter()
@@ -45,7 +45,7 @@ class Activity(Job):
     name, item, size_unit = "activity", "user", "users"
     operations = ("active", "login", "like", "last_login", "profile")
     base = Tracker
-    model, workload = Model, Visitors
+    model, workload = TrackerModel, UsersWithLogins
     layouts = (FoundByKeys, FoundByScan, FieldExpiry, Indexed)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:

@@ -56,7 +56,8 @@ class Indexed(Tracker, Sharded):
             return r.zrange(key, f"({cutoff}", "+inf", byscore=True, offset=0, num=ACTIVE_PAGE)
 
         for key, users in zip(keys, send_for_each(self.r, keys, first_page), strict=True):
-            # The plain read is the quicker. If it fills a page, the script goes over it again.
+            # A plain read is quicker than the script, but can end among logins of one millisecond.
+            # So if it fills a page, the script reads all the logins again, page by page.
             after = cutoff if len(users) == ACTIVE_PAGE else None
             yield from map(self.text, users)
             while after is not None:

@@ -12,7 +12,7 @@ from keylab.jobs.activity.base import Tracker
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
 
-class Visitors(Workload):
+class UsersWithLogins(Workload):
     """Every user has a like. One in a thousand logged in within the hour."""
 
     def __init__(self, size: int, seed: int) -> None:

@@ -2,7 +2,7 @@
 
 from keylab.jobs.directory import pitfalls
 from keylab.jobs.directory.base import FIELDS, People
-from keylab.jobs.directory.job import Model, Staff
+from keylab.jobs.directory.job import PeopleModel, Staff
 from keylab.jobs.directory.recommended import Directory
 from keylab.jobs.directory.rivals import (
     NoIndex,
@@ -17,6 +17,17 @@ from keylab.jobs.directory.workload import invented_people
 JOBS = (Staff(),)
 
 __all__ = [
-    "FIELDS", "Directory", "Model", "NoIndex", "OneScript", "People", "Pipelined", "SeparateCalls",
-    "SortGet", "Staff", "WatchMulti", "invented_people", "pitfalls",
+    "FIELDS",
+    "Directory",
+    "NoIndex",
+    "OneScript",
+    "People",
+    "PeopleModel",
+    "Pipelined",
+    "SeparateCalls",
+    "SortGet",
+    "Staff",
+    "WatchMulti",
+    "invented_people",
+    "pitfalls",
 ]  # fmt: skip

@@ -19,7 +19,7 @@ from keylab.jobs.directory.workload import PROFESSIONS, Population
 from keylab.layout import Client, escape_glob
 
 
-class Model:
+class PeopleModel:
     def __init__(self) -> None:
         self.people: dict[str, Person] = {}
 
@@ -43,7 +43,7 @@ class Staff(Job):
     name, item, size_unit = "directory", "person", "people"
     operations = ("by_job", "add", "get", "delete")
     base = People
-    model = Model
+    model = PeopleModel
     layouts = (SeparateCalls, Pipelined, WatchMulti, OneScript, SortGet, Directory, NoIndex)
     sizes = (1_000, 10_000)
     smallest_sample = 6_000  # a job's SET of codes is compact up to 512

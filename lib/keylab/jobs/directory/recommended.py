@@ -27,7 +27,8 @@ class Directory(People, Sharded):
     drawback = "reads a job in steps, so its answer is no snapshot"
 
     def own_format(self) -> str:
-        self.require_free("person:", "job:")  # records that come later find ours, and refuse
+        # One check is enough: a data set that starts there later sees our keys, and is refused.
+        self.require_free("person:", "job:")
         return super().own_format()
 
     def person_key(self, code: str) -> str:
@@ -41,8 +42,11 @@ class Directory(People, Sharded):
         return self._write(self.shard_of(code), code, {})
 
     def _write(self, shard: str, code: str, person: Person) -> int:
-        """A script must be told its keys, and one depends on the old job. So guess that, and let
-        the script answer a wrong guess with the right one."""
+        """Add, replace or, with an empty `person`, delete.
+
+        A script must be told its keys, and one of them depends on the old job. So we guess that
+        the job is unchanged, and the script answers a wrong guess with the right job.
+        """
         new_job = old_job = person.get("job", "")
         while True:
             keys = [f"{shard}person:{code}", f"{shard}job:{old_job}", f"{shard}job:{new_job}"]
@@ -62,7 +66,7 @@ class Directory(People, Sharded):
         shards = self.shard_prefixes()
         indexes = [f"{shard}job:{job}" for shard in shards]
         # Most shards' indexes fit in one page, and those all come in one round trip to each node.
-        # A longer one starts again in the script, which knows whose cursor it holds.
+        # A longer one is read again by the script, which notices if a restart voids its cursor.
         firsts: list[Any] = [(1, [])]
         if len(shards) > 1:
             firsts = send_for_each(self.r, indexes, lambda r, key: r.sscan(key, 0, count=STEP))

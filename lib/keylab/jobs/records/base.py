@@ -19,7 +19,7 @@ to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 def encoded(
     records: Iterable[tuple[str, Record]], encode: Callable[[Record], T]
 ) -> Iterator[tuple[str, T]]:
-    """Each id with its encoded record. A stretched sample repeats its records, so remember them."""
+    """Each id with its encoded record. A record that a workload repeats is encoded once."""
     known: dict[int, tuple[Record, T]] = {}  # holding a record keeps its id() from being reused
     for name, record in records:
         if not (entry := known.get(id(record))):

@@ -19,11 +19,11 @@ from keylab.jobs.records.recommended import (
 from keylab.jobs.records.workload import Stretched
 from keylab.layout import Client
 
-WORTH_COMPRESSING = 200  # mean bytes of a record's values
-SLOW_TO_CHECK = 100_000  # bytes of a record
+WORTH_COMPRESSING = 200  # from this mean size of a record's values, in bytes
+SLOW_TO_CHECK = 100_000  # records of more bytes than this are left out of the random calls
 
 
-class Model:
+class StoreModel:
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
 
@@ -49,7 +49,7 @@ class Records(Job):
     name, item, size_unit = "records", "record", "records"
     operations = ("read", "read_field", "update_field", "write", "delete")
     base = Store
-    model = Model
+    model = StoreModel
     palette = (
         JsonString,
         MsgpackString,

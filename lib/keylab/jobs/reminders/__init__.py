@@ -2,13 +2,22 @@
 
 from keylab.jobs.reminders import pitfalls
 from keylab.jobs.reminders.base import Pool
-from keylab.jobs.reminders.job import Model, Reminders
+from keylab.jobs.reminders.job import PoolModel, Reminders
 from keylab.jobs.reminders.recommended import Buckets, SortedSet, SortedSetWithLastSeen
 from keylab.jobs.reminders.rivals import HashPerUser, JoinedSet, OneHash, PlainKeys
 
 JOBS = (Reminders(),)
 
 __all__ = [
-    "Buckets", "HashPerUser", "JoinedSet", "Model", "OneHash", "PlainKeys", "Pool", "Reminders",
-    "SortedSet", "SortedSetWithLastSeen", "pitfalls",
+    "Buckets",
+    "HashPerUser",
+    "JoinedSet",
+    "OneHash",
+    "PlainKeys",
+    "Pool",
+    "PoolModel",
+    "Reminders",
+    "SortedSet",
+    "SortedSetWithLastSeen",
+    "pitfalls",
 ]  # fmt: skip

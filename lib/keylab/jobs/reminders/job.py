@@ -15,7 +15,7 @@ from keylab.layout import Client
 JANUARY, FEBRUARY, MARCH = (datetime(2026, month, 1, tzinfo=UTC) for month in (1, 2, 3))
 
 
-class Model:
+class PoolModel:
     def __init__(self, cooldown: Period = MONTH) -> None:
         self.cooldown = cooldown
         self.due: dict[str, datetime] = {}
@@ -42,8 +42,8 @@ class Reminders(Job):
     name, item, size_unit = "reminders", "user", "users"
     operations = ("claim_due", "visit", "convert", "due_at")
     base = Pool
-    model, workload = Model, Cohorts
-    smallest_sample = 5_200  # the index of Buckets is compact up to 128 buckets
+    model, workload = PoolModel, Cohorts
+    smallest_sample = 5_200  # Below this, the index of Buckets is still in the compact encoding.
     layouts = (PlainKeys, JoinedSet, HashPerUser, OneHash, SortedSet, Buckets)
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
@@ -56,7 +56,7 @@ class Reminders(Job):
                 Call("due_at", user), Call("claim_due", now, rng.choice([1, 2, 100])),
             ])  # fmt: skip
 
-    def expected(self, model: Model, call: Call, answer: Any) -> Any:
+    def expected(self, model: PoolModel, call: Call, answer: Any) -> Any:
         if call.method == "claim_due" and isinstance(answer, list):
             return model.claim_due(*call.args, prefer=answer)  # type: ignore[misc]
         return call.on(model)

@@ -16,14 +16,14 @@ from keylab.jobs.reminders.base import Period, Pool, Users, as_period, seconds
 from keylab.layout import FAILURES, PAGE, Client, Command, batched, flat
 from keylab.lua import Script
 from keylab.lua.resends import RequestId, request_id
-from keylab.shards import Sharded, Step
+from keylab.shards import Request, Sharded
 
-SPARE = 4  # each shard is asked for this many times its even share, since luck is not even
+SHARES_ASKED = 4  # Due users fall unevenly, so each shard is asked for several times its share.
 log = logging.getLogger("keylab.reminders")
 CLAIM = Script(__file__, "lua/claim.lua")
-SEE = Script(__file__, "lua/see.lua")
+SET_TIMES = Script(__file__, "lua/set_times.lua")
 CLAIM_OR_GIVE_UP = Script(__file__, "lua/claim_or_give_up.lua")
-NEVER = seconds(datetime(2286, 1, 1, tzinfo=UTC))  # ten digits, like any other time
+NEVER = seconds(datetime(2286, 1, 1, tzinfo=UTC))  # It takes ten digits, as real times do.
 PLACE = Script(__file__, "lua/bucket_place.lua")
 READ = Script(__file__, "lua/bucket_read.lua", read_only=True)
 RESIZE = Script(__file__, "lua/bucket_resize.lua")
@@ -38,20 +38,20 @@ class IndexedPool(Pool, Sharded):
 
     def take(self, now: int, due: int, limit: int) -> list[str]:
         claimed: list[str] = []
-        fruitless = None
+        failed_plan = None
         try:
             while len(claimed) < limit:
                 plan, before = self.plan(now, min(limit - len(claimed), PAGE)), len(claimed)
-                if not plan or plan == fruitless:  # the same plan would claim no one again
+                if not plan or plan == failed_plan:  # the same plan would claim no one again
                     break
                 with request_id() as request:
-                    steps = {
+                    claims = {
                         shard: self.claim(request, shard, entries, now, due, share)
                         for shard, (entries, share) in plan.items()
                     }
-                    for users in self.in_shards(steps):
+                    for users in self.in_shards(claims):
                         claimed += map(self.text, users)
-                fruitless = plan if len(claimed) == before else None
+                failed_plan = plan if len(claimed) == before else None
         except FAILURES:
             # Raising would swallow the users already claimed. A later call meets the error.
             if not claimed:
@@ -62,12 +62,12 @@ class IndexedPool(Pool, Sharded):
     def plan(self, now: int, limit: int) -> dict[str, tuple[list[Any], int]]:
         """For each shard with users due: its index's due entries, and its share of `limit`."""
         shards, entries = self.shard_prefixes(), defaultdict(list)
-        if len(shards) == 1:  # scores would only slow it down
+        if len(shards) == 1:  # Scores serve to merge shards, so this read is quicker without them.
             index = shards[0] + self.index
             first = self.ask_primary("ZRANGE", index, "-inf", now, "BYSCORE", "LIMIT", 0, limit)
             return {shards[0]: (first, limit)} if first else {}
         earliest = self.first_in_shards(
-            self.index, min(limit, SPARE * limit // len(shards) + SPARE), now
+            self.index, min(limit, SHARES_ASKED * limit // len(shards) + SHARES_ASKED), now
         )
         for shard, entry in earliest[:limit]:
             entries[shard].append(entry)
@@ -77,7 +77,7 @@ class IndexedPool(Pool, Sharded):
     @abstractmethod
     def claim(
         self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
-    ) -> Step:
+    ) -> Request:
         """The request that claims up to `limit` users in one shard."""
 
 
@@ -106,7 +106,7 @@ class SortedSet(IndexedPool):
 
     def claim(
         self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
-    ) -> Step:
+    ) -> Request:
         return CLAIM.request(
             [shard + request.writer, shard + "due"], request.number, now, due, limit
         )
@@ -146,16 +146,16 @@ class SortedSetWithLastSeen(IndexedPool):
         self.put(as_id(user), seconds(now, self.cooldown), until)
 
     def put(self, user: str, due: int, until: int = NEVER) -> None:
-        SEE(self.r, self._keys(self.shard_of(user, write=True)), user, due, until)
+        SET_TIMES(self.r, self._keys(self.shard_of(user, write=True)), user, due, until)
 
     def drop(self, user: str) -> None:
-        SEE(self.r, self._keys(self.shard_of(user)), user)
+        SET_TIMES(self.r, self._keys(self.shard_of(user)), user)
 
     get = SortedSet.get
 
     def claim(
         self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
-    ) -> Step:
+    ) -> Request:
         keys = [shard + request.writer, *self._keys(shard)]
         return CLAIM_OR_GIVE_UP.request(keys, request.number, now, due, limit)
 
@@ -169,7 +169,7 @@ class SortedSetWithLastSeen(IndexedPool):
 
 
 def bucket_of(hashed: int, buckets: int) -> int:
-    """Litwin's linear hashing. bucket_of.lua is the same rule; both are in the stored format."""
+    """Litwin's linear hashing, as in bucket_of.lua. Stored data depends on this rule."""
     half = 1 << (buckets.bit_length() - 1)
     number = hashed % (2 * half)
     return number if number < buckets else number - half
@@ -210,7 +210,7 @@ class Buckets(IndexedPool):
 
     def claim(
         self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
-    ) -> Step:
+    ) -> Request:
         start = self.encoder.encode(shard)
         buckets = [start + self.encoder.encode(number) for number in entries]
         keys = [shard + request.writer, shard + "index", *buckets]
@@ -230,7 +230,7 @@ class Buckets(IndexedPool):
         source = last - (1 << (last.bit_length() - 1))  # the bucket that `last` is split from
         try:
             self._buckets[shard] = RESIZE(self.r, self._keys(RESIZE, shard, source, last), old, new)
-        except (OutOfMemoryError, NoPermissionError) as error:  # the user's change is made
+        except (OutOfMemoryError, NoPermissionError) as error:  # The user's own change is done.
             log.warning("The buckets will be resized later: %s", error)
 
     def _keys(self, script: Script, shard: str, *numbers: int) -> list[str]:

@@ -10,7 +10,7 @@ from keylab.layout import PAGE
 
 COHORT = 100
 START = datetime(2026, 1, 1, tzinfo=UTC)
-SPAN = 28 * 24 * 3600  # every month has these days, so adding one keeps the users in order
+SPAN = 28 * 24 * 3600  # Every month has 28 days, so adding a month keeps these times in order.
 
 
 class Cohorts(Workload):

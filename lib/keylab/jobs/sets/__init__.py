@@ -2,7 +2,7 @@
 
 from keylab.jobs.sets import pitfalls
 from keylab.jobs.sets.base import DuplicatesLayout, EqualityLayout, SetsChanged
-from keylab.jobs.sets.job import Duplicates, Equality, Model
+from keylab.jobs.sets.job import Duplicates, Equality, SetsModel
 from keylab.jobs.sets.recommended import (
     OnePass,
     SinterCard,
@@ -26,8 +26,27 @@ from keylab.jobs.sets.workload import EXAMPLE, load_example
 JOBS = (Equality(), Duplicates())
 
 __all__ = [
-    "EXAMPLE", "AllPairs", "Digest", "Duplicates", "DuplicatesLayout", "Equality", "EqualityLayout",
-    "FetchBoth", "Model", "OnePass", "ScardThenDiff", "SdiffBothWays", "SdiffStoreDel",
-    "SetsChanged", "SinterCard", "Stepped", "duplicates", "equal", "equal_in_steps", "load_example",
-    "pitfalls", "relation", "unique",
+    "EXAMPLE",
+    "AllPairs",
+    "Digest",
+    "Duplicates",
+    "DuplicatesLayout",
+    "Equality",
+    "EqualityLayout",
+    "FetchBoth",
+    "OnePass",
+    "ScardThenDiff",
+    "SdiffBothWays",
+    "SdiffStoreDel",
+    "SetsChanged",
+    "SetsModel",
+    "SinterCard",
+    "Stepped",
+    "duplicates",
+    "equal",
+    "equal_in_steps",
+    "load_example",
+    "pitfalls",
+    "relation",
+    "unique",
 ]  # fmt: skip

@@ -18,7 +18,7 @@ from keylab.jobs.sets.rivals import (
     SdiffBothWays,
     SdiffStoreDel,
 )
-from keylab.jobs.sets.workload import Library, Shapes
+from keylab.jobs.sets.workload import ManySets, SetPairs
 from keylab.layout import Client
 
 SHAPES = ("equal", "one_apart", "one_in_common", "subset", "much_smaller")
@@ -34,7 +34,7 @@ CONTENTS: list[list[str | bytes]] = [
 ]
 
 
-class Model:
+class SetsModel:
     def __init__(self) -> None:
         self.sets: dict[str, set[bytes]] = {}
 
@@ -66,7 +66,7 @@ def _as_bytes(member: str | bytes) -> bytes:
 class SetsJob(Job):
     item = "member"
     errors = (MissingKey,)
-    model = Model
+    model = SetsModel
 
     @abstractmethod
     def question(self, names: list[str]) -> Call:
@@ -143,8 +143,8 @@ class Equality(SetsJob):
     def question(self, names: list[str]) -> Call:
         return Call("equal", *names[:2])
 
-    def workload(self, size: int, seed: int) -> Shapes:
-        return Shapes(size, seed, self.shapes)
+    def workload(self, size: int, seed: int) -> SetPairs:
+        return SetPairs(size, seed, self.shapes)
 
 
 class Duplicates(SetsJob):
@@ -163,5 +163,5 @@ class Duplicates(SetsJob):
     def question(self, names: list[str]) -> Call:
         return Call("duplicates", names)
 
-    def workload(self, size: int, seed: int) -> Library:
-        return Library(size, seed, self.members, self.alike)
+    def workload(self, size: int, seed: int) -> ManySets:
+        return ManySets(size, seed, self.members, self.alike)

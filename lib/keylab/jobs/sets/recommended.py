@@ -30,7 +30,7 @@ from keylab.layout import (
 )
 from keylab.lua import Script
 
-WHOLE = 5 * PAGE  # a set up to this size is read with one command
+MOST_IN_ONE_READ = 5 * PAGE  # A larger set is read in pages.
 ATTEMPTS = 3
 EQUAL = Script(__file__, "lua/equal.lua", read_only=True)
 OVERLAP = Script(__file__, "lua/overlap.lua", read_only=True)
@@ -109,7 +109,7 @@ def equal_in_steps(r: Client, a: Key, b: Key, *, missing_ok: bool = False, step:
             watched.multi()
             watched.execute()
             return bool(same)
-        if not same:  # true of the moment in which that step ran, whatever changed
+        if not same:  # The sets did differ when that step ran, so the answer stands.
             return False
     raise SetsChanged(f"{a!r} or {b!r} changed during each of {ATTEMPTS} attempts: use equal()")
 
@@ -202,8 +202,10 @@ def fingerprint(members: Iterable[bytes]) -> int:
 
 
 def _read(r: Client, size_of: dict[Key, int]) -> Iterator[tuple[Key, Iterable[bytes]]]:
-    yield from ((key, members_in_steps(r, key)) for key, size in size_of.items() if size > WHOLE)
-    small = [key for key, size in size_of.items() if size <= WHOLE]
+    yield from (
+        (key, members_in_steps(r, key)) for key, size in size_of.items() if size > MOST_IN_ONE_READ
+    )
+    small = [key for key, size in size_of.items() if size <= MOST_IN_ONE_READ]
     for batch in _by_members(small, size_of):
         yield from zip(batch, members_of(r, batch), strict=True)
 

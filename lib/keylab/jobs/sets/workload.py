@@ -19,7 +19,7 @@ EXAMPLE = {
 }
 
 
-class Ranges(Workload):
+class NumberedSets(Workload):
     """Sets given as ranges of member numbers. Members are text, so that no set is an intset."""
 
     def __init__(self, size: int, seed: int) -> None:
@@ -39,7 +39,7 @@ class Ranges(Workload):
         layout.add(*item)
 
 
-class Shapes(Ranges):
+class SetPairs(NumberedSets):
     """One set of `size` members, and a partner for each shape."""
 
     def __init__(self, size: int, seed: int, shapes: Sequence[str]) -> None:
@@ -68,7 +68,7 @@ class Shapes(Ranges):
         )
 
 
-class Library(Ranges):
+class ManySets(NumberedSets):
     """`size` sets of equal size. Every 20th is a copy of the one before it."""
 
     def __init__(self, size: int, seed: int, members: int, alike: bool) -> None:

@@ -1,7 +1,7 @@
 """The recurring-tasks and write-behind jobs, as the lab sees them.
 
-They treat every layout alike. Time passes for all by what it does to their keys, and each is given
-the chance to hear of an expiry, whether or not it cares.
+They know nothing of how a layout works. To let time pass, they shorten the TTLs and scores of its
+keys. Every layout is offered the expiry notifications, whether or not it listens.
 """
 
 import time
@@ -19,19 +19,19 @@ from keylab.jobs.timers.base import Counters, LikesTable, Timers
 from keylab.jobs.timers.recommended import Scheduler, WriteBehind
 from keylab.jobs.timers.rivals import (
     NOTIFICATIONS_ON,
+    ExpiryListener,
     ExpiryTimers,
-    Listening,
     ShadowKeys,
     ShadowKeysWithSweep,
 )
-from keylab.jobs.timers.workload import AT_ONCE, DAY, DailyTasks, Fans
+from keylab.jobs.timers.workload import AT_ONCE, DAY, DailyTasks, UsersWithLikes
 from keylab.layout import PAGE, Client, Layout, escape_glob
 
 TWO_HOURS = timedelta(hours=2)
 
 
 class AfterStartUp(Call):
-    """A call on a layout that has looked for work before, which is when a listener subscribes."""
+    """A call before which the layout has looked for work once, so that a listener is subscribed."""
 
     started: WeakSet[object] = WeakSet()  # noqa: RUF012
 
@@ -46,8 +46,8 @@ class AfterStartUp(Call):
         return super().on(target)
 
 
-class Announcements:
-    """Stands in for a subscription, which the explorer cannot follow: these keys just expired."""
+class FakeSubscription:
+    """Says that these keys have just expired. The explorer cannot follow a real subscription."""
 
     def __init__(self, expired: Sequence[Any]) -> None:
         self.expired = expired
@@ -68,8 +68,8 @@ class Announcements:
         self.messages.clear()
 
 
-def notified(r: Client, expired: Sequence[Any]) -> Client:
-    r.pubsub = lambda: Announcements(expired)
+def hearing_of(r: Client, expired: Sequence[Any]) -> Client:
+    r.pubsub = lambda: FakeSubscription(expired)
     return r
 
 
@@ -135,7 +135,7 @@ class TimersJob(Job):
     config = NOTIFICATIONS_ON
 
     def expected(self, model: Any, call: Call, answer: Any) -> Any:
-        """The model has a method for each call, and needs none of what is done to a layout."""
+        """The model gets a plain call, without the steps that our Call classes add for a layout."""
         return Call(call.method, *call.args).on(model)
 
 
@@ -161,7 +161,7 @@ class Recurring(TimersJob):
 
         def a_tick_is_due(r: Client) -> None:
             runs.clear()
-            timers, listener = build(r), Listening(r)
+            timers, listener = build(r), ExpiryListener(r)
             listener.listen()
             timers.every("report", DAY, AT_ONCE)
             notice_expiry(timers)
@@ -172,7 +172,7 @@ class Recurring(TimersJob):
             runs.append(name)
 
         def worker(r: Client) -> None:
-            build(notified(r, expired)).run_pending(handler)
+            build(hearing_of(r, expired)).run_pending(handler)
 
         def canceller(r: Client) -> None:
             build(r).cancel("report")
@@ -189,7 +189,7 @@ class Recurring(TimersJob):
             if 1 not in results.crashed:
                 assert not build(r).interval("report"), "the cancelled task is back"
 
-        # Running a tick is no operation of its own, and without it none of the others is of use.
+        # Running a tick is not a timed operation, so a failure there counts against all of them.
         return [
             Scenario("one worker", a_tick_is_due, [worker], runs_once, self.operations),
             Scenario("two workers", a_tick_is_due, [worker, worker], runs_once, self.operations),
@@ -237,7 +237,7 @@ class Likes(TimersJob):
     name, item, size_unit = "write-behind", "user", "users"
     operations = ("like", "total")
     base = Counters
-    model, workload = LikesModel, Fans
+    model, workload = LikesModel, UsersWithLikes
     layouts = (ShadowKeys, ShadowKeysWithSweep, WriteBehind)
 
     def build(self, layout: Any, r: Client) -> Any:
@@ -270,10 +270,10 @@ class Likes(TimersJob):
 
         def flusher(r: Client) -> None:
             def add(*args: Any) -> None:
-                r.echo("SQL commit")  # a step, so that the commit too can come early or late
+                r.echo("SQL commit")  # The explorer can pause a client only at a Redis command.
                 shared.table.add(*args)
 
-            layout = counters(notified(r, shared.expired))
+            layout = counters(hearing_of(r, shared.expired))
             layout.table = SimpleNamespace(add=add, read=shared.table.read)
             layout.flush()
 
@@ -290,7 +290,7 @@ class Likes(TimersJob):
 
             return Scenario(name, an_idle_user_with_one_like, clients, all_counted_once, operations)
 
-        # A flush is no operation of its own, and one that loses a count spoils them all.
+        # A flush is not a timed operation, so a failure there counts against all of them.
         return [
             scenario("one like", [fan], ["like"]),
             scenario("one flusher", [flusher], self.operations),

@@ -15,7 +15,7 @@ PONG_SECONDS = 10
 TAKE = Script(__file__, "lua/take_if_idle.lua")
 
 
-class Listening(Layout):
+class ExpiryListener(Layout):
     """A layout that hears of its keys' expiry, if the server has NOTIFICATIONS_ON."""
 
     _subscription: Any = None
@@ -49,7 +49,7 @@ class Listening(Layout):
                 return
 
 
-class ExpiryTimers(Timers, Listening):
+class ExpiryTimers(Timers, ExpiryListener):
     """A key with a TTL for each task, set again when its `expired` notification comes."""
 
     prefix = "expiry:"
@@ -94,7 +94,7 @@ class ExpiryTimers(Timers, Listening):
             yield "SET", self.key(name), "", "PX", interval
 
 
-class ShadowKeys(Counters, Listening):
+class ShadowKeys(Counters, ExpiryListener):
     """A counter for each user, and an empty key whose expiry says that the user is idle."""
 
     prefix = "shadowed:"

@@ -29,7 +29,7 @@ class DailyTasks(Workload):
             }[operation]
 
 
-class Fans(Workload):
+class UsersWithLikes(Workload):
     def __init__(self, size: int, seed: int) -> None:
         super().__init__(size, seed)
         self.new_likes: Counter[str] = Counter()

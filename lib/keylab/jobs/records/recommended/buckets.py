@@ -16,7 +16,8 @@ from keylab.lua import Script
 SWAP_FIELD = Script(__file__, "lua/swap_field.lua")
 PUT_EXPIRING = Script(__file__, "lua/put_expiring.lua")
 ABSENT = msgpack.ExtType(0, b"")
-PACKED_ARRAY = re.compile(rb"[\x90-\x9f]|\xdc[\x00-\x7f]")  # no UTF-8 text starts so
+# How a MessagePack array starts. UTF-8 text never starts with these bytes.
+PACKED_ARRAY = re.compile(rb"[\x90-\x9f]|\xdc[\x00-\x7f]")
 PER_BUCKET = 100  # Redis's limit is 512, so the data can grow to about four times `capacity`
 NO_HEXPIRE = (
     "Buckets cannot expire a single record on a server without HEXPIRE: "
@@ -38,7 +39,7 @@ class Buckets(MarkedStore):
 
     stored_as = "records.Buckets/2"
     also_opens = ("records.Buckets/1",)
-    number_name = "buckets"
+    parameter_name = "buckets"
     drawback = "gives up eviction per record, INCR and, on a server without HEXPIRE, TTLs"
 
     def __init__(
@@ -56,10 +57,11 @@ class Buckets(MarkedStore):
 
     def expect(self, capacity: int) -> None:
         if not self.trusted_until:
-            self.number = -(-positive(capacity, "capacity") // PER_BUCKET)
+            self.parameter = -(-positive(capacity, "capacity") // PER_BUCKET)
 
     def own_format(self) -> str:
-        self.require_own(self.prefix + "bucket:")  # records that come later find ours, and refuse
+        # One check is enough: a data set that starts there later sees our keys, and is refused.
+        self.require_own(self.prefix + "bucket:")
         return super().own_format()
 
     def follow(self, stored: str) -> bool:
@@ -109,7 +111,7 @@ class Buckets(MarkedStore):
             return r.execute_command("HGETALL", key, keys=[key], **AS_BYTES)
 
         self.check_format()
-        for keys in batched((f"{self.prefix}bucket:{n}" for n in range(self.number)), 100):
+        for keys in batched((f"{self.prefix}bucket:{n}" for n in range(self.parameter)), 100):
             for bucket in send_for_each(self.r, keys, read):
                 for name, packed in bucket.items():
                     yield name.decode(), self._own_fields(packed)
@@ -117,18 +119,18 @@ class Buckets(MarkedStore):
     def fields_at(self, key: str) -> Iterable[str]:
         if not re.fullmatch(r"bucket:\d+", key.removeprefix(self.prefix)):
             raise ValueError(f"{key!r} is no bucket")
-        self.ask_primary("HLEN", key)  # for its type
+        self.ask_primary("HLEN", key)  # This raises if the key is not a HASH.
         return self.schema.fields
 
     def _bucket(self, record_id: str) -> str:
-        return f"{self.prefix}bucket:{crc32(record_id.encode()) % self.number}"
+        return f"{self.prefix}bucket:{crc32(record_id.encode()) % self.parameter}"
 
     def _own_fields(self, packed: bytes) -> Record:
         record = self._unpack(packed)
         return {field: record[field] for field in self.schema.fields if field in record}
 
     def _unpack(self, packed: bytes) -> Record:
-        if not PACKED_ARRAY.match(packed):  # written while there was one field
+        if not PACKED_ARRAY.match(packed):  # It was written while the schema had one field.
             first = self.stored_schema.fields[0]
             return {first: self.stored_schema.decode(first, packed)}
         values = msgpack.unpackb(packed)
@@ -139,7 +141,7 @@ class Buckets(MarkedStore):
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
         self.expect(size)
-        self._check_before_write()  # now, and not when the first command is taken
+        self._check_before_write()  # Inside a generator, this would run in the middle of the load.
         return self._puts(records)
 
     def _puts(self, records: Iterable[tuple[str, Record]]) -> Iterator[Command]:

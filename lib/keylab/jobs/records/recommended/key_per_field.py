@@ -22,19 +22,19 @@ class KeyPerField(MarkedStore):
 
     stored_as = "records.KeyPerField/2"
     also_opens = ("records.KeyPerField/1",)
-    number_name = "tagged"
+    parameter_name = "tagged"
     drawback = "pays for a key, and for any TTL, once for every field"
 
     def __init__(
         self, r: Client, schema: Schema, prefix: str | None = None, **options: Any
     ) -> None:
         super().__init__(r, schema, prefix, **options)
-        self.number = int(self.clustered)
+        self.parameter = int(self.clustered)
         self._format_read = ""
 
     def follow(self, stored: str) -> bool:
         current = super().follow(stored)
-        self.require_hash_tags(stored, self.number > 0)
+        self.require_hash_tags(stored, self.parameter > 0)
         self._format_read = stored
         return current
 
@@ -46,7 +46,7 @@ class KeyPerField(MarkedStore):
     def put(self, record_id: str, record: Record) -> None:
         """This also deletes the fields that only clients with a newer schema know."""
         values = [self.schema.encode(field, value) for field, value in record.items()]
-        if self.clustered:  # the format is in another slot, where the script cannot look
+        if self.clustered:  # The script cannot check a format in another slot, so read it anew.
             self.trusted_until = 0.0
         while True:
             if record:
@@ -85,23 +85,24 @@ class KeyPerField(MarkedStore):
         self._write(UPDATE_KEY, record_id, [field], [], self.schema.encode(field, value))
 
     def fields_at(self, key: str) -> Iterable[str]:
-        self.ask_primary("GET", key, **AS_BYTES)  # for its type
+        self.ask_primary("GET", key, **AS_BYTES)  # This raises if the key is not a string.
         _, field = key.removeprefix(self.prefix).rsplit(":", 1)
         return [unquote(field)]
 
     def id_at(self, key: str) -> str | None:
         self.check_format()
         start, colon, _ = key.removeprefix(self.prefix).rpartition(":")
-        if "format" in self.stored_schema.fields:  # then <id>:format is a value, and no mark
+        # With a field called "format", `<id>:format` holds a value, which may look like a mark.
+        if "format" in self.stored_schema.fields:
             key = self.prefix + start
         if not colon or self.other_prefix(key):
             return None
-        if not self.number:
+        if not self.parameter:
             return start
         return "" if start == "{%}" else unquote(start[1:-1])
 
     def _start(self, record_id: str) -> str:
-        if not self.number:
+        if not self.parameter:
             return f"{self.prefix}{record_id}:"
         tag = _escaped(record_id, "}") if record_id else "%"
         return f"{self.prefix}{{{tag}}}:"
@@ -113,7 +114,8 @@ class KeyPerField(MarkedStore):
         start = self._start(record_id)
         self.require_own(start.removesuffix(":"))
         fields = dict.fromkeys([*first, *self.stored_schema.fields, *self.schema.fields])
-        # Every record's keys start like a data set's. The script looks, to save a round trip.
+        # `<prefix><id>:` could be another data set's prefix. The script looks for a format there,
+        # since asking first would cost every write a round trip.
         formats = [] if self.clustered or "format" in fields else [start + "format"]
         keys = [*self.keys(record_id, fields), *last, *formats]
         reply = script(self.r, keys, len(fields), len(formats), *args)

@@ -4,7 +4,8 @@ from keylab.errors import FormatError, WrongType
 from keylab.formats import FORMAT
 from keylab.jobs.records.recommended.marked import MarkedStore
 
-FORMAT_ID = "format\0"  # stands for the id "format" in a key, since the format has that name
+# The key `<prefix>format` is taken, so the record with the id "format" is stored under this one.
+FORMAT_ID = "format\0"
 
 
 class KeyPerRecord(MarkedStore):

@@ -15,7 +15,7 @@ from keylab.formats import FORMAT, Formatted
 from keylab.jobs.records.base import Schema, Store, to_json
 from keylab.layout import Client
 
-SAMPLE = 100  # keys that are read to tell whose an unmarked prefix is
+SAMPLE = 100  # how many keys are read to tell what an unmarked prefix holds
 OTHER_DATA = (
     "that is another data set than this client's. Use another prefix; or, if it is the same one, "
     "keep all of its fields in the schema"
@@ -29,8 +29,9 @@ class MarkedStore(Store, Formatted):
     field that a writer has had, in the order in which they came.
     """
 
-    number_name: ClassVar[str] = ""  # of the number that its key names depend on, if any
-    number = 0
+    # A number that key names depend on is stored in the format too, as in `buckets=100`.
+    parameter_name: ClassVar[str] = ""
+    parameter = 0
 
     def __init__(
         self, r: Client, schema: Schema, prefix: str | None = None, **options: Any
@@ -45,15 +46,15 @@ class MarkedStore(Store, Formatted):
     def own_format(self) -> str:
         schema = self._with_the_fields_found()
         text = f"{self.stored_as} {to_json([schema.fields, sorted(schema.json_fields)])}"
-        return f"{text} {self.number_name}={self.number}" if self.number_name else text
+        return f"{text} {self.parameter_name}={self.parameter}" if self.parameter_name else text
 
     def follow(self, stored: str) -> bool:
         parts = FORMAT.fullmatch(stored)
         if not parts or parts[1] not in (self.stored_as, *self.also_opens):
             raise self.refusal(stored)
-        if self.number_name and not parts[3]:
+        if self.parameter_name and not parts[3]:
             raise self.refusal(stored)
-        self.number = int(parts[3] or 0)
+        self.parameter = int(parts[3] or 0)
         if not parts[2]:  # version 1 of KeyPerField named no fields
             return False
         fields, json_fields = json.loads(parts[2])
@@ -65,11 +66,15 @@ class MarkedStore(Store, Formatted):
         return both == theirs
 
     def check_before_delete(self) -> None:
-        with suppress(OutOfMemoryError):  # only the marking is left undone
+        # A delete must work at maxmemory. The checks are done by then, and the mark can wait.
+        with suppress(OutOfMemoryError):
             self.check_format(write=True)
 
     def _with_the_fields_found(self) -> Schema:
-        """Records can be older than their format key. Refuse a prefix that holds other data."""
+        """Our schema, with any more fields that a sample of the keys under the prefix has.
+
+        Records may have been written before the prefix was marked. Other data there is refused.
+        """
         keys = filterfalse(self._is_a_format_or_under_one, self.keys_under_prefix())
         found: dict[str, None] = {}
         foreign = None

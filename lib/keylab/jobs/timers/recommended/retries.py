@@ -6,12 +6,12 @@ from keylab.errors import FormatError, WrongType
 from keylab.jobs.timers.base import log
 from keylab.layout import FAILURES
 
-HOPELESS = (exceptions.AuthenticationError, FormatError, WrongType)
+PERMANENT_ERRORS = (exceptions.AuthenticationError, FormatError, WrongType)
 
 
 def log_or_raise(error: Exception) -> None:
     """For a worker that will try again: name the cause, or raise it if waiting cannot help."""
-    if isinstance(error, HOPELESS):
+    if isinstance(error, PERMANENT_ERRORS):
         raise error
     if isinstance(error, exceptions.ResponseError):
         log.error("Redis refused a request, which will be tried again: %s", error)

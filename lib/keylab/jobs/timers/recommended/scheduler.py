@@ -82,7 +82,7 @@ class Scheduler(Timers, Sharded):
         ran = set()
         while tick := self.claim():
             self._work(tick, handler, Event())
-            if tick.name in ran:  # it comes due as fast as it runs
+            if tick.name in ran:  # This task is always due, so the loop would never end.
                 return
             ran.add(tick.name)
 
@@ -157,14 +157,16 @@ class Scheduler(Timers, Sharded):
                 return None, self.poll
 
     def _next_shard(self) -> str:
-        """The shard of the earliest tick; or one that has lost its ZSET, which a claim mends."""
+        """The shard of the earliest tick; or one that has lost its ZSET, for a claim to rebuild."""
         shards = self.shard_prefixes()
         if len(shards) == 1:
             return shards[0]
         queued = [shard for shard, _ in self.first_in_shards("due", 1)]
-        suspect = secrets.choice(shards)
-        if not queued or (suspect not in queued and self.ask_primary("EXISTS", suspect + "tasks")):
-            return suspect
+        spot_check = secrets.choice(shards)
+        if not queued or (
+            spot_check not in queued and self.ask_primary("EXISTS", spot_check + "tasks")
+        ):
+            return spot_check
         return queued[0]
 
     def bulk(self, tasks: Iterable[tuple[str, int]], size: int) -> Iterator[Command]:

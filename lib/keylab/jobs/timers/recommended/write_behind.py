@@ -48,8 +48,8 @@ class WriteBehind(Counters, Sharded):
     def flush(self) -> None:
         now = unix_ms(self.clock())
         self.check_format()
-        if self.outdated:  # clients of version 1 must stop
-            with suppress(exceptions.OutOfMemoryError):  # a flush is what frees memory
+        if self.outdated:  # Raising the version makes clients of version 1 stop.
+            with suppress(exceptions.OutOfMemoryError):  # A flush must work at maxmemory.
                 self.check_format(write=True)
         for shard in self.shard_prefixes():
             while counts := self._read(shard, now, BATCH):
@@ -87,16 +87,19 @@ class WriteBehind(Counters, Sharded):
         counts = {}
         for user, stored in zip(map(self.text, users), values, strict=True):
             likes, _, generation = self.text(stored).partition(" ")
-            if not generation:  # version 1 began it, and every snapshot of it must agree on one
+            # Version 1 stored no generation. Derive one that is the same in every snapshot.
+            if not generation:
                 generation = shard + self.text(old_stream)
             counts[Count(user, _stream(generation, user), int(likes or 0))] = stored
         return counts
 
     def _save(self, counts: Sequence[Count]) -> None:
-        if "save" in vars(type(self.table)):  # an inherited one would pass over the class's `add`
+        # An inherited `save` would bypass the `add` that a subclass has written.
+        if "save" in vars(type(self.table)):
             self.table.save(counts)
             return
-        # `add` takes or ignores a batch whole. Only batches of one like can never overlap.
+        # `add` takes a batch whole or not at all. Two flushers' batches could overlap in part,
+        # unless each batch is a single like.
         for user, stream, likes in counts:
             for number in range(self.table.read(user, stream)[1] + 1, likes + 1):
                 self.table.add({user: 1}, (stream, number))
