@@ -1,11 +1,16 @@
+import contextlib
+import itertools
+import socket
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import keylab
 from keylab.jobs import reminders
-from keylab.lab.agreement import relative_error
+from keylab.lab.agreement import difference, relative_error
+from keylab.lab.item_order import item_numbers
 from tests.crosschecks import settle_by_reading
 from tests.support import utc
 
@@ -73,10 +78,13 @@ def test_bytes_match_a_direct_load(result):
 
 def test_a_disagreement_shows_the_call_and_both_answers():
     def off_by_one(r, n):
-        return {**as_set(r, n), "has": lambda i: r.sismember("seen", i + (i == 35))}
+        return {**as_set(r, n), "has": lambda i: r.sismember("seen", i + (i == 999))}
 
     said = reasons(keylab.bench([as_set, as_sketch, off_by_one], [1_000], **QUICK))
-    assert said.off_by_one == "has(35) returned 0, and as_set returned 1"
+    assert said.off_by_one == (
+        "has(999) returned 1, and as_set returned 0 "
+        "(as_set is only assumed right, as it comes first)"
+    )
     assert "and as_set returned 1000" in said.as_sketch and "tolerance=" in said.as_sketch
 
 
@@ -106,7 +114,8 @@ def test_a_layout_that_raises_shows_its_line_and_the_others_are_measured():
         return {"count": lambda i: r.incr("seen", "x")}
 
     def when_timed(r, n):
-        return {"count": lambda i: n if i < n // 2 else 1 / 0}
+        calls = itertools.count()
+        return {"count": lambda i: n if next(calls) < n // 2 else 1 / 0}
 
     result = keylab.bench([in_loading, in_a_call, as_set, when_timed], [200], **QUICK)
     said = reasons(result)
@@ -164,6 +173,7 @@ def test_servers_and_clusters():
     servers = {"default": {}, "raised": {"config": {"set-max-intset-entries": 5_000}}}
     result = keylab.bench([as_set], [2_000], servers={**servers, "3": {"nodes": 3}}, **QUICK)
     assert result.best(metric="bytes") == ["as_set (raised)"]
+    assert len({run.colour for run in result.runs}) == 3
     assert result.value("as_set (3)", metric="fullest_node_share") > 0.7
 
 
@@ -189,6 +199,9 @@ def test_a_size_that_will_not_fit_is_refused_early_and_a_fixed_cost_is_not_scale
         ({"layouts": [lambda r, n: None]}, "pass a dict"),
         ({"layouts": [as_set, as_set]}, "two layouts are named"),
         ({"layouts": [as_set], "tolerance": "2%"}, "0.02 for 2%"),
+        ({"layouts": [as_set], "timeout": 0}, "seconds above 0"),
+        ({"layouts": [as_set], "size": 10}, "bench has no argument size=. Did you mean sizes="),
+        ({"layouts": [as_set], "decode_response": 1}, "Did you mean decode_responses="),
     ],
 )
 def test_bad_arguments(arguments, message):
@@ -228,3 +241,115 @@ def test_keys_that_expired_before_memory_was_read_are_told():
     result = keylab.bench([fleeting, as_set], [10], **QUICK)
     assert "fleeting lost keys to expiry" in repr(result)
     assert "as_set lost" not in repr(result)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 10, 102, 1_000, 4_098, 20_000])
+def test_items_come_once_each_with_both_ends_first_and_the_rest_spread(n):
+    order = list(itertools.islice(item_numbers(n), 2 * n))
+    assert sorted(order[:n]) == list(range(n)) and order[n:] == order[:n]
+    assert order[:2] == [0, n - 1]
+    assert n < 100 or {i * 10 // n for i in order[:25]} == set(range(10))
+    assert list(itertools.islice(item_numbers(n, 1, 2), n)) == order[1::2]
+
+
+def test_a_layout_that_lacks_any_tenth_is_wrong_and_times_come_from_all_the_items():
+    called = []
+
+    def lacking(tenth, r, n):
+        r.hset("views", mapping={i: 1 for i in range(n) if i * 10 // n != tenth})
+        return lambda i: (tenth is None and called.append(i)) or r.hget("views", i)
+
+    layouts = {str(tenth): partial(lacking, tenth) for tenth in (None, 0, 4, 9)}
+    result = keylab.bench(layouts, ["20k"], **QUICK)
+    assert list(result.table.status) == ["ok", "wrong", "wrong", "wrong"]
+    assert {i // 5_000 for i in called[-8:]} == {0, 1, 2, 3}
+
+
+TEXT = "word " * 100
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "said"),
+    [
+        ([1, 2], [1], ("[1, 2]", "[1]")),
+        ([*range(9)], [*range(10)], ("nothing at [9]", "9")),
+        ({n: n for n in range(9)}, {n: n % 8 for n in range(9)}, ("8 at [8]", "0")),
+        ({*range(20)}, {*range(19)}, ("19 at {19}", "nothing")),
+        ([{"a": [0] * 8 + [1]}], [{"a": [0] * 9}], ("1 at [0]['a'][8]", "0")),
+        (TEXT[:240] + "é", TEXT[:240] + "e", ("'é' at [240:270]", "'e'")),
+        (SimpleNamespace(a=TEXT, b=1), SimpleNamespace(a=TEXT, b=2), ("1 at .b", "2")),
+        (None, [*range(9)], ("None", "[0, 1, 2, 3, 4, 5, ...]")),
+    ],
+)
+def test_long_answers_are_shown_where_they_differ(answer, expected, said):
+    assert difference(answer, expected) == said
+
+
+def test_a_difference_within_the_tolerance_is_not_the_one_shown():
+    assert difference([101] * 8 + [150], [100] * 9, 0.02) == ("150 at [8]", "100")
+
+
+def test_agreement_on_one_answer_is_said_to_show_little():
+    def limiter(r, n):
+        return {"allow": lambda i: r.incr(f"hits:{i}") <= 100, "forget": lambda i: None}
+
+    def never_limits(r, n):
+        return {"allow": lambda i: True, "forget": lambda i: None}
+
+    def varied(r, n):
+        return {"allow": lambda i: i % 2, "forget": lambda i: None}
+
+    result = keylab.bench([limiter, never_limits], [10], **QUICK)
+    for shown in (result, result.verdict()):
+        assert "Every checked answer of “allow” was True and of “forget” was None" in repr(shown)
+    for layouts in ({"a": varied, "b": varied}, [limiter]):
+        assert "shows little" not in repr(keylab.bench(layouts, [10], **QUICK))
+
+
+def test_the_limit_of_a_compact_encoding_is_named_where_it_was_passed():
+    layouts = {
+        "compact": lambda r, n: r.hset("h", mapping=dict.fromkeys(range(512), 1)),
+        "many": lambda r, n: r.hset("h", mapping=dict.fromkeys(range(513), 1)),
+        "long": lambda r, n: r.zadd("z", {"x" * 65: 1}),
+    }
+    many, long = keylab.bench(layouts, [10]).setup["notes"]
+    assert "many has a hash of 513 entries" in many and "listpack-entries is 512" in many
+    assert "long has a sorted set with a long value" in long and "listpack-value is 64" in long
+
+
+def test_a_call_that_never_returns_fails_its_layout_alone():
+    def spinning(r, n):
+        def call(i):
+            while True:
+                with contextlib.suppress(Exception):
+                    r.ping()
+
+        return call
+
+    def when_timed(r, n):
+        calls = itertools.count()
+        return lambda i: next(calls) < 5 or r.blpop("never")
+
+    layouts = {
+        "fine": lambda r, n: lambda i: r.ping(),
+        "blocked": lambda r, n: lambda i: r.blpop("never"),
+        "script": lambda r, n: lambda i: r.eval("while true do end", 0),
+        "spinning": spinning,
+        "when_timed": when_timed,
+    }
+    said = reasons(keylab.bench(layouts, [10], timeout=0.5, **QUICK))
+    assert said.fine == "" and 'r.blpop("never")' in said.blocked
+    assert all("had not returned after timeout=0.5" in why for why in said.drop("fine"))
+
+
+def test_a_client_that_cannot_be_seen_is_not_taken_to_cost_nothing():
+    def bare_socket(r, n):
+        def call(i):
+            with socket.socket(socket.AF_UNIX) as line:
+                line.connect(r.process.socket_path)
+                line.sendall(b"PING\r\n")
+                return line.recv(10)
+
+        return call
+
+    assert "PING for a client that keylab cannot see" in repr(keylab.bench([bare_socket], [10]))

@@ -7,6 +7,7 @@ import pytest
 
 import keylab
 from keylab.jobs import reminders
+from keylab.results.runs import plural
 from keylab.results.tables import UNDER_LOAD
 from keylab.show.curves import Curves
 from tests.made_up import result, run
@@ -96,13 +97,13 @@ def test_a_live_run_is_points_over_the_recorded_lines_and_bars():
         result(run("Scan", read=90), run("New", read=70)),
         replace(RIVALS, recorded=True),
     )
-    chart = live.plot("latency_us", recorded=recorded)
+    chart = live.plot("latency_us", "read", recorded=recorded)
     (axes,) = chart.axes
     assert live_points(axes) == {(1_000, 90), (1_000, 70)} and (100_000, 51) in points(axes)
     assert sorted(text.get_text() for text in axes.texts) == ["Index", "New", "Scan", "Twin"]
     assert [text.get_text() for text in axes.get_legend().texts] == ["recorded", "this run"]
     assert chart.finding.startswith("At 100k things (recorded)")
-    (axes,) = live.plot("latency_us", size="1k", recorded=recorded).axes
+    (axes,) = live.plot("latency_us", "read", size="1k", recorded=recorded).axes
     assert [bar.get_width() for bar in axes.patches] == [100, 50, 50]
     assert live_points(axes) == {(90, 0), (70, 1)}
     (axes,) = live.over_network("read", [1]).plot(recorded.over_network("read", [1])).axes
@@ -123,7 +124,7 @@ LOADED = result(
 
 
 def test_under_load_each_layout_has_a_timeline_on_the_same_scale():
-    chart = LOADED.plot()
+    chart = LOADED.plot(operation="read")
     assert [axes.get_title("left") for axes in chart.axes] == ["Freezes", "Steps", "Idle"]
     assert len({(axes.get_xlim(), axes.get_ylim()) for axes in chart.axes}) == 1
     peaks = [axes.collections[0].get_paths()[0].vertices[:, 1].max() for axes in chart.axes]
@@ -180,7 +181,7 @@ def test_the_title_can_contrast_two_named_layouts():
 def test_a_line_under_another_still_shows():
     (axes,) = (
         result(run("Under"), run("Over"), run("Under", 2_000), run("Over", 2_000))
-        .plot("latency_us")
+        .plot("latency_us", "read")
         .axes
     )
     under, over = (line for line in axes.lines if len(line.get_xydata()) == 2)
@@ -217,4 +218,29 @@ def test_a_wait_that_the_idle_server_also_had_is_not_blamed_on_the_layout(idle, 
     load = dict.fromkeys(UNDER_LOAD, 100) | {"neighbour_max_us": 100_000, "idle_max_us": idle}
     load |= {"clients": 1, "limited_by": "server", "timeline": [(0, 100), (1, 100_000)]}
     chart = result(run("A", loads={"read": load})).plot()
-    assert ("may be the machine" in chart.finding) == doubted
+    assert ("as on an idle server" in chart.finding) == doubted != ("100 ms" in chart.finding)
+
+
+def test_every_operation_is_drawn_and_the_title_tells_of_the_widest_gap():
+    chart = result(run("Keys", read=80, write=140_000), run("Index")).plot()
+    assert [axes.get_title("left").split(",")[0] for axes in chart.axes] == [
+        "memory per thing",
+        "latency of read",
+        "latency of write",
+    ]
+    assert "“write” takes 100 µs with Index, but 140 ms with Keys" in chart.finding
+
+
+def test_waits_within_the_idle_figures_make_no_finding_and_no_winner():
+    rivals = result(loaded("A", 9, "server", 100), loaded("B", 9, "server", 190))
+    for chart in (rivals.plot(), rivals.plot("neighbour_max_us")):
+        assert chart.finding.endswith("wait about as long during “read” as on an idle server")
+    assert rivals.best("read", "neighbour_max_us") == ["A", "B"]
+    assert LOADED.best("read", "neighbour_max_us") == ["Steps"]
+
+
+def test_one_of_a_thing_is_not_a_plural():
+    one = result(run("A", 1))
+    assert one.plot().finding.startswith("At 1 thing,") and "at 1 thing," in repr(one)
+    assert one.plot().get_supxlabel().startswith("At 1 thing.")
+    assert [*map(plural, ["key", "entry", "address"])] == ["keys", "entries", "addresses"]

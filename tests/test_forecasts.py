@@ -271,3 +271,23 @@ def test_memory_is_flat_only_if_it_does_not_grow(growth, flat):
     totals = {1_000: 10**6, 4_000: 10**6 + growth}
     rivals = result(*(run("A", n, memory={"node_bytes": [total]}) for n, total in totals.items()))
     assert ("bytes" in rivals.rows("1M")[0].figures) == flat
+
+
+def beside_records(r, n):
+    in_a_bitmap(r, n)
+    r.mset({f"user:{user}": "x" * 50 for user in range(n)})
+
+
+def with_a_few_long_records(r, n):
+    r.mset({f"user:{user}": "x" * (user if user % 500 == 0 else 50) * 5 for user in range(n)})
+
+
+def test_a_string_that_the_server_would_refuse_is_not_forecast_or_picked():
+    sampled = keylab.bench([in_a_bitmap, beside_records, with_a_few_long_records], ["4k"])
+    assert sampled.verdict(size="100M").winners[0] == "in_a_bitmap"  # 500 MB
+    verdict = sampled.verdict(size="200M")
+    assert verdict.winners == ["with_a_few_long_records"]
+    for name in ("in_a_bitmap", "beside_records"):
+        assert "a string of ≈1 GB, and the server refuses one over 512 MB" in verdict.losers[name]
+    raised = keylab.bench([in_a_bitmap], ["4k"], config={"proto-max-bulk-len": "2gb"})
+    assert raised.verdict(size="200M").winners == ["in_a_bitmap"]

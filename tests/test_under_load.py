@@ -1,11 +1,13 @@
 import os
 import signal
 import time
+from itertools import islice
 
 import psutil
 import pytest
 
 import keylab
+from keylab.lab.item_order import item_numbers
 from tests.support import python, wait_until
 
 EXE = psutil.Process().exe()
@@ -90,7 +92,7 @@ def test_callers_are_processes_that_share_out_the_numbers_and_really_contend(tmp
     assert row.round_trips_under_load > 1.2 * row.round_trips
     (tmp_path / str(os.getpid())).unlink()
     firsts = sorted(path.read_text().split()[0] for path in tmp_path.iterdir())
-    assert firsts == ["0", "1", "2", "3"]
+    assert firsts == sorted(map(str, islice(item_numbers(10), 4)))
 
 
 def test_each_operation_starts_from_the_loaded_data():
@@ -150,8 +152,62 @@ keylab.under_load([blocked], 10, clients=3, seconds=100)
 
 @pytest.mark.parametrize(
     "options",
-    [{"clients": 0}, {"clients": 10_000}, {"neighbours": 0.5}, {"seconds": 0}, {"nodes": 3}],
+    [
+        {"clients": 0},
+        {"clients": 10_000},
+        {"neighbours": 0.5},
+        {"seconds": 0},
+        {"nodes": 3},
+        {"sizes": [10]},
+    ],
 )
 def test_bad_arguments(options):
     with pytest.raises((TypeError, ValueError), match="|".join([*options, "one server"])):
         keylab.under_load([gentle], **options)
+
+
+def test_i_stays_below_n_and_a_function_library_can_be_loaded_again():
+    def parsed(r, n):
+        r.function_load("#!lua name=mine\nredis.register_function('f', function() return 2 end)")
+        r.hset("views", mapping=dict.fromkeys(range(n), 1))
+        return {"add": lambda i: r.hincrby("views", i), "read": lambda i: int(r.hget("views", i))}
+
+    result = keylab.under_load([parsed], 5, clients=2, seconds=0.1)
+    assert list(result.table.reason) == ["", ""] and len(result.plot().axes) == 2
+
+
+def test_a_call_that_hangs_only_under_load_fails_its_layout():
+    parent = os.getpid()
+    layouts = {"hangs": lambda r, n: lambda i: os.getpid() == parent or r.blpop("never")}
+    result = keylab.under_load(layouts, 10, seconds=0.1, timeout=0.5)
+    assert "had not returned" in result.table.reason[0]
+
+
+def test_a_hundred_clients_need_under_256_open_files_and_too_many_are_refused():
+    program = """
+import keylab, resource
+layouts = {"get": lambda r, n: lambda i: r.get(i)}
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+print(keylab.under_load(layouts, 10, clients=100, seconds=0.1).table.status[0], flush=True)
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 256))
+try:
+    keylab.under_load(layouts, 10, clients=100)
+except keylab.TooBig as error:
+    print(error)
+"""
+    with python(program) as owner:
+        status, refusal = owner.stdout.read().splitlines()
+    assert status == "ok" and "ulimit -n" in refusal
+
+
+def test_the_progress_bar_moves_through_the_load(monkeypatch):
+    shares = []
+
+    def display(bar, *args, **options):
+        if "under load" in bar.desc:
+            shares.append(bar.n / bar.total)
+
+    monkeypatch.setattr("keylab.lab.progress._LateBar.display", display)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    keylab.under_load([gentle], 10, seconds=2.2)
+    assert shares[0] < 0.5 < 0.8 < shares[-1] and len(set(shares)) >= 3

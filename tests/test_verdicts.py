@@ -143,3 +143,11 @@ def test_a_failure_at_another_size_is_told_with_the_pick():
     warning = "Beware: Patchy is wrong at 100 things: it lost one."
     assert warning in repr(rivals)
     assert warning in rivals.verdict().notes and warning in rivals.verdict(size="1M").notes
+
+
+def test_the_best_is_so_in_every_operation_or_the_caller_is_asked_which():
+    keys, index = run("Keys", read=80, write=140_000), run("Index")
+    with pytest.raises(ValueError, match=r"Keys in 'read'; Index in 'write'.*name one"):
+        result(keys, index).best()
+    assert result(keys, index).best(metric="bytes") == ["Keys", "Index"]
+    assert result(run("Keys", write=140_000), index).best() == ["Index"]

@@ -17,14 +17,15 @@ from keylab import units
 from keylab.results.runs import Curve, Memory, Run, Setup
 from keylab.results.tables import Row, memory_figures
 
-PLAIN_CURVE = [(8_193, 131_072), (16_384, 131_072)]  # Redis 7.0's, for a result that has none
-NOTICEABLE = 0.01  # a doubling that adds less of the total is not worth a warning
-KEYS_PER_SLOT = 6
+PLAIN_CURVE = [(8_193, 131_072), (16_384, 131_072)]  # Redis 7.0's, for results saved without one
+NOTICEABLE = 0.01  # A doubling that adds less than this share of the total gets no warning.
+KEYS_PER_SLOT = 6  # With this many keys to a cluster slot on average, nearly every slot is in use.
 EVEN_QUANTILES = [NormalDist().inv_cdf((n + 0.5) / 40) for n in range(40)]
-IN_PROPORTION = 0.25  # how far a smaller load may lie from its share of a larger one
-NOISE_BYTES = 512  # more is growth, however large the fixed part beside it
-COMPACT_SHARE = 0.1  # of the growth; if less of it is in compact collections, they don't count
-MOST_SPARE, SIZE_CLASS_STEP = 2**20, 1.25  # what Redis, and then jemalloc, may add to a string
+IN_PROPORTION = 0.25  # A smaller load may lie this far from its share of a larger one.
+NOISE_BYTES = 512  # Two loads that differ by more have grown, however large they are.
+COMPACT_SHARE = 0.1  # Compact collections matter once this share of the growth is inside them.
+# A growing string gets up to 1 MB of spare room from Redis, and then up to 25% from jemalloc.
+MOST_SPARE, SIZE_CLASS_STEP = 2**20, 1.25
 
 
 class Table(NamedTuple):
@@ -37,7 +38,7 @@ class Table(NamedTuple):
 
     def bytes_at(self, scale: float) -> float:
         mean, spread, in_use = self.entries * scale, 0.0, 1.0
-        if self.copies > 1:  # keys fall into slots by chance
+        if self.copies > 1:  # Keys fall into slots at random, so the tables differ in size.
             spread, in_use = math.sqrt(mean), 1 - math.exp(-mean)
         sizes = [max(round(mean + spread * z), 1) for z in EVEN_QUANTILES]
         per_entry = sum(size * _per_entry(self.curve, size) for size in sizes) / sum(sizes)
@@ -55,6 +56,9 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
     nearest, before = runs[above], runs[max(above - 1, 0)]
     run, doubles_at = replace(nearest, size=size, loads={}), math.nan
     run.hold_to_max_size()
+    smaller = before.memory if size < nearest.size else nearest.smaller or before.memory
+    if run.memory and (refusal := _string_too_long(run.memory, smaller, size / nearest.size)):
+        run.withdraw("left out", refusal)
     if run.memory:
         tables = _tables(run.memory, run.shards)
         smallest = _smallest_sample(nearest, tables, setup)
@@ -63,11 +67,9 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
                 f"cannot forecast a size of {size:,} from {nearest.size:,}: "
                 f"measure a size from {min(size, smallest):,} to {size:,} first"
             )
-        smaller = before.memory if size < nearest.size else nearest.smaller or before.memory
         run.memory, remark = _follow(run.memory, smaller, tables, size, size / nearest.size)
-        if remark:
-            run.reason = remark
-        elif run.memory and tables:
+        run.reason = remark or run.reason
+        if run.memory and tables and not remark:
             doubles_at = _doubles_at(tables, nearest.size, size, run.memory.total)
     figures = memory_figures(run)
     return [
@@ -76,13 +78,29 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
     ]
 
 
+def _string_too_long(memory: Memory, smaller: Memory | None, scale: float) -> str:
+    """Why the server would refuse the longest string, if it goes on growing as it has."""
+    if not smaller or smaller.items >= memory.items:
+        return ""
+    (before, first_key), (now, key) = smaller.longest_string, memory.longest_string
+    length = now + (now - before) * (scale - 1) / (1 - smaller.items / memory.items)
+    # Among many strings, a longer one under another key is only a larger record.
+    if length <= memory.string_limit or not (memory.string_bytes or key == first_key):
+        return ""
+    return (
+        f"needs a string of ≈{units.memory(length)}, and the server refuses one over "
+        f"{memory.string_limit / 2**20:g} MB (proto-max-bulk-len)"
+    )
+
+
 def _smallest_sample(run: Run, tables: list[Table], setup: Setup) -> int:
-    # Until every slot is in use, each key seems to cost a slot too.
+    # While most slots are empty, each new key also pays for a slot's tables, which would mislead.
     filling = [run.size * KEYS_PER_SLOT / table.entries for table in tables if table.copies > 1]
     return math.ceil(max([setup["smallest_sample"] * run.shards, *filling]))
 
 
 def _growth(before: Run, run: Run, operation: str) -> float:
+    """The power of the size by which latency grew between the two runs."""
     if before is run or operation not in before.samples or operation not in run.samples:
         return math.nan
     near, far = (median(each.samples[operation]["latency_us"]) for each in (before, run))
@@ -113,21 +131,23 @@ def _follow(
     else:
         excess = smaller.total / max(_total(memory, tables, share), 1) - 1
     left_compact = excess < 0 and memory.encodings.keys() != smaller.encodings.keys()
-    if scale > 1 and left_compact and tables:  # the smaller load says nothing of what follows
+    # If only the smaller load was compact, it says nothing about how the larger one will grow.
+    if scale > 1 and left_compact and tables:
         return forecast, ""
     if abs(excess) > IN_PROPORTION:
         return None, f"{seen}, which is not in proportion"
-    # The excess may come of a fixed part, which would not grow with the rest.
+    # The two loads may differ by a fixed cost, which would not grow. The range allows for that.
     forecast.error += abs(excess) * share / (1 - share)
     return forecast, ""
 
 
 def _in_proportion(memory: Memory, tables: list[Table], size: int, scale: float) -> Memory:
     total, error = _total(memory, tables, scale), memory.error
-    if memory.extra_per_item:  # for ids of another length. Short ids' share falls as 1/size.
+    # A larger data set has longer ids. The share of short ones falls as 1/size, so interpolate so.
+    if memory.extra_per_item:
         sizes, extras = zip(*memory.extra_per_item, strict=True)
         total += float(np.interp(-1 / size, [-1 / each for each in sizes], extras)) * size
-    if memory.string_bytes:  # a string's spare room comes and goes as it grows
+    if memory.string_bytes:  # A string has anything from no spare room to the most.
         length, strings = memory.string_bytes * scale, sum(memory.encodings.values())
         most = (length + min(length, MOST_SPARE * strings)) * SIZE_CLASS_STEP
         total, error = (most + length) / 2, (most - length) / (most + length)
@@ -163,7 +183,7 @@ def _tables(memory: Memory, shards: int) -> list[Table]:
 
 
 def _per_entry(curve: Curve, entries: int) -> float:
-    """Bytes per entry of a table just as full, within the doubling that the curve covers."""
+    """Bytes per entry. The curve covers one doubling, so look up a table there that is as full."""
     sizes, totals = zip(*curve, strict=True)
     alike = entries / 2.0 ** (math.ceil(math.log2(entries / (sizes[0] - 1))) - 1)
     return float(np.interp(math.ceil(alike), sizes, totals)) / alike
@@ -191,7 +211,7 @@ def _nodes(run: Run, usable: float) -> tuple[float, int | None, str]:
     if not run.memory:
         return math.nan, None, run.reason
     total, largest = run.memory.total, run.memory.largest_key_bytes
-    if run.memory.string_bytes:  # a few growing strings: the largest is at least their mean
+    if run.memory.string_bytes:  # Of a few strings, the largest is at least their mean.
         largest = total // sum(run.memory.encodings.values())
     shard = total / run.shards if run.shards > 1 else 0
     if total <= usable:

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from numbers import Real
 from typing import Any
 
@@ -10,6 +10,15 @@ from keylab import units
 
 SHOW = reprlib.Repr()
 SHOW.maxother = SHOW.maxstring = 160
+LONG, PIECE = 60, 30  # characters: of an answer that is shown whole, and of a part of a text
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+ABSENT = _Absent()
 
 
 def relative_error(answer: Any, expected: Any) -> float:
@@ -30,11 +39,37 @@ def relative_error(answer: Any, expected: Any) -> float:
     return math.inf
 
 
-def disagreement(answer: Any, expected: Any, first: str) -> str:
-    said = f"returned {SHOW.repr(answer)}, and {first} returned {SHOW.repr(expected)}"
-    if (error := relative_error(answer, expected)) < 1:
-        return f"{said}: ≈{units.share(error)} off, which a larger tolerance= would allow"
+def difference(answer: Any, expected: Any, tolerance: float = 0, at: str = "") -> tuple[str, str]:
+    """Both answers in words. If they are too long to compare by eye, only where they differ."""
+    shown = SHOW.repr(answer), SHOW.repr(expected)
+    if any(len(each) > LONG or "..." in each for each in shown):
+        ours, theirs = _parts(answer), _parts(expected)
+        for place in theirs | ours if ours and theirs else ():
+            pair = ours.get(place, ABSENT), theirs.get(place, ABSENT)
+            if relative_error(*pair) > tolerance:
+                return difference(*pair, tolerance, at + place)
+    return f"{shown[0]} at {at}" if at else shown[0], shown[1]
+
+
+def _parts(value: Any) -> dict[str, Any]:
+    """The parts of a collection, a record or a long text, by their place in it."""
+    if isinstance(value, Mapping):
+        return {f"[{key!r}]": part for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return {f"[{index}]": part for index, part in enumerate(value)}
+    if isinstance(value, Set):
+        return {f"{{{part!r}}}": part for part in sorted(value, key=repr)}
+    if isinstance(value, str | bytes) and len(value) > PIECE:
+        return {f"[{n}:{n + PIECE}]": value[n : n + PIECE] for n in range(0, len(value), PIECE)}
+    return {f".{name}": part for name, part in getattr(value, "__dict__", {}).items()}
+
+
+def disagreement(answer: Any, expected: Any, first: str, tolerance: float) -> str:
+    ours, theirs = difference(answer, expected, tolerance)
+    said = f"returned {ours}, and {first} returned {theirs}"
     lists = isinstance(answer, list) and isinstance(expected, list)
-    if lists and sorted(map(repr, answer)) == sorted(map(repr, expected)):
-        return f"{said}: sort them if their order doesn't matter"
-    return said
+    if (error := relative_error(answer, expected)) < 1:
+        said += f": ≈{units.share(error)} off, which a larger tolerance= would allow"
+    elif lists and sorted(map(repr, answer)) == sorted(map(repr, expected)):
+        said += ": sort them if their order doesn't matter"
+    return f"{said} ({first} is only assumed right, as it comes first)"

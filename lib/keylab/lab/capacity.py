@@ -1,4 +1,4 @@
-"""Refuse a size that would not fit, before any of it is loaded."""
+"""Pilot loads, which refuse a size that would not fit and show how memory grows."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,40 +10,38 @@ from keylab.layout import Client
 from keylab.results.runs import Memory, Run
 from keylab.servers.wire import node_clients
 
-PILOT_SIZES = (16, 128, 1_024, 2_048)  # the last two are past the compact encodings
-LARGE_PILOT = 2_000_000  # bytes: its items are so large that their encoding hardly matters
-FAR_BELOW = 200  # no change of encoding multiplies memory by this
+LARGEST_PILOT, PILOT_STEP = 100_000, 16
 HEADROOM = 1.5  # for rehashing, fragmentation, scratch keys and the client's own copies
 
 
-def estimate_bytes(
-    r: Client, pilot: Callable[[int], Memory], size: int, items: int, run: Run
-) -> float:
-    """The memory needed at `size`, by the slope between two small loads."""
-    limit = sum(node.info("memory")["maxmemory"] for node in node_clients(r))
-    room, needed = min(limit or float("inf"), machine.free_memory()), 0.0
-    last: Memory | None = None
-    for pilot_size in (each for each in PILOT_SIZES if each <= size):
-        with suppress(Exception):  # if it fails at the size asked for, that is reported then
-            before, last = last, pilot(pilot_size)
-            if before:
-                slope = max(last.total - before.total, 0) / (last.items - before.items)
-                needed = last.total + slope * (items - last.items)
-                at_most = last.total / last.items * items * FAR_BELOW
-                if last.total > LARGE_PILOT or 0 < at_most < room:
-                    break
-    if limit and needed > limit:
-        raise TooBig(
-            f"{run.name} needs about {units.memory(needed)} at a size of {size:,}, "
-            f"and maxmemory is {units.memory(limit)}. Use a smaller size."
-        )
+def pilot(r: Client, load: Callable[[int], Memory], run: Run, items: int, taken: float) -> float:
+    """Load ever more, up to a quarter of `run.size`, and return the bytes that it will need.
+
+    Each load is extrapolated from the one before, so a size that is far too large is refused after
+    two small ones. The last is kept as `run.smaller`. `taken` is what other layouts will need.
+    """
+    largest, needed = min(run.size // 4, LARGEST_PILOT), 0.0
+    for size in filter(None, (largest // PILOT_STEP**power for power in (3, 2, 1, 0))):
+        before = run.smaller
+        with suppress(Exception):  # A layout need not work at a size that nobody asked for.
+            run.smaller = load(size)
+        if before and (last := run.smaller) and last.items > before.items:
+            slope = max(last.total - before.total, 0) / (last.items - before.items)
+            needed = last.total + slope * (items - last.items)
+            _require_room(r, run, needed, taken)
     return needed
 
 
-def require_room(needed: float, size: int, size_unit: str) -> None:
-    if needed * HEADROOM > (free := machine.free_memory()):
+def _require_room(r: Client, run: Run, needed: float, taken: float) -> None:
+    limit = sum(node.info("memory")["maxmemory"] for node in node_clients(r))
+    if limit and needed > limit:
         raise TooBig(
-            f"{size:,} {size_unit} in these layouts would not fit in memory: they need about "
-            f"{units.memory(needed * HEADROOM)}, and {units.memory(free)} is free. Use fewer "
-            f"layouts, or measure a smaller size and call .forecast({size:_}) on the result."
+            f"{run.name} needs about {units.memory(needed)} at a size of {run.size:,}, "
+            f"and maxmemory is {units.memory(limit)}. Use a smaller size."
+        )
+    if (total := (needed + taken) * HEADROOM) > (free := machine.free_memory()):
+        raise TooBig(
+            f"At a size of {run.size:,}, these layouts would not fit in memory: they need about "
+            f"{units.memory(total)}, and {units.memory(free)} is free. Use fewer layouts, or "
+            f"measure a smaller size and call .forecast({run.size:_}) on the result."
         )

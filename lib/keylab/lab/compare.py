@@ -10,10 +10,10 @@ from keylab.explorer.safety import survival
 from keylab.job import Call, Job, Trial, Workload, find_job
 from keylab.lab.check import check_on, mismatch, missing_commands
 from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed
-from keylab.lab.failures import WrongAnswer, recording_failure
+from keylab.lab.failures import WrongAnswer
 from keylab.lab.loading import load
 from keylab.lab.timing import Sample, Series, Stopwatch
-from keylab.layout import Client, Layout
+from keylab.layout import Layout
 from keylab.servers.processes import Binary
 from keylab.shards import Sharded
 from keylab.show.result import Result
@@ -74,8 +74,8 @@ class JobContest(Contest):
     def items(self, size: int) -> int:
         return self.job.workload(size, self.seed).item_count
 
-    def admit(self, r: Client, entry: Entry, largest: int) -> None:
-        layout, run = entry.layout, entry.run
+    def admit(self, entry: Entry, largest: int) -> None:
+        r, layout, run = entry.r, entry.layout, entry.run
         run.max_size, run.pitfall, run.drawback = layout.max_size, layout.pitfall, layout.drawback
         if lacking := missing_commands(r, layout) or self.job.rules_out(layout):
             run.withdraw("left out", lacking)
@@ -93,14 +93,14 @@ class JobContest(Contest):
             found = survival(self.job, entry.layout, entry.launch.config, entry.launch.binary)
             entry.run.safety, entry.run.safety_by_operation = found
 
-    def load(self, r: Client, layout: type[Layout], size: int) -> Workload:
+    def load(self, entry: Entry, size: int) -> Workload:
         workload = self.job.workload(size, self.seed)
-        load(r, self.job.build(layout, r), workload)
+        load(entry.r, self.job.build(entry.layout, entry.r), workload)
         return workload
 
     def prepare(self, entries: list[Entry]) -> None:
         for entry in entries:
-            with recording_failure(entry.run):
+            with entry.recording_failure():
                 layout = self.job.build(entry.layout, entry.r)
                 if isinstance(layout, Sharded):
                     entry.run.shards = len(layout.shard_prefixes())

@@ -4,17 +4,17 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from random import Random
 from typing import Any
 
 from keylab import units
 from keylab.arguments import positive
-from keylab.lab.capacity import estimate_bytes, require_room
-from keylab.lab.failures import recording_failure
+from keylab.lab.capacity import pilot
+from keylab.lab.failures import WrongAnswer, explained
 from keylab.lab.growth import growth_curve, slot_bytes
 from keylab.lab.machine import origin, server_facts
 from keylab.lab.memory import measure_memory
@@ -25,8 +25,6 @@ from keylab.results.runs import Memory, Run, ServerFacts, Setup
 from keylab.servers.cluster import start
 from keylab.servers.processes import Binary, find_binary
 from keylab.show.result import Result
-
-MOST_SMALLER = 100_000  # items in the second load, which shows how memory grows
 
 
 class Interrupted(KeyboardInterrupt):
@@ -59,7 +57,20 @@ class Entry:
     run: Run
     r: Client = None
     loaded: Any = None  # what Contest.load returned
+    unload: ExitStack = field(default_factory=ExitStack)  # closes what Contest.load opened
     series: dict[str, Series] = field(default_factory=dict)
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        """One layout's failure is a finding, and must not cost the others their figures."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, WrongAnswer):
+                self.run.withdraw("wrong", str(error))
+            else:
+                self.run.withdraw("fails", explained(error))
+            self.r.close()  # An endless script would take a core from the others.
 
 
 class Contest(ABC):
@@ -68,24 +79,26 @@ class Contest(ABC):
     name = "bench"
     item, size_unit = "item", "items"
     smallest_sample = 1_000
+    steps_per_size: float = 2  # of the progress bar, for each entry: loading and timing
 
     def __init__(self, seed: int, rounds: int, budget: float) -> None:
         self.seed, self.rounds, self.budget = seed, positive(rounds, "rounds"), budget
         self.operations: list[str] = []
         self.notes: list[str] = []
+        self.cautions: list[str] = []
 
     def items(self, size: int) -> int:
         """What memory is divided by."""
         return size
 
-    def admit(self, r: Client, entry: Entry, largest: int) -> None:  # noqa: B027
+    def admit(self, entry: Entry, largest: int) -> None:  # noqa: B027
         """Withdraw a layout that is known to be wrong before anything is loaded."""
 
     def explore(self, entry: Entry) -> None:  # noqa: B027
         """Note which hazards the layout survives."""
 
     @abstractmethod
-    def load(self, r: Client, layout: Any, size: int) -> Any: ...
+    def load(self, entry: Entry, size: int) -> Any: ...
 
     @abstractmethod
     def prepare(self, entries: list[Entry]) -> None:
@@ -94,14 +107,14 @@ class Contest(ABC):
     def measure(self, entries: list[Entry], bar: Any) -> None:
         """Take the figures of the loaded entries. The bar moves a step for each."""
         self.prepare(entries)
-        turns = [(entry.run, series) for entry in entries for series in entry.series.values()]
+        turns = [(entry, series) for entry in entries for series in entry.series.values()]
         rng = Random(self.seed)
         for round_number in range(1, self.rounds + 1):
-            for run, series in rng.sample(turns, len(turns)):
-                if run.status == "ok":
-                    with recording_failure(run):
+            for entry, series in rng.sample(turns, len(turns)):
+                if entry.run.status == "ok":
+                    with entry.recording_failure():
                         series.take(round_number)
-            bar.update(len(entries) / self.rounds * 0.999)  # float error must not pass the total
+            bar.update(len(entries) / self.rounds)
         for entry in still_in(entries):
             entry.run.samples = {name: series.samples for name, series in entry.series.items()}
 
@@ -111,64 +124,57 @@ class Contest(ABC):
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two layouts are named {repeated[0]}: give each a name of its own")
         runs: list[Run] = []
-        with progress_bar(len(entries) * (1 + 2 * len(ordered))) as bar:
-            servers = self._admit_all(entries, ordered, bar)
-            for entry in still_in(entries):
-                bar.set_description(f"exploring {entry.run.name}")
-                self.explore(entry)
-                bar.update()
+        steps = len(entries) * (1 + self.steps_per_size * len(ordered))
+        # The servers that take the pilot loads are kept for the largest size.
+        with progress_bar(steps) as bar, _servers(entries):
+            servers = {e.run.server: server_facts(e.r, e.launch.config) for e in entries}
+            self._admit_all(entries, ordered, bar)
             try:
                 for size in ordered:
-                    runs += self._at_size(entries, size, size == ordered[-1], bar)
+                    sized = [_at(entry, size) for entry in entries]
+                    with _servers(still_in(sized) if size < ordered[-1] else []):
+                        self._load_and_measure(still_in(sized), bar)
+                    runs += [entry.run for entry in sized]
             except KeyboardInterrupt:
                 if not runs:
                     raise
                 raise Interrupted(self._result(servers, runs)) from None
         return self._result(servers, runs)
 
-    def _admit_all(
-        self, entries: list[Entry], sizes: list[int], bar: Any
-    ) -> dict[str, ServerFacts]:
-        """Check each layout, and refuse a size that would not fit."""
-        servers, needed = {}, dict.fromkeys(reversed(sizes), 0.0)
-        for name, launch in {entry.run.server: entry.launch for entry in entries}.items():
-            with launch.start() as r:
-                servers[name] = server_facts(r, launch.config)
-                for entry in (entry for entry in entries if entry.run.server == name):
-                    bar.set_description(f"checking {entry.run.name}")
-                    self.admit(r, entry, sizes[-1])
-                    pilot = cache(partial(self._memory, r, entry.layout))
-                    for size in (size for size in needed if _entered(entry, size).status == "ok"):
-                        needed[size] += estimate_bytes(r, pilot, size, self.items(size), entry.run)
-                        require_room(needed[size], size, self.size_unit)
-        return servers
+    def _admit_all(self, entries: list[Entry], sizes: list[int], bar: Any) -> None:
+        """Check each layout, refuse a size that would not fit, and only then explore."""
+        taken = 0.0
+        for entry in entries:
+            bar.set_description(f"checking {entry.run.name}")
+            self.admit(entry, sizes[-1])
+            if admitted := [size for size in sizes if _at(entry, size).run.status == "ok"]:
+                entry.run.size, items = admitted[-1], self.items(admitted[-1])
+                taken += pilot(entry.r, partial(self.reload, entry), entry.run, items, taken)
+        for entry in still_in(entries):
+            bar.set_description(f"exploring {entry.run.name}")
+            self.explore(entry)
+            bar.update()
 
-    def _memory(self, r: Client, layout: Any, size: int) -> Memory:
-        return measure_memory(r, partial(self.load, r, layout, size), self.items(size))
+    def reload(self, entry: Entry, size: int) -> Memory:
+        """Empty the entry's server, load it with this size, and read its memory."""
 
-    def _at_size(self, entries: list[Entry], size: int, largest: bool, bar: Any) -> list[Run]:
-        entries = [replace(entry, run=_entered(entry, size), series={}) for entry in entries]
-        with _servers(still_in(entries)):
-            for entry in still_in(entries):
-                bar.set_description(f"{units.count(size)}: loading {entry.run.name}")
-                if largest and (fewer := min(size // 4, MOST_SMALLER)):
-                    with suppress(Exception):  # it need not work at a size that nobody asked for
-                        entry.run.smaller = self._memory(entry.r, entry.layout, fewer)
-                with recording_failure(entry.run):
-                    self._load(entry)
-                bar.update()
-            bar.set_description(f"{units.count(size)}: timing")
-            self.measure(still_in(entries), bar)
-        return [entry.run for entry in entries]
-
-    def _load(self, entry: Entry) -> None:
         def fill() -> None:
-            entry.loaded = self.load(entry.r, entry.layout, entry.run.size)
+            entry.loaded = self.load(entry, size)
 
-        per_slot, program = slot_bytes(entry.r), find_binary(entry.launch.binary)
-        entry.run.memory = memory = measure_memory(entry.r, fill, self.items(entry.run.size))
-        memory.slot_bytes, memory.clustered = per_slot, bool(entry.launch.nodes)
-        memory.growth_curves = {kind: growth_curve(program, kind) for kind in memory.table_kinds}
+        entry.unload.close()
+        return measure_memory(entry.r, fill, self.items(size))
+
+    def _load_and_measure(self, entries: list[Entry], bar: Any) -> None:
+        for entry in entries:
+            bar.set_description(f"{units.count(entry.run.size)}: loading {entry.run.name}")
+            with entry.recording_failure():
+                per_slot, program = slot_bytes(entry.r), find_binary(entry.launch.binary)
+                entry.run.memory = memory = self.reload(entry, entry.run.size)
+                memory.slot_bytes, memory.clustered = per_slot, bool(entry.launch.nodes)
+                memory.growth_curves = {k: growth_curve(program, k) for k in memory.table_kinds}
+            bar.update()
+        bar.set_description("timing")
+        self.measure(still_in(entries), bar)
 
     def _result(self, servers: dict[str, ServerFacts], runs: list[Run]) -> Result:
         setup: Setup = {
@@ -180,6 +186,7 @@ class Contest(ABC):
             "smallest_sample": self.smallest_sample,
             "seed": self.seed,
             "notes": list(dict.fromkeys(self.notes)),
+            "cautions": self.cautions,
         }
         return Result(setup, runs, constraints={} if self.operations else {"goal": "memory"})
 
@@ -188,19 +195,22 @@ def still_in(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.run.status == "ok"]
 
 
-def _entered(entry: Entry, size: int) -> Run:
-    run = replace(deepcopy(entry.run), size=size)
+def _at(entry: Entry, size: int) -> Entry:
+    """A copy of the entry to be measured at this size. Its pilot load goes with its largest."""
+    smaller = entry.run.smaller if size == entry.run.size else None
+    run = replace(deepcopy(entry.run), size=size, smaller=smaller)
     run.hold_to_max_size()
-    return run
+    return replace(entry, run=run, series={})
 
 
 @contextmanager
 def _servers(entries: list[Entry]) -> Iterator[None]:
     def give_a_server(entry: Entry) -> None:
         entry.r = stack.enter_context(entry.launch.start())
+        entry.unload = stack.enter_context(ExitStack())
 
     with ExitStack() as stack:
-        with ThreadPoolExecutor() as pool:  # a cluster spends two seconds waiting
+        with ThreadPoolExecutor() as pool:  # Each cluster waits two seconds for its nodes to meet.
             list(pool.map(give_a_server, entries))
         yield
 
@@ -210,8 +220,8 @@ def enter(layout: Any, name: str, colour: int, launches: Mapping[str, Launch]) -
     summary = (layout.__doc__ or "").strip()
     blank = Run(name, "", 0, "ok", "", colour, None, {}, {}, "", summary=summary.split("\n")[0])
     return [
-        Entry(layout, launch, replace(deepcopy(blank), server=server))
-        for server, launch in launches.items()
+        Entry(layout, launch, replace(deepcopy(blank), server=server, colour=own))
+        for own, (server, launch) in enumerate(launches.items(), colour * len(launches))
     ]
 
 

@@ -7,7 +7,7 @@ import sys
 import time
 from array import array
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -16,18 +16,19 @@ from typing import Any, Literal
 import numpy as np
 import psutil
 
+from keylab.lab.calls import Calls, UserFunction
 from keylab.lab.forks import forked
+from keylab.lab.item_order import item_numbers
 from keylab.layout import Client
 from keylab.results.runs import Load
 from keylab.servers.wire import pack, tap
 
 GET, NIL = pack(("GET", "keylab:neighbour")), b"$-1\r\n"  # of no key, so the data stays as it is
-CONNECTIONS = 16  # one would fill its buffer in a stall, and take turns of the server to drain
+CONNECTIONS = 16  # A single one would fill its buffer in a stall, and be slow to drain after it.
 IDLE_SECONDS = 1
 PAUSE_SECONDS = 0.02  # a virtual machine may stand still for 100 ms at a time
 SATURATED = 0.9  # of the server's one thread, or of all the cores
 TIMELINE_POINTS = 600
-LAST_CALL_SECONDS = 60  # how long a call may go on after the time is up
 NICENESS = 10  # real callers are on other machines, and take no core from the server
 
 
@@ -36,19 +37,27 @@ class Crowd:
     clients: int
     neighbours: int  # GETs a second
     seconds: float
+    timeout: float  # how long a call may go on after the time is up
 
-    def repeat(self, r: Client, operation: Callable[[int], Any]) -> Load:
+    def repeat(
+        self, r: Client, operation: UserFunction, size: int, waited: Callable[[float], object]
+    ) -> Load:
+        """`waited` is told of the seconds as they pass."""
         neighbour = partial(self._waits, r.process.socket_path)
-        callers = [partial(self._calls, r, operation, first) for first in range(self.clients)]
-        # The system is asked how busy the server is: INFO would queue behind the callers.
+        callers = [
+            partial(self._calls, r, operation, item_numbers(size, first, self.clients))
+            for first in range(self.clients)
+        ]
+        # The system is asked how busy the server is, because INFO would queue behind the callers.
         server = psutil.Process(r.info("server")["process_id"])
-        patience = self.seconds + LAST_CALL_SECONDS
+        r.client_kill_filter(_type="normal", skipme=True)  # Callers must not share a connection.
+        patience = self.seconds + self.timeout
         with forked([partial(neighbour, min(self.seconds, IDLE_SECONDS))]) as run:
-            ((idle, _),) = run(patience)
+            ((idle, _),) = run(patience, waited)
         with forked([partial(neighbour, self.seconds), *callers]) as run:
             start, server_before = time.monotonic(), sum(server.cpu_times()[:2])
             psutil.cpu_percent()
-            (waits, paused), *calls = run(patience)
+            (waits, paused), *calls = run(patience, waited)
             cores_busy = psutil.cpu_percent() / 100
             elapsed = max(end for _, _, end in calls) - start
             busy = min((sum(server.cpu_times()[:2]) - server_before) / elapsed, 1)
@@ -70,28 +79,26 @@ class Crowd:
         )
 
     def _calls(
-        self, r: Client, operation: Callable[[int], Any], first: int
-    ) -> tuple["array[float]", int, float]:
+        self, r: Client, operation: UserFunction, numbers: Iterator[int]
+    ) -> tuple[Any, int, float]:
         """One caller's latencies, its round trips, and when it ended."""
         os.nice(NICENESS)
-        if sys.platform == "linux":  # a reply must not wake it on to the server's core
+        if sys.platform == "linux":  # Otherwise a reply would wake it on the server's own core.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        latencies, round_trips = array("d"), 0
+        operation.after_fork()
+        moments, round_trips = array("d"), count()
 
-        def note_a_write(_: object) -> None:
-            nonlocal round_trips
-            round_trips += 1
-
-        r.ping()  # to connect
-        with tap(r, note_a_write):
-            now = began = time.monotonic()
-            for i in count(first, self.clients):
-                start = now
-                operation(i)
-                latencies.append((now := time.monotonic()) - start)
-                if now - began > self.seconds:
+        def until_time_is_up() -> Calls:
+            moments.append(time.monotonic())
+            for call in operation.calls(numbers):
+                yield call
+                moments.append(time.monotonic())
+                if moments[-1] - moments[0] > self.seconds:
                     break
-        return latencies, round_trips, now
+
+        with tap(r, lambda _: next(round_trips)):
+            operation.run(until_time_is_up(), lambda answer: None)
+        return np.diff(moments), next(round_trips), moments[-1]
 
     def _waits(self, path: str, seconds: float) -> tuple[list[float], float]:
         """Each GET's wait from when it was due, and the time for which the machine stood still.
@@ -107,7 +114,7 @@ class Crowd:
         while (owing := [line for line in lines if unanswered[line]]) or sent < len(waits):
             wake = start + sent / self.neighbours if sent < len(waits) else time.monotonic() + 1
             ready = select.select(owing, [], [], max(wake - time.monotonic(), 0))[0]
-            # Woken late while the server was keeping up: that is the machine's doing, not its.
+            # If this process woke late while few replies were owed, the machine had paused.
             if (late := time.monotonic() - wake) > PAUSE_SECONDS and len(owing) <= 2:
                 start, paused = start + late, paused + late
             for line in ready:

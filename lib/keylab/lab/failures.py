@@ -1,12 +1,8 @@
-"""One layout's failure is a finding, and must not cost the others their figures."""
+"""Why a layout has no figures, in words."""
 
 import sysconfig
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-from keylab.results.runs import Run
 
 LIBRARIES = (
     str(Path(__file__).parents[1]),
@@ -15,17 +11,7 @@ LIBRARIES = (
 
 
 class WrongAnswer(Exception):
-    pass
-
-
-@contextmanager
-def recording_failure(run: Run) -> Iterator[None]:
-    try:
-        yield
-    except WrongAnswer as error:
-        run.withdraw("wrong", str(error))
-    except Exception as error:
-        run.withdraw("fails", explained(error))
+    """The message shows the call, its answer and the right one."""
 
 
 def explained(error: BaseException) -> str:

@@ -4,21 +4,20 @@ They are forked, since a notebook's functions and what they close over cannot be
 """
 
 import gc
-import multiprocessing
 import os
 import signal
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection, Pipe, wait
 from threading import Thread
 from typing import Any
 
 from keylab.errors import KeylabError
 from keylab.lab.failures import explained
 
-FORKING = multiprocessing.get_context("fork")
+Waited = Callable[[float], object]  # It is told of the seconds as they pass.
 
 
 class CallerError(KeylabError):
@@ -26,38 +25,44 @@ class CallerError(KeylabError):
 
 
 @contextmanager
-def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float], list[Any]]]:
-    """Yields `run(patience)`, which lets the waiting functions go and returns their results."""
-    lifeline, held = FORKING.Pipe(duplex=False)  # it closes however this process ends
+def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float, Waited], Any]]:
+    """Yields `run(patience, waited)`, which lets the functions go and returns their results.
+
+    Each takes one file descriptor, where a multiprocessing.Process would take three.
+    """
+    lifeline, held = Pipe(duplex=False)  # It closes however this process ends.
     lines: list[Connection] = []
 
     def live(function: Callable[[], Any], line: Connection) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # an interrupt is the parent's to act on
-        held.close()
-        Thread(target=_end_with, args=(lifeline,), daemon=True).start()
-        gc.freeze()  # a collection of all that the parent had would pass for a stall
-        line.send("ready")
-        line.recv()
         try:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent acts on an interrupt.
+            held.close()
+            Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+            gc.freeze()  # A collection of all that the parent had would pass for a stall.
+            line.send("ready")
+            line.recv()
             line.send(function())
         except BaseException as error:
-            line.send(CallerError(explained(error)))
+            line.send(CallerError(f"under load, where each i comes many times: {explained(error)}"))
+        finally:
+            os._exit(0)
 
-    def run(patience: float) -> list[Any]:
+    def run(patience: float, waited: Waited) -> list[Any]:
         for line in lines:
             line.send("go")
-        return _replies(lines, patience)
+        return _replies(lines, patience, waited)
 
     with ExitStack() as stack, lifeline, held:
         for function in functions:
-            ours, theirs = FORKING.Pipe()
-            process = FORKING.Process(target=live, args=(function, theirs))
+            ours, theirs = Pipe()
+            # Python warns of a fork in a process with threads, which a notebook's kernel has.
             with theirs, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                process.start()  # which warns that a notebook's kernel has threads
-            stack.callback(process.join)
-            stack.callback(process.kill)
+                if (child := os.fork()) == 0:
+                    live(function, theirs)
+            stack.callback(os.waitpid, child, 0)
+            stack.callback(os.kill, child, signal.SIGKILL)
             lines.append(stack.enter_context(ours))
-        _replies(lines, patience=60)
+        _replies(lines, 60, lambda seconds: None)
         yield run
 
 
@@ -66,12 +71,14 @@ def _end_with(lifeline: Connection) -> None:
     os._exit(1)
 
 
-def _replies(lines: list[Connection], patience: float) -> list[Any]:
+def _replies(lines: list[Connection], patience: float, waited: Waited) -> list[Any]:
     replies: dict[Any, Any] = {}
     deadline = time.monotonic() + patience
     while silent := [line for line in lines if line not in replies]:
-        if not (ready := wait(silent, deadline - time.monotonic())):
-            raise CallerError(f"a call had not returned after {patience:g} s")
+        if (now := time.monotonic()) > deadline:
+            raise CallerError(f"a call had not returned after {patience:g} s: see timeout=")
+        ready = wait(silent, min(deadline - now, 1))
+        waited(time.monotonic() - now)
         for line in (line for line in silent if line in ready):
             try:
                 replies[line] = line.recv()

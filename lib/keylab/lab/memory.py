@@ -3,8 +3,11 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from statistics import median
 from typing import Any
+
+from redis import ResponseError
 
 from keylab.errors import ServerError
 from keylab.lab.loading import stream
@@ -12,10 +15,11 @@ from keylab.layout import Client, Command
 from keylab.lua import Script
 from keylab.results.runs import Memory
 from keylab.servers.single import Server
-from keylab.servers.wire import node_clients
+from keylab.servers.wire import node_clients, tap, unpack
 
 SURVEY = Script(__file__, "survey.lua")
 COMPACT = 128
+STRING_LIMIT = "proto-max-bulk-len"
 STRINGS = {"raw", "embstr", "int"}
 TABLE_KINDS = {"keys", "expires", "set", "hash", "zset"}
 GROWING_SHARE = 200  # a collection that holds 1/200 of the items is taken to grow with them
@@ -34,16 +38,27 @@ def measure_stages(
     stream(r, (("SADD", "warm-up", f"m{n}") for n in range(1000)))
     _settle(r, items)
     for node in node_clients(r):
-        node.execute_command("FLUSHALL", "SYNC")  # Valkey's default frees in the background
+        node.execute_command("FLUSHALL", "SYNC")  # Valkey's default frees in the background.
         node.execute_command("FUNCTION", "FLUSH", "SYNC")
     before = _used(r)
+    scripts: set[bytes] = set()
     for fill in fills:
-        fill()
+        with tap(r, lambda chunks: scripts.update(_loaded_scripts(chunks))):
+            fill()
         memory = _settle(r, items)
         memory.node_bytes = [
             max(now - empty, 0) for now, empty in zip(_used(r), before, strict=True)
         ]
+        for script in scripts:  # Settling flushed them, and they may yet be called by their hashes.
+            with suppress(ResponseError):  # It did not compile the first time either.
+                r.script_load(script)
         yield memory
+
+
+def _loaded_scripts(chunks: list[bytes]) -> list[bytes]:
+    if not any(b"\r\nSCRIPT\r\n" in bytes(chunk) for chunk in chunks):
+        return []
+    return [request[2] for request in unpack(chunks) if request[:2] == [b"SCRIPT", b"LOAD"]]
 
 
 def bytes_of(r: Client, commands: Iterable[Command]) -> int:
@@ -60,6 +75,7 @@ def _settle(r: Client, items: int) -> Memory:
                 time.sleep(0.005)
             node.execute_command("SCRIPT", "FLUSH", "SYNC")  # from 7.4 on, Lua's heap counts too
             node.slowlog_reset()
+            memory.string_limit = int(node.config_get(STRING_LIMIT)[STRING_LIMIT])
     memory.encodings = dict(sorted(memory.encodings.items()))
     if memory.encodings.keys() - STRINGS or sum(memory.encodings.values()) > COMPACT:
         memory.string_bytes = 0
@@ -73,14 +89,17 @@ def _survey(node: Client, db: int, memory: Memory) -> None:
     long: dict[bytes, tuple[str, int]] = {}
     encodings, cursor = Counter(memory.encodings), None
     while cursor != b"0":
-        cursor, tally, found, compact, strings = SURVEY(
+        cursor, tally, found, compact, strings, top, outgrown = SURVEY(
             node, [], cursor or 0, long_from, rehashing, db
         )
         encodings.update({name.decode(): keys for name, keys in tally})
         long |= {key: (kind.decode(), length) for key, kind, length in found}
         memory.compact_keys += len(compact)
         memory.compact_bytes += sum(compact)
-        memory.string_bytes += sum(strings)
+        memory.string_bytes += strings
+        memory.longest_string = max(memory.longest_string, tuple(top))
+        for kind, longest in outgrown:
+            memory.outgrown[kind.decode()] = max(longest, memory.outgrown.get(kind.decode(), 0))
     memory.encodings = dict(encodings)
     keyspace = node.info("keyspace").get(f"db{db}", {})
     for kind, entries in [*long.values(), *keyspace.items()]:

@@ -2,7 +2,9 @@
 -- ARGV: the cursor; the length from which a collection is worth naming; 0 unless the keyspace is rehashing;
 -- the database.
 -- Reply: the next cursor; {encoding, count} for each; {key, type, length} of the long collections;
--- the bytes of each compact collection; the length of each string that may have spare room.
+-- the bytes of each compact collection; the total length of the strings that may have spare room;
+-- {length, checksum of the key} of the longest of those;
+-- {type, length of the longest} for the sets, hashes and sorted sets that are not compact.
 local LENGTH = { set = 'SCARD', hash = 'HLEN', zset = 'ZCARD', list = 'LLEN', stream = 'XLEN' }
 local UNBOUNDED = { hashtable = true, skiplist = true, quicklist = true, stream = true }
 local COMPACT = { listpack = true, listpackex = true, intset = true }
@@ -13,14 +15,17 @@ for i = 1, 1000 do absent[i] = '' end
 
 redis.call('SELECT', ARGV[4])
 local page = redis.call('SCAN', ARGV[1], 'COUNT', 5000)
-local counts, long, compact, strings, expiring = {}, {}, {}, {}, nil
+local counts, long, compact, longest, expiring = {}, {}, {}, {}, nil
+local strings, top = 0, { 0, 0 }
 for _, key in ipairs(page[2]) do
   local encoding = redis.call('OBJECT', 'ENCODING', key)
   if encoding then counts[encoding] = (counts[encoding] or 0) + 1 end
   if COMPACT[encoding] or encoding == 'raw' and redis.call('GETRANGE', key, 0, 4) == SPARSE_HYPERLOGLOG then
     compact[#compact + 1] = redis.call('MEMORY', 'USAGE', key)
   elseif encoding == 'raw' then
-    strings[#strings + 1] = redis.call('STRLEN', key)
+    local length = redis.call('STRLEN', key)
+    strings = strings + length
+    if length > top[1] then top = { length, tonumber(string.sub(redis.sha1hex(key), 1, 4), 16) } end
   elseif UNBOUNDED[encoding] then
     local kind = redis.call('TYPE', key).ok
     local length = redis.call(LENGTH[kind], key)
@@ -29,6 +34,7 @@ for _, key in ipairs(page[2]) do
     for left = LOOK_UP[kind] and steps or 0, 1, -1000 do
       redis.call(LOOK_UP[kind], key, unpack(absent, 1, math.min(left, 1000)))
     end
+    if LOOK_UP[kind] then longest[kind] = math.max(length, longest[kind] or 0) end
     if length >= tonumber(ARGV[2]) then long[#long + 1] = { key, kind, length } end
   end
   if ARGV[3] ~= '0' and not expiring and redis.call('PEXPIRETIME', key) > 0 then expiring = key end
@@ -38,6 +44,9 @@ for _ = 1, expiring and #page[2] or 0 do
   local deadline = redis.call('PEXPIRETIME', expiring)
   if redis.call('PERSIST', expiring) == 1 then redis.call('PEXPIREAT', expiring, deadline) end
 end
-local tally = {}
-for encoding, count in pairs(counts) do tally[#tally + 1] = { encoding, count } end
-return { page[1], tally, long, compact, strings }
+local function rows(by_name)
+  local found = {}
+  for name, number in pairs(by_name) do found[#found + 1] = { name, number } end
+  return found
+end
+return { page[1], rows(counts), long, compact, strings, top, rows(longest) }

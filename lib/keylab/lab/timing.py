@@ -3,9 +3,12 @@
 import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
+from keylab.errors import KeylabError
+from keylab.lab.calls import Calls, Keep, call_each
 from keylab.layout import Client
 from keylab.results.runs import Samples
 from keylab.servers.wire import Request, tap, unpack
@@ -33,24 +36,29 @@ class Stopwatch:
             node.config_set("latency-tracking-info-percentiles", 100)
             node.config_set("latency-monitor-threshold", HISTOGRAM_END_US // 2000)
 
-    def time(self, calls: Sequence[Callable[[], Any]]) -> tuple[Sample, list[Any]]:
-        """The mean cost of the calls, and their answers."""
+    def time(
+        self, calls: Calls, run: Callable[[Calls, Keep], None] = call_each
+    ) -> tuple[Sample, list[Any]]:
+        """The mean cost of the calls, and their answers. `run` makes them, or awaits them."""
         for node in self.nodes:
             node.execute_command("LATENCY", "RESET")
             node.config_resetstat()
         writes: list[Any] = []
-        collecting = gc.isenabled()
-        with tap(self.r, writes.append):
+        answers: list[Any] = []
+        moments = []
+
+        def clocked(ready: Calls) -> Calls:
+            moments.append(time.perf_counter())
+            yield from ready
+            moments.append(time.perf_counter())
+
+        with tap(self.r, writes.append), ExitStack() as restore:
+            if gc.isenabled():
+                restore.callback(gc.enable)
             gc.disable()
-            try:
-                start = time.perf_counter()
-                answers = [call() for call in calls]
-                seconds = time.perf_counter() - start
-            finally:
-                if collecting:
-                    gc.enable()
-        costs = self._costs(writes, len(calls))
-        return {"latency_us": seconds * 1e6 / len(calls), **costs}, answers
+            run(clocked(list(calls)), answers.append)
+        latency_us = (moments[1] - moments[0]) * 1e6 / len(answers)
+        return {"latency_us": latency_us, **self._costs(writes, len(answers))}, answers
 
     def _costs(self, writes: list[Any], calls: int) -> Sample:
         infos = [node.info("commandstats", "latencystats", "stats") for node in self.nodes]
@@ -83,6 +91,11 @@ def _server_time(requests: list[Request], infos: list[dict[str, Any]]) -> tuple[
             if field.startswith("cmdstat_"):
                 microseconds[field.removeprefix("cmdstat_")] += row["usec"]
                 calls[field.removeprefix("cmdstat_")] += row["calls"]
+    if not requests and (unseen := calls.keys() - OWN_COMMANDS):
+        raise KeylabError(
+            f"the server ran {min(unseen).upper()} for a client that keylab cannot see, as of "
+            "another library or process. Use a redis-py client, plain or asyncio"
+        )
     outermost: Counter[str] = Counter()
     queueing = False
     for request in requests:

@@ -1,19 +1,22 @@
 """`under_load`: what a layout's operations do to everyone else on the server."""
 
+import resource
 from collections.abc import Mapping
 from typing import Any
 
+import psutil
+
 from keylab.arguments import positive
 from keylab.errors import TooBig
-from keylab.lab.bench import FunctionContest, Layouts, entries_of
+from keylab.lab.bench import TIMEOUT, FunctionContest, Layouts, entries_of, refuse_unknown
 from keylab.lab.contest import Entry, Launch, launches_of, still_in
-from keylab.lab.crowd import Crowd
-from keylab.lab.failures import recording_failure
+from keylab.lab.crowd import IDLE_SECONDS, Crowd
 from keylab.servers.processes import Binary
 from keylab.show.result import Result
 
 MOST = {"clients": 200, "neighbours": 20_000, "seconds": 600}
 ROUNDS, BUDGET = 7, 0.1  # of the calls that are timed alone
+FILES_PER_SERVER = 10  # for its pipe, its connections and an event loop
 
 
 def under_load(
@@ -24,6 +27,7 @@ def under_load(
     neighbours: int = 2_000,
     seconds: float = 3,
     tolerance: float = 0,
+    timeout: float = TIMEOUT,
     name: str = "under load",
     item: str = "item",
     config: Mapping[str, Any] | None = None,
@@ -31,42 +35,70 @@ def under_load(
     servers: Mapping[str, Mapping[str, Any]] | None = None,
     **client_options: Any,
 ) -> Result:
-    """`bench`, and then each operation in turn is repeated by `clients` callers for `seconds`.
+    """`bench` at one size, and then each operation in turn is repeated on freshly loaded data.
 
-    Meanwhile another process sends `neighbours` GETs a second, and notes how long each waits.
+    clients: callers, at most 200. Each is a process that calls again as soon as it has an answer.
+        They share out the items in `bench`'s order, and start again when each `i` has come.
+    neighbours: GETs a second, at most 20,000, that another process sends meanwhile.
+    seconds: for each operation, at most 600.
+    The other arguments are as for `bench`. The table gains these columns:
+
+    calls_per_second, p50_us, p99_us: of the callers.
+    round_trips_under_load: per call. What it has over `round_trips` is retries.
+    neighbour_p50_us, neighbour_p99_us, neighbour_max_us: the GETs' waits, from when each was due.
+    idle_p50_us, idle_p99_us, idle_max_us: the same for a second in which no operation runs.
+    paused_us: time in which the machine did not run the neighbour, which is left out of its waits.
+    server_busy: the server's CPU time, as a share of the run.
+    limited_by: "server" if that is 90% or more; else "cores" if all were that busy, or "clients".
     """
     if not isinstance(seconds, int | float) or not seconds >= 0.1:
         raise ValueError(f"seconds must be a number from 0.1 up, not {seconds!r}")
-    crowd = Crowd(positive(clients, "clients"), positive(neighbours, "neighbours"), seconds)
+    crowd = Crowd(
+        positive(clients, "clients"), positive(neighbours, "neighbours"), seconds, timeout
+    )
     for argument, most in MOST.items():
         if getattr(crowd, argument) > most:
             raise TooBig(f"{argument} can be at most {most:,}, not {getattr(crowd, argument):,}")
     launches = launches_of(Launch(config or {}, binary, None, client_options), servers)
     if "nodes" in client_options or any(launch.nodes for launch in launches.values()):
         raise ValueError("under_load runs on one server: a cluster's nodes would share the cores")
-    contest = LoadContest(crowd, tolerance, name, item, 0, ROUNDS, BUDGET)
-    return contest.run(entries_of(layouts, launches), [size])
+    refuse_unknown(client_options, under_load)
+    entries = entries_of(layouts, launches)
+    files = psutil.Process().num_fds() + clients + FILES_PER_SERVER * (len(entries) + 1)
+    if files > (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
+        raise TooBig(
+            f"{clients} clients need about {files} open files, and this process may have {limit}. "
+            "Use fewer, or run `ulimit -n 1024` before you start Python."
+        )
+    return LoadContest(crowd, tolerance, timeout, name, item, 0, ROUNDS, BUDGET).run(
+        entries, [size]
+    )
 
 
 class LoadContest(FunctionContest):
-    def __init__(self, crowd: Crowd, *others: Any) -> None:
-        super().__init__(*others)
+    def __init__(self, crowd: Crowd, *rest: Any) -> None:
+        super().__init__(*rest)
         self.crowd = crowd
+        self.steps_per_size += crowd.seconds + IDLE_SECONDS
 
     def measure(self, entries: list[Entry], bar: Any) -> None:
         writes = {entry.run.name: _writes(entry) for entry in entries}
         super().measure(entries, bar)
         for entry in still_in(entries):
-            with recording_failure(entry.run):
-                if not entry.loaded:
-                    raise TypeError("it returned no operation to repeat")
-                for name in list(entry.loaded):
-                    bar.set_description(f"{entry.run.name}: {name} under load")
-                    if _writes(entry) != writes[entry.run.name]:  # each starts from the same data
-                        entry.r.execute_command("FLUSHALL", "SYNC")
-                        entry.loaded = self.load(entry.r, entry.layout, entry.run.size)
-                        writes[entry.run.name] = _writes(entry)
-                    entry.run.loads[name] = self.crowd.repeat(entry.r, entry.loaded[name])
+            with entry.recording_failure():
+                self._repeat_each(entry, writes[entry.run.name], bar)
+
+    def _repeat_each(self, entry: Entry, writes_when_loaded: int, bar: Any) -> None:
+        if not (names := list(entry.loaded)):
+            raise TypeError("it returned no operation to repeat")
+        for name in names:
+            bar.set_description(f"{entry.run.name}: {name} under load")
+            if _writes(entry) != writes_when_loaded:  # Each operation starts from the same data.
+                self.reload(entry, entry.run.size)
+                writes_when_loaded = _writes(entry)
+            entry.run.loads[name] = self.crowd.repeat(
+                entry.r, entry.loaded[name], entry.run.size, lambda s: bar.update(s / len(names))
+            )
 
 
 def _writes(entry: Entry) -> int:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from keylab import forecasts, units
 from keylab.results import files, tables
-from keylab.results.runs import Run, Setup
+from keylab.results.runs import Run, Setup, plural
 from keylab.results.tables import METRICS, OF_MEMORY, Row, one_of
 from keylab.results.verdicts import STATUS, Constraints, Verdict, decide
 
@@ -74,18 +74,29 @@ class Measurements:
     def best(
         self, operation: str | None = None, metric: str = "latency_us", size: Size = None
     ) -> list[str]:
-        """The names of the best on one metric at the largest size; several if they tie."""
+        """The names of the best on one metric at the largest size; several if they tie.
+
+        With no `operation`, they are the best in every one. If none is, that is an error.
+        """
         one_of(metric, METRICS, "metric")
-        rows = [
-            row
-            for row in self.rows(size, operation or self.operations[0])
-            if row.run.status == "ok" and not row.run.pitfall
-        ]
-        if metric not in OF_MEMORY and any(row.operation in row.run.samples for row in rows):
-            rows = [row for row in rows if row.operation in row.run.samples]
+        operations = [operation] if operation else self.operations
+        best = {name: self._best(name, metric, size) for name in operations}
+        in_all = [name for name in best[operations[0]] if all(name in b for b in best.values())]
+        if not in_all and any(best.values()):
+            each = "; ".join(f"{', '.join(names)} in {name!r}" for name, names in best.items())
+            raise ValueError(
+                f"no layout is the best in every operation ({each}): "
+                "name one, as in best(operation), or weigh them with verdict(mix)"
+            )
+        return in_all
+
+    def _best(self, operation: str, metric: str, size: Size) -> list[str]:
+        rows = [r for r in self.rows(size, operation) if r.run.status == "ok" and not r.run.pitfall]
+        if metric not in OF_MEMORY and any(operation in row.run.samples for row in rows):
+            rows = [row for row in rows if operation in row.run.samples]
         for row in rows:
             self._require(row, metric)
-        return [row.name for row in tables.best_of(rows, metric)] if rows else []
+        return [row.name for row in tables.best_of(rows, metric)]
 
     def verdict(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Verdict:
         """The layout to pick, and why each other one lost.
@@ -99,7 +110,7 @@ class Measurements:
             asked["mix"] = mix
         size = self._size(asked.pop("size", None))
         wanted, rows = Constraints.of(self.operations, **asked), self.rows(size)
-        notes = []
+        notes = list(self.setup.get("cautions", []))
         if size not in self.measured_sizes:
             rows, note = self._for_a_forecast(rows, wanted, self.nearest_measured(size))
             notes.append(note)
@@ -166,11 +177,15 @@ class Measurements:
 
     def where(self, size: Size = None) -> str:
         """A size in words, such as "at 1M users (forecast)"."""
-        size = self._size(size)
-        words = f"at {units.count(size)} {self.setup['size_unit']}"
+        words = f"at {self.amount(size := self._size(size))}"
         if size not in self.measured_sizes:
             return f"{words} (forecast)"
         return f"{words} (recorded)" if self.recorded else words
+
+    def amount(self, size: int) -> str:
+        """Such as "1M users" or "1 user"."""
+        item, unit = self.setup["item"], self.setup["size_unit"]
+        return f"{units.count(size)} {item if size == 1 and unit == plural(item) else unit}"
 
     def _size(self, size: Size) -> int:
         return self.sizes[-1] if size is None else units.parse_count(size)

@@ -1,5 +1,6 @@
 """What a result keeps, as typed records. Saved files hold these under the same names."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NotRequired, TypedDict
@@ -17,6 +18,10 @@ def least_safe(several: Iterable[Safety]) -> Safety:
         hazard: min((each.get(hazard) for each in outcomes), key=worst_first.index, default=True)
         for hazard in HAZARDS
     }
+
+
+def plural(item: str) -> str:
+    return re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|ch|sh)$", r"\1e", item)) + "s"
 
 
 class ServerFacts(TypedDict):
@@ -45,6 +50,7 @@ class Setup(Origin):
     smallest_sample: int  # per shard; below it, compact encodings would mislead a forecast
     seed: int
     notes: NotRequired[list[str]]
+    cautions: NotRequired[list[str]]  # notes that every verdict repeats
     commands: NotRequired[dict[str, str]]  # by layout: how to make it, and what it sends
     commands_size: NotRequired[int]  # the size that those were written for
     constant_time: NotRequired[bool]  # each operation touches one item, whatever the size
@@ -66,6 +72,10 @@ class Memory:
     error: float = 0  # the share by which the true figure may lie to either side
     compact_keys: int = 0  # in encodings that have a limit, such as listpack
     compact_bytes: int = 0
+    longest_string: tuple[int, int] = (0, 0)  # its length, and a 16-bit checksum of its key
+    string_limit: int = 512 * 2**20  # the longest that the server takes
+    # For each type with keys that are not in a compact encoding, the entries of the longest.
+    outgrown: dict[str, int] = field(default_factory=dict)
 
     @property
     def total(self) -> int:

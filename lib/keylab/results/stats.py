@@ -37,11 +37,7 @@ def time_margin(repeats: float) -> float:
     return TIME_MARGIN if repeats >= FEW_SAMPLES else FEW_SAMPLES_MARGIN
 
 
-def lowest(estimates: Sequence[Estimate], margins: Sequence[float]) -> list[int]:
-    """The indexes that no other clearly beats: by the margin, from one interval to the other."""
-    entries = list(zip(estimates, margins, strict=True))
-    return [
-        index
-        for index, (own, margin) in enumerate(entries)
-        if not any(other.high * (1 + max(margin, theirs)) < own.low for other, theirs in entries)
-    ]
+def is_beaten(own: tuple[Estimate, float], others: Sequence[tuple[Estimate, float]]) -> bool:
+    """Whether another is lower by the larger of their two margins, from interval to interval."""
+    figure, margin = own
+    return any(other.high * (1 + max(margin, theirs)) < figure.low for other, theirs in others)

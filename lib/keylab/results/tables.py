@@ -1,7 +1,7 @@
 """From raw runs to the rows that every table, chart and verdict reads."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from keylab import units
 from keylab.results.runs import HAZARDS, Run, Safety
-from keylab.results.stats import MEMORY_MARGIN, Estimate, estimate, exactly, lowest, time_margin
+from keylab.results.stats import MEMORY_MARGIN, Estimate, estimate, exactly, is_beaten, time_margin
 
 
 class Metric(NamedTuple):
@@ -44,6 +44,7 @@ UNDER_LOAD = {
     "idle_max_us": Metric("neighbours' longest wait when idle", "duration"),
 }
 METRICS = {**OF_MEMORY, **SAMPLED, **UNDER_LOAD}
+IDLE_FACTOR = 2  # Waits on an idle server differ this much from one second to the next.
 UNKNOWN = exactly(math.nan)
 
 
@@ -145,20 +146,29 @@ def _columns(row: Row) -> dict[str, Any]:
 
 def best_of(rows: list[Row], metric: str) -> list[Row]:
     """Those that nothing clearly beats on this metric."""
-    costs, margins = zip(*(_cost(row, metric) for row in rows), strict=True)
-    return [rows[index] for index in lowest(costs, margins)]
+    costs = [_cost(row, metric) for row in rows]
+    return [row for row, cost in zip(rows, costs, strict=True) if not is_beaten(cost, costs)]
+
+
+def within_idle(rows: Sequence[Row], metric: str) -> bool:
+    """Whether these are waits, and the machine's own noise may account for all of them."""
+    idle = metric.replace("neighbour_", "idle_")
+    if idle == metric:
+        return False
+    longest, when_idle = (max(row.figures[name].value for row in rows) for name in (metric, idle))
+    return longest <= when_idle * IDLE_FACTOR
 
 
 def _cost(row: Row, metric: str) -> tuple[Estimate, float]:
     """The figure as something to keep low, and the margin by which another has to beat it."""
     figure = row.figures[metric]
     if metric == "calls_per_second":
-        each = 1 / figure.value  # where the server was not the limit, it may manage any number
+        each = 1 / figure.value  # Unless the server was the limit, it may manage any number more.
         servers_own = row.run.loads[row.operation].limited_by == "server"
         return Estimate(each, each if servers_own else 0, each), time_margin(1)
-    if metric in UNDER_LOAD:
-        return figure, time_margin(1)
-    if metric in OF_MEMORY:  # a sample's error is much the same for every layout
+    if metric in UNDER_LOAD:  # A wait that may be all noise may really be as low as 0.
+        return figure._replace(low=0) if within_idle([row], metric) else figure, time_margin(1)
+    if metric in OF_MEMORY:  # A sample's error is much the same for every layout, so is left out.
         return exactly(figure.value), MEMORY_MARGIN
     if metric.endswith("_us"):
         return figure, time_margin(row.repeats)
@@ -172,7 +182,6 @@ def hazards(safety: Safety, outcome: bool | None) -> list[str]:
 
 def about(value: float, metric: str) -> str:
     """A measured figure in words. The sign tells readers, and nbval, that it varies by run."""
-
     return "≈" + units.FORMATS[METRICS[metric].unit](value)
 
 

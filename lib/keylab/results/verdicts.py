@@ -113,7 +113,7 @@ def _choose(running: list[Row], wanted: Constraints, where: str) -> tuple[list[R
             )
     metric = GOALS[wanted.goal]
     known = [row for row in running if metric in row.figures]
-    winners = sorted(best_of(known, metric), key=_memory) if known else []
+    winners = sorted(best_of(known, metric), key=_memory)
     winners += [row for row in running if metric not in row.figures]
     names, cost = units.listing([row.name for row in winners]), _cost(winners[0])
     if len(winners) == 1:

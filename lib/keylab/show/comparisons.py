@@ -11,7 +11,7 @@ from keylab.results.measurements import Measurements
 from keylab.results.tables import METRICS, OF_MEMORY, SAMPLED, Row, best_of, hazards, one_of
 from keylab.results.verdicts import STATUS, Verdict
 from keylab.show import panels, titles
-from keylab.show.figure import COLOURS, MEDIANS, PALE, Chart, colour
+from keylab.show.figure import MEDIANS, PALE, Chart, colour
 from keylab.show.panels import Bar, Line, Plot, Point, draw_bars
 from keylab.show.summaries import provenance
 
@@ -73,12 +73,8 @@ class View:
     def colour(self, row: Row) -> str:
         if self.by_operation:
             return OPERATION_COLOURS[self.names.index(row.operation) % len(OPERATION_COLOURS)]
-        first = {run.layout: colour(run.colour) for run in self.results[0].runs}
-        if row.run.layout in first:
-            return first[row.run.layout]
-        own = colour(row.run.colour)  # only in the recorded run, where it may have another's colour
-        free = [each for each in COLOURS if each not in first.values()]
-        return free[row.run.colour % len(free)] if free and own not in free else own
+        live = {run.name: run.colour for run in self.results[0].runs}
+        return colour(live.get(row.name, row.run.colour))
 
     def fullest(self, contrast: Sequence[str] | None = None) -> tuple[str, list[Row]]:
         """The rows of the largest size that has the most series, and that size in words."""
@@ -97,13 +93,15 @@ class View:
             where = where.removesuffix(" (recorded)")
         return where, groups[size, index]
 
-    def spread(self, contrast: Sequence[str] | None) -> float:
-        values = [row.figures[self.metric].value for row in self.fullest(contrast)[1]]
-        return max(values) / max(min(values), 1e-9) if values else 0
+    def interest(self, contrast: Sequence[str] | None) -> tuple[float, float]:
+        """A title tells of the view in which the layouts differ most, or others wait longest."""
+        values = [row.figures[self.metric].value for row in self.fullest(contrast)[1]] or [0]
+        spread = max(values) / max(min(values), 1e-9)
+        return 0 if self.metric.startswith("neighbour") else spread, max(values)
 
     def _lines(self) -> list[Line]:
         sound = [row for row in self.fullest()[1] if not row.run.pitfall]
-        best = best_of(sound, self.metric) if sound else []
+        best = best_of(sound, self.metric)
         stands_out = self.series(best[0]) if len(best) == 1 and not self.by_operation else None
         servers = list(dict.fromkeys(row.run.server for row in self.rows))
         lines = []
@@ -164,15 +162,14 @@ def comparison(
             memory = View(results, "bytes_per_item", operations[:1], None, size)
             views = [memory, *(view for view in views if view.drawn)]
     if title is None:
-        widest = max(views, key=lambda view: view.spread(contrast))
-        title = default_title([widest] if metric else views[:2], contrast)
+        title = default_title(views, contrast)
     subject = f"{units.listing([view.label for view in views])}, for {', '.join(views[0].names)}"
     footer = footer_of(views)
     if any(view.metric in SAMPLED and view.unit == "duration" for view in views):
         footer[len(results) - 1] += f" {MEDIANS}"
     sizes = {row.run.size for view in views for row in view.rows}
     if len(sizes) == 1:
-        at = f"At {units.count(*sizes)} {results[-1].setup['size_unit']}"
+        at = f"At {results[-1].amount(*sizes)}"
         if any(row.basis == "forecast" for row in views[0].rows):
             at += " (forecast)"
         footer[0] = f"{at}. {footer[0]}"
@@ -181,8 +178,10 @@ def comparison(
 
 
 def default_title(views: Sequence[View], contrast: Sequence[str] | None) -> str:
+    """A finding for each metric, from its most telling view."""
     findings = defaultdict(list)
-    for view in views:
+    for metric in dict.fromkeys(view.metric for view in views):
+        view = max((v for v in views if v.metric == metric), key=lambda v: v.interest(contrast))
         where, rows = view.fullest(contrast)
         if rows:
             findings[where].append(titles.finding(rows, view.metric, view.item, view.by_operation))

@@ -39,7 +39,7 @@ class Result(Measurements):
     ) -> "Chart":
         """A metric against size, or at one `size`. With no metric: memory beside latency.
 
-        Several operations give a panel each, and `layout` gives that layout's operations as lines.
+        Each operation has a panel, unless some are named. `layout` gives its operations as lines.
         With `recorded`, this run is drawn as points over that one. The default title sets the best
         against the worst, of all or of those named in `contrast`.
         After `under_load`, no metric gives a timeline of the neighbours' waits.
@@ -50,7 +50,7 @@ class Result(Measurements):
         if isinstance(contrast, str):
             raise TypeError(f"contrast must be a list of names, as in [{contrast!r}, ...]")
         if operation is None:
-            operation = self.operations if layout else self.operations[0]
+            operation = self.operations
         operations = [operation] if isinstance(operation, str) else list(operation)
         results: list[Measurements] = [self, recorded] if recorded else [self]
         if metric:
@@ -67,7 +67,7 @@ class Result(Measurements):
         from keylab.show.curves import Curves
 
         largest = self.measured_sizes[-1]
-        size = f"{units.count(largest)} {self.setup['size_unit']}"
+        size = self.amount(largest)
         x = "network time, added for each counted round trip", "duration", "log"
         y = f"latency at {size}", "duration", "log"
         curves = Curves(x, y, setup=self.setup, recorded=self.recorded)

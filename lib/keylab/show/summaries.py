@@ -65,16 +65,12 @@ def in_words(wanted: Constraints) -> str:
 
 
 def as_text(result: Measurements) -> str:
-    lines = [_heading(result)]
-    for name, cells in _cells(result).items():
-        said = cells if isinstance(cells, str) else ", ".join(map(" ".join, cells.items()))
-        lines.append(f"  {name}: {said}")
-    if loaded := _loaded(result):
-        lines.append(_load_heading(loaded))
-    for row in loaded:
-        lines.append(f"  {_load_name(row, result)}")
-        for who, cells in _under_load(row).items():
-            lines.append(f"    {who}: {', '.join(map(' '.join, cells.items()))}")
+    lines = []
+    for heading, rows in _tables(result).items():
+        lines.append(heading)
+        for name, cells in rows.items():
+            said = cells if isinstance(cells, str) else ", ".join(map(" ".join, cells.items()))
+            lines.append(f"  {name}: {said}")
     return "\n".join([*lines, *_notes(result), provenance(result.setup, result.recorded)])
 
 
@@ -88,23 +84,10 @@ def bullets(lines: Sequence[str]) -> str:
 
 
 def as_tables(result: Measurements) -> str:
-    parts = [f"<p>{escape(_heading(result))}</p>", table(_cells(result))]
-    if loaded := _loaded(result):
-        parts.append(f"<p>{escape(_load_heading(loaded))}</p>")
-        figures = {_load_name(row, result): _under_load(row) for row in loaded}
-        waits = {
-            name: {
-                column: f"{wait} (idle {own['when idle'][column]})"
-                for column, wait in own["neighbours wait"].items()
-            }
-            for name, own in figures.items()
-        }
-        calls = {name: own["callers"] for name, own in figures.items()}
-        parts += [table(waits, "neighbours wait"), table(calls, "callers")]
-    return "".join(parts)
+    return "".join(f"<p>{escape(head)}</p>{table(rows)}" for head, rows in _tables(result).items())
 
 
-def table(rows: Mapping[str, Cells | str], corner: str = "") -> str:
+def table(rows: Mapping[str, Cells | str]) -> str:
     """A row's text, given in place of its cells, spans the columns."""
     columns = dict.fromkeys(
         name for cells in rows.values() if isinstance(cells, dict) for name in cells
@@ -117,7 +100,7 @@ def table(rows: Mapping[str, Cells | str], corner: str = "") -> str:
         else:
             said = "".join(f"<td>{escape(cells.get(column, ''))}</td>" for column in columns)
         body += f"<tr><th>{escape(name)}</th>{said}</tr>\n"
-    head = "".join(f"<th>{escape(column)}</th>" for column in [corner, *columns])
+    head = "".join(f"<th>{escape(column)}</th>" for column in ["", *columns])
     return f"<table><thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody></table>"
 
 
@@ -133,7 +116,8 @@ def _notes(result: Measurements) -> list[str]:
     runs = [row.run for row in result.rows(operation=result.operations[0])]
     working = {run.name: run.reason for run in runs if run.status == "ok"}
     remarks = [f"{name} {reason}." for name, reason in working.items() if reason]
-    return [*result.lapses(working), *remarks, *result.setup.get("notes", [])]
+    general = [*result.setup.get("cautions", []), *result.setup.get("notes", [])]
+    return [*result.lapses(working), *remarks, *general]
 
 
 def _cells(result: Measurements) -> dict[str, Cells | str]:
@@ -165,38 +149,36 @@ def _figures(row: Row, timed: list[Row], item: str) -> Cells:
     return cells
 
 
-def _loaded(result: Measurements) -> list[Row]:
-    return [row for row in result.rows(result.nearest_measured()) if row.operation in row.run.loads]
+def _tables(result: Measurements) -> dict[str, Mapping[str, Cells | str]]:
+    """Each table by its heading."""
+    tables: dict[str, Mapping[str, Cells | str]] = {_heading(result): _cells(result)}
+    loaded = {
+        row.label if len(result.operations) == 1 else f"{row.label}, {row.operation}": row
+        for row in result.rows(result.nearest_measured())
+        if row.operation in row.run.loads
+    }
+    if loaded:
+        clients = max(row.run.loads[row.operation].clients for row in loaded.values())
+        callers = "1 caller repeats" if clients == 1 else f"{clients} callers repeat"
+        heading = f"While {callers} an operation, the neighbours' plain GETs wait:"
+        tables[heading] = {name: _waits(row) for name, row in loaded.items()}
+        tables["The callers' own figures:"] = {name: _calls(row) for name, row in loaded.items()}
+    return tables
 
 
-def _load_heading(rows: list[Row]) -> str:
-    clients = rows[0].run.loads[rows[0].operation].clients
-    callers = "1 caller repeats" if clients == 1 else f"{clients} callers repeat"
-    return f"While {callers} an operation, and neighbours send plain GETs:"
-
-
-def _load_name(row: Row, result: Measurements) -> str:
-    return row.label if len(result.operations) == 1 else f"{row.label}, {row.operation}"
-
-
-def _under_load(row: Row) -> dict[str, Cells]:
-    about, limit = row.about, row.run.loads[row.operation].limited_by
+def _waits(row: Row) -> Cells:
     return {
-        "neighbours wait": {
-            "p50": about("neighbour_p50_us"),
-            "p99": about("neighbour_p99_us"),
-            "longest": about("neighbour_max_us"),
-        },
-        "when idle": {
-            "p50": about("idle_p50_us"),
-            "p99": about("idle_p99_us"),
-            "longest": about("idle_max_us"),
-        },
-        "callers": {
-            "p50": about("p50_us"),
-            "p99": about("p99_us"),
-            "round trips": about("round_trips_under_load"),
-            "calls a second": f"{about('calls_per_second')} (limited by the {limit})",
-            "server busy": about("server_busy"),
-        },
+        column: f"{row.about(f'neighbour_{name}_us')} (idle {row.about(f'idle_{name}_us')})"
+        for column, name in {"p50": "p50", "p99": "p99", "longest": "max"}.items()
+    }
+
+
+def _calls(row: Row) -> Cells:
+    limit = row.run.loads[row.operation].limited_by
+    return {
+        "p50": row.about("p50_us"),
+        "p99": row.about("p99_us"),
+        "round trips": row.about("round_trips_under_load"),
+        "calls a second": f"{row.about('calls_per_second')} (limited by the {limit})",
+        "server busy": row.about("server_busy"),
     }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from keylab import units
-from keylab.results.tables import METRICS, Row, best_of
+from keylab.results.tables import METRICS, Row, best_of, within_idle
 
 SAYINGS = {
     "bytes_per_item": "each {item} takes {figure}",
@@ -51,6 +51,8 @@ def finding(rows: Sequence[Row], metric: str, item: str, by_operation: bool = Fa
         return f"with {_named([each.label for each in alike], len(rows))}"
 
     doer = best.name if by_operation else operation_in_words(best.operation)
+    if within_idle(rows, metric):
+        return f"other clients wait about as long during {doer} as on an idle server"
     saying = SAYINGS.get(metric, f"{METRICS[metric].label} is {{figure}}")
     plural = "" if best.figures[metric].value == 1 else "s"
     said = f"{saying.format(item=item, doer=doer, figure=figure(best), s=plural)} {who(best)}"

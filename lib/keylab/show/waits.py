@@ -44,9 +44,7 @@ def waits_chart(
     loads = [row.run.loads[row.operation] for view in views for row in view.drawn]
     longest = max(load.neighbour_max_us for load in loads)
     if title is None:
-        title = default_title([max(views, key=lambda view: view.spread(contrast))], contrast)
-        if (idle := max(load.idle_max_us for load in loads)) > longest / 2:
-            title += f". That may be the machine: they waited {units.duration(idle)} with no load"
+        title = default_title(views, contrast)
     chart = Chart(subject, title, footer, ROW_INCHES * len(strips) + 1.6)
     grid = chart.panels(len(strips), share_y=True, columns=1)
     floor = max(min(load.idle_p50_us for load in loads) / 2, 1)

@@ -1,0 +1,45 @@
+"""What a reader of `bench`'s figures should be told, although every layout worked."""
+
+from collections.abc import Iterator, Mapping
+from textwrap import shorten
+
+from keylab import units
+from keylab.lab.machine import server_facts
+from keylab.layout import Client
+from keylab.results.runs import Run
+from keylab.servers.wire import node_clients
+
+TYPE_NAMES = {"set": "a set", "hash": "a hash", "zset": "a sorted set"}
+
+
+def lost_keys(r: Client) -> str:
+    stats = [node.info("stats") for node in node_clients(r)]
+    lost = any(each["expired_keys"] or each["evicted_keys"] for each in stats)
+    return "lost keys to expiry or eviction, so its memory may read low" if lost else ""
+
+
+def outgrown(r: Client, run: Run) -> Iterator[str]:
+    """Which limit of a compact encoding the longest key of each type has passed."""
+    for kind, longest in sorted(run.memory.outgrown.items() if run.memory else []):
+        limits = {k: most for k, most in server_facts(r)["limits"].items() if k.startswith(kind)}
+        on_entries = [name for name in limits if "entries" in name and longest > limits[name]]
+        # Before Redis 7.2 a set of text has neither, since it is never compact.
+        if passed := on_entries or [name for name in limits if "value" in name]:
+            what = f"of {longest:,} entries" if on_entries else "with a long value"
+            settings = units.listing([f"{name} is {limits[name]:,}" for name in passed])
+            yield (
+                f"{run.name} has {TYPE_NAMES[kind]} {what}, past the limit of the compact "
+                f"encoding ({settings}), where an entry takes several times the memory."
+            )
+
+
+def same_answers(agreed: Mapping[str, set[str]]) -> list[str]:
+    """`agreed` has each operation's distinct answers, as reprs, on which layouts agreed."""
+    same = {name: min(answers) for name, answers in agreed.items() if len(answers) == 1}
+    if any(len(answers) > 1 for answers in agreed.values()):
+        # A write that returns nothing shows in the answers of the other operations.
+        same = {name: answer for name, answer in same.items() if answer != "None"}
+    said = [f"of “{name}” was {shorten(answer, 40)}" for name, answer in same.items()]
+    if not said:
+        return []
+    return [f"Every checked answer {units.listing(said)}, so the agreement there shows little."]
