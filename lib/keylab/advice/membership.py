@@ -84,6 +84,7 @@ def price_membership(question: Question) -> Result:
             elif run.memory:
                 allow_for_ids(r, question, run, partial(_fill, question, layout))
                 run.memory.error = sampling_error(question, run.memory, costs)
+    result.setup["notes"], result.setup["cautions"] = [], []  # They are for a layout's author.
     if question.ttl:
         result.setup["notes"].append(
             "Layouts that cannot expire an id on this server are left out."

@@ -44,7 +44,8 @@ def difference(answer: Any, expected: Any, tolerance: float = 0, at: str = "") -
     shown = SHOW.repr(answer), SHOW.repr(expected)
     if any(len(each) > LONG or "..." in each for each in shown):
         ours, theirs = _parts(answer), _parts(expected)
-        for place in theirs | ours if ours and theirs else ():
+        comparable = ours.keys() & theirs.keys()
+        for place in theirs | ours if comparable else ():
             pair = ours.get(place, ABSENT), theirs.get(place, ABSENT)
             if relative_error(*pair) > tolerance:
                 return difference(*pair, tolerance, at + place)

@@ -10,7 +10,7 @@ from typing import Any
 from keylab.arguments import positive
 from keylab.errors import ServerError
 from keylab.job import Call, Job, find_job
-from keylab.lab.agreement import SHOW
+from keylab.lab.agreement import difference
 from keylab.layout import AS_BYTES, Client, Layout
 from keylab.servers.cluster import start
 from keylab.servers.processes import Binary
@@ -139,10 +139,10 @@ def mismatch(answer: Any, expected: Any) -> str:
         return ""
     if isinstance(answer, Exception):
         return f"raised {type(answer).__name__}: {answer}"
-    did = f"returned {SHOW.repr(answer)}"
+    given, right = difference(answer, expected)
     if must_raise:
-        return f"{did}, but should raise {type(expected).__name__}"
-    return f"{did}, but should return {SHOW.repr(expected)}"
+        return f"returned {given}, but should raise {type(expected).__name__}"
+    return f"returned {given}, but should return {right}"
 
 
 def _shrink(r: Client, job: Job, layout: type[Layout], failure: Disagreement) -> Disagreement:
