@@ -9,7 +9,7 @@ import keylab
 from keylab.jobs import directory
 from keylab.jobs.directory import pitfalls, recommended
 from keylab.lab.loading import load
-from tests.support import snapshot, wait_until
+from tests.support import snapshot
 
 KA = {"national_code": "007", "first_name": "Ka", "last_name": "Rive", "job": "nurse"}
 
@@ -77,39 +77,27 @@ def test_a_wrong_typed_key_is_refused_before_any_write(r, key):
     assert data(r) == before
 
 
-def restart(r):
-    run_id = r.info()["run_id"]
-    r.save()
-    with pytest.raises(redis.ConnectionError):
-        r.execute_command("DEBUG", "RESTART")
+def test_it_outlives_script_flush_and_a_new_server_in_the_middle_of_a_read(r, monkeypatch):
+    """After a restart or a failover the data is the same, but a cursor means something else."""
+    people = directory.Directory(r)
+    load(r, people, directory.Staff(jobs=1).workload(3_000, 0))
+    people.add(**KA)
+    r.script_flush()
+    assert people.delete("007")
+    scan, pages = recommended.SCAN, []
 
-    def back():
-        try:
-            return r.info()["run_id"] != run_id and not r.info()["loading"]
-        except redis.ConnectionError:
-            return False
+    def failing_over(_, *args):
+        pages.append(args)
+        if len(pages) == 8:
+            people.r = successor
+        return scan(people.r, *args)
 
-    wait_until(back)
-
-
-def test_it_outlives_script_flush_and_a_restart_in_the_middle_of_a_read(monkeypatch):
-    with keylab.server({"enable-debug-command": "yes"}) as r:
-        people = directory.Directory(r.connect())
-        load(r, people, directory.Staff(jobs=1).workload(3_000, 0))
-        people.add(**KA)
-        r.script_flush()
-        assert people.delete("007")
-        scan, pages = recommended.SCAN, []
-
-        def restarting(*args):
-            pages.append(args)
-            if len(pages) == 4:
-                restart(r)
-            return scan(*args)
-
-        monkeypatch.setattr(recommended, "SCAN", restarting)
+    with keylab.server() as successor:
+        for key in r.keys():
+            successor.restore(key, 0, r.dump(key))
+        monkeypatch.setattr(recommended, "SCAN", failing_over)
         codes = [person["national_code"] for person in people.by_job("engineer")]
-        assert len(codes) == len(set(codes)) == 3_000
+    assert len(pages) > 8 and len(codes) == len(set(codes)) == 3_000
 
 
 def test_a_large_job_is_read_in_bounded_steps(r):
