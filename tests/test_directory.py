@@ -93,7 +93,7 @@ def test_it_outlives_script_flush_and_a_new_server_in_the_middle_of_a_read(r, mo
         return scan(people.r, *args)
 
     with keylab.server() as successor:
-        for key in r.keys():
+        for key in r.keys("*"):
             successor.restore(key, 0, r.dump(key))
         monkeypatch.setattr(recommended, "SCAN", failing_over)
         codes = [person["national_code"] for person in people.by_job("engineer")]

@@ -25,7 +25,7 @@ MAY_IMPORT = {
     "advice": LAB | {"jobs"},
     "auditing": LAB,
     "experiments": LAB | {"jobs"},
-    "saved": RESULTS | {"show", "auditing"},
+    "saved": RESULTS | {"show", "advice", "auditing"},
     "cli": ON_TOP | {""},
     "": ON_TOP,  # keylab/__init__.py, through which the whole lab can be reached
 }
