@@ -123,20 +123,28 @@ class TenDigitIds:
 
 @dataclass(frozen=True)
 class Scenario:
-    """A few clients that meet on the same data, and what must hold afterwards."""
+    """A few clients that meet on the same data, and what must hold afterwards.
+
+    A failure counts against the named `operations`, or against all if there are none.
+    """
 
     name: str
     setup: Callable[[Client], object]
     clients: Sequence[Callable[[Client], object]]
     invariant: Callable[[Client, Any], object]
-    operations: Sequence[str] = ()  # those that a failure counts against; all, if none is named
+    operations: Sequence[str] = ()
 
 
 Build = Callable[[Client], Any]
 
 
 class Job(ABC):
-    """Something that an application needs done, apart from how Redis holds the data."""
+    """Something that an application needs done, apart from how Redis holds the data.
+
+    A subclass sets `name`, `operations` and `layouts`, and writes the three abstract methods.
+    It may also set `item` and `size_unit` for charts, the default `sizes`, the server `config`
+    that a layout depends on, and the `errors` that count as answers.
+    """
 
     name: str
     operations: Sequence[str]  # the first is the one that charts show by default
@@ -159,13 +167,15 @@ class Job(ABC):
         """Endless calls for `check`. Few distinct ids make calls meet."""
 
     @abstractmethod
-    def workload(self, size: int, seed: int) -> Workload: ...
+    def workload(self, size: int, seed: int) -> Workload:
+        """The data of this size, and the calls to time on it."""
 
     def scenarios(self, build: Build) -> Sequence[Scenario]:
         """What to explore for races, crashes and resends. `build(r)` makes the layout."""
         return ()
 
     def build(self, layout: type[Layout], r: Client) -> Any:
+        """Make the layout. Override it where layouts need more arguments."""
         return layout(r)
 
     def rules_out(self, layout: type[Layout]) -> str:
@@ -173,7 +183,11 @@ class Job(ABC):
         return ""
 
     def expected(self, model: Any, call: Call, answer: Any) -> Any:
-        """The right answer. Override it where several are right, to follow the one given."""
+        """The right answer. Override it where several are right, to follow the one given.
+
+        If a timed answer is not its trial's, the model is filled through the workload's `add`, and
+        this decides. For a list in any order, the model can return an AnyOrder instead.
+        """
         return call.on(model)
 
 

@@ -29,16 +29,25 @@ PAGE = 1000  # elements in one step of a long walk
 class Layout:
     """One way to do a job in Redis. It touches only keys under `prefix`.
 
+    `r` is any synchronous redis-py client: RESP2 or RESP3, decoding or not, of a server or a
+    cluster. An async client gets a TypeError.
+
     A subclass may define `bulk(items, size)`, which yields the commands that build what adding
-    the items one by one would build. `compare` then loads much faster. A subclass may store
-    something else, so it gets its parent's only by saying `bulk = Parent.bulk`.
+    the workload's items one by one would build, each with its key second. `compare` then loads
+    much faster. A subclass may store something else, so it gets its parent's only by saying
+    `bulk = Parent.bulk`. It may also set these:
+
+    - `needs`: commands that not every server has. Without them the layout is left out.
+    - `max_size`: the size past which it is left out.
+    - `drawback`: what it gives up, as words that follow its name in a verdict.
+    - `pitfall`: what goes wrong. The layout is then never recommended.
     """
 
     prefix = ""
-    needs: ClassVar[tuple[str, ...]] = ()  # commands that some supported servers lack
-    max_size: ClassVar[int | None] = None  # `compare` leaves the layout out past this size
-    pitfall: ClassVar[str] = ""  # what goes wrong, if the layout is here only as a warning
-    drawback: ClassVar[str] = ""  # what it gives up, which a verdict says after "Name ..."
+    needs: ClassVar[tuple[str, ...]] = ()
+    max_size: ClassVar[int | None] = None
+    drawback: ClassVar[str] = ""
+    pitfall: ClassVar[str] = ""
 
     def __init__(self, r: Client, prefix: str | None = None) -> None:
         if prefix is not None:

@@ -26,8 +26,18 @@ Request = Callable[[Client], Any]
 class Sharded(Formatted):
     """A layout whose keys come in self-contained groups, each in one hash slot.
 
-    Ids are dealt to the groups by CRC-32. On a single server there is one group by default, and
-    its keys carry no hash tag.
+    Ids are dealt to these shards by CRC-32. A cluster client gets 32, or `shards` up to 1,024,
+    with evenly spaced slots. On a single server there is one by default, and its keys carry no
+    hash tag; with `shards` they do, and can be imported into a cluster.
+
+    The first write stores the number, and each client reads it again once a minute. A client that
+    names another, or a cluster client that meets untagged data, gets FormatError.
+
+    A subclass sets `stored_as`, and starts each key with `shard_of(id)` or one of
+    `shard_prefixes()`. Its scripts must declare every key that they touch, all in one shard.
+    With a `load_balancing_strategy`, reads by `send` may go to a replica, as `due_at`,
+    `last_login`, `interval` and `Directory.get` do. A read that a write or a cursor depends on
+    must use `ask_primary`.
     """
 
     def __init__(self, r: Client, prefix: str | None = None, *, shards: int | None = None) -> None:

@@ -23,6 +23,7 @@ class Indexed(Tracker, Sharded):
     """The recommended layout: a HASH per user, and a ZSET of login times.
 
     Each login sweeps out a few expired ones, so the ZSET stays small with no job to schedule.
+    `active` is one read for up to 2,000 users. With more, or with shards, it is no snapshot.
     """
 
     stored_as = "activity.Indexed/1"

@@ -63,7 +63,21 @@ class Schema:
 
 
 class Store(Layout, ABC):
-    """Records by id. With `ttl`, a record expires that long after its last `write`."""
+    """Records by id. With `ttl`, a record expires that long after its last `write`.
+
+    The layouts of this package mark their prefix with their name and fields on the first write,
+    after one SCAN for what is there already. A write or delete raises FormatError, and changes
+    nothing, if the prefix holds another layout's keys, or records of which neither schema has all
+    the other's fields. So does one whose id reaches into a marked prefix that ends in a colon.
+    Finding that out costs an id with colons one round trip, and the answers are kept for a minute.
+
+    When a schema gains a field, an old client's `update_field` keeps that field, and its `write`
+    and `delete` remove it.
+
+    Two data sets of one layout cannot be told apart if one has all the other's fields. Nor can a
+    new data set tell unmarked keys from its own if they look alike: for PlainValue, any text does.
+    With a `load_balancing_strategy`, `read`, `read_field` and `items` may get a replica's answer.
+    """
 
     prefix = "record:"
 

@@ -19,6 +19,7 @@ MONTH = relativedelta(months=1)
 class Pool(Layout, ABC):
     """Users and when each is due. Times are kept in whole seconds; fractions are dropped.
 
+    `cooldown` is a timedelta or a relativedelta, by default one calendar month in UTC.
     A layout implements the four abstract methods, in which ids are text and times Unix seconds.
     """
 
@@ -43,7 +44,14 @@ class Pool(Layout, ABC):
         return None if due is None else datetime.fromtimestamp(int(due), UTC)
 
     def claim_due(self, now: datetime, limit: int = 100) -> list[str]:
-        """Up to `limit` users who are due, each now due one cool-down from `now`."""
+        """Up to `limit` users who are due, each now due one cool-down from `now`.
+
+        In the recommended pools a claim is at most once: if the caller dies before it sends the
+        reminders, those users come up again a cool-down later. On one server it is atomic up to
+        1,000 users. On a cluster it asks each node who is most overdue, claims those, and is atomic
+        within a shard. If a shard fails, it logs that and returns the users of the others, or
+        raises if there are none.
+        """
         return self.take(seconds(now), seconds(now, self.cooldown), positive(limit, "limit"))
 
     @abstractmethod

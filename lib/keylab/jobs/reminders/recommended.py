@@ -180,6 +180,10 @@ class Buckets(IndexedPool):
 
     Buckets are split and merged one at a time (linear hashing) as users come and go. The client
     remembers how many there are, and a script that finds this out of date says so and does nothing.
+
+    A claim begins with the bucket of the longest overdue user. The buckets are sized for Redis's
+    default limit of 128 members. An id over 64 bytes takes its bucket out of the compact encoding,
+    and a due time after January 2038 takes 4 more bytes.
     """
 
     prefix = "reminder_buckets:"

@@ -76,7 +76,10 @@ def equal(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> bool:
 
 
 def relation(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> Relation:
-    """How `a` stands to `b`. "subset" and "superset" are proper; the empty set is a subset."""
+    """How `a` stands to `b`: "equal", "subset", "superset", "overlap" or "disjoint".
+
+    A subset or superset is a proper one, and the empty set is a subset.
+    """
     if in_different_slots(require_sync(r), as_key(a), as_key(b)):
         size_a, size_b = sizes_of(r, [a, b], missing_ok)
         common = _common_by_client(r, *((a, b) if size_a <= size_b else (b, a)))
@@ -93,7 +96,8 @@ def relation(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> Relation
 def equal_in_steps(r: Client, a: Key, b: Key, *, missing_ok: bool = False, step: int = 250) -> bool:
     """`equal`, in scripts of about `step` members each, so that the server never stalls.
 
-    A write to either set starts it again; after three attempts it raises SetsChanged.
+    A write to either set starts it again; after three attempts it raises SetsChanged. On a
+    cluster it compares through the client, which is exact if neither set is written meanwhile.
     """
     keys, step = [as_key(a), as_key(b)], positive(step, "step")
     if isinstance(require_sync(r), RedisCluster):

@@ -34,6 +34,7 @@ class Timers(Layout, ABC):
         """Add a task whose first tick comes after `first`, or after one interval.
 
         Calling it again with the same interval changes nothing, so every worker may at start-up.
+        With another interval, the ticks start anew.
         """
         period = as_ms(interval, "interval")
         self.put(as_id(name), period, period if first is None else as_ms(first, "first", least=0))
@@ -72,7 +73,14 @@ class Count(NamedTuple):
 
 
 class LikesTable:
-    """Saved likes. For another database, write `add` and `read`, and for speed `save`."""
+    """Saved likes, in SQLite.
+
+    For another database, pass WriteBehind an object with this class's `add` and `read`. It is given
+    one like per transaction, unless its own class also defines `save`, which takes 500 users.
+
+    The table `likes_flushed` has a row for each count that has been saved. A row may be deleted
+    once no snapshot of Redis from before its flush can come back.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)

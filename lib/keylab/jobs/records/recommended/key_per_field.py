@@ -17,7 +17,8 @@ UPDATE_KEY = Script(__file__, "lua/update_key.lua")
 class KeyPerField(MarkedStore):
     """A string for each field of each record, at `<prefix><id>:<field>`.
 
-    On a cluster the id is the hash tag, in braces.
+    On a cluster the id is the hash tag, in braces, so data from one server must be written again.
+    There each `write` and `delete` first reads the format, in case a field was added.
     """
 
     stored_as = "records.KeyPerField/2"

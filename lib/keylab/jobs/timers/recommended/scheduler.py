@@ -29,10 +29,19 @@ class Tick(NamedTuple):
 class Scheduler(Timers, Sharded):
     """Ticks fall on a fixed grid of the server's clock, and each goes to one worker.
 
-    The lease is renewed while the handler runs; if the worker dies, the tick runs again once the
-    lease is over, with the same `due`. Ticks missed while no worker ran become one, the latest.
-    A handler that raises is logged, and its tick is over. An idle worker sleeps until the next
-    tick, and looks for new tasks every `poll`.
+    A worker holds a tick for a `lease`, which a thread renews while the handler runs. If the worker
+    dies, or is cut off for longer than that, the tick runs again with the same `due`, and the first
+    worker can no longer finish it. Ticks missed while no worker ran, or while the handler was slow,
+    become one, the latest. If a handler raises, that is logged to `keylab.timers`, and its tick is
+    over. An idle worker sleeps until the next tick, and looks for new tasks every `poll`.
+
+    If Redis is unreachable or refuses a request, `run` logs the cause and tries again each second.
+    A tick whose handler has ended is finished then, if its lease still holds. A wrong password, key
+    type or format raises. While the slot of the earliest tick is being moved, a worker waits.
+
+    If Redis loses a task, the others go on, and a lost ZSET is rebuilt from the HASH. A worker adds
+    again the tasks that it added itself, and logs that. It knows an emptied Redis by the missing
+    format key, so it cannot see one that another client has written to first.
     """
 
     prefix = "timers:"
@@ -87,7 +96,10 @@ class Scheduler(Timers, Sharded):
             ran.add(tick.name)
 
     def claim(self) -> Tick | None:
-        """Lease the tick that has been due longest, for a worker that has a loop of its own."""
+        """Lease the tick that has been due longest, for a worker that has a loop of its own.
+
+        Call `finish` afterwards. Nothing renews this lease.
+        """
         return self._claim()[0]
 
     def finish(self, tick: Tick) -> bool:

@@ -30,6 +30,11 @@ class WriteBehind(Counters, Sharded):
     A count's first like gives it a random generation, so every snapshot that holds the count holds
     that too. SQL remembers how much of each generation it has, and adds only the excess. A flush
     saves idle users' counts and then deletes those that are unchanged: any step may be repeated.
+    It takes one SQL transaction for each 500 users of a shard.
+
+    If Redis goes back in time, no like is saved twice, and no more are lost than Redis forgot.
+    Those may be new ones: a count that goes back from a saved 100 to 50 adds nothing until it
+    passes 100.
     """
 
     prefix = "likes:"
@@ -60,7 +65,10 @@ class WriteBehind(Counters, Sharded):
                     break
 
     def run(self, stop: Event | None = None, every: timedelta = timedelta(seconds=10)) -> None:
-        """Flush at this interval until `stop` is set. Any number of processes may do so."""
+        """Flush at this interval until `stop` is set. Any number of processes may do so.
+
+        A failure of Redis or SQL is logged to `keylab.timers`, and the flush is tried again.
+        """
         stop, period = stop or Event(), as_ms(every, "every")
         while not stop.wait(period / 1000):
             try:
