@@ -1,11 +1,10 @@
 """Invented people: names made of random syllables, and codes that belong to no one."""
 
 from collections.abc import Iterator
-from functools import cache
-from itertools import repeat
+from itertools import islice, repeat
 from random import Random
 
-from keylab.job import AnyOrder, Call, TenDigitIds, Trial, Workload
+from keylab.job import AnyOrder, Call, Trial, Workload
 from keylab.jobs.directory.base import FIELDS, People
 
 PROFESSIONS = (
@@ -17,41 +16,20 @@ NAME_COUNT = 997
 NAME_FIELDS = ["first_name", "last_name"]
 
 
-@cache
-def _names(seed: int) -> list[str]:
-    rng = Random(seed)
-    return [
-        "".join(rng.choices(SYLLABLES, k=rng.randint(2, 4))).title() for _ in range(2 * NAME_COUNT)
-    ]
-
-
-def invented_person(
-    number: int, code: str, seed: int, professions: int
-) -> tuple[str, str, str, str]:
-    names = _names(seed)
-    return (
-        code,
-        names[number % NAME_COUNT],
-        names[NAME_COUNT + number * 31 % (NAME_COUNT - 6)],
-        PROFESSIONS[number % professions],
-    )
-
-
-def invented_people(
-    count: int, seed: int = 0, professions: int = len(PROFESSIONS)
-) -> Iterator[tuple[str, str, str, str]]:
-    """National code, first name, last name and job. The professions are dealt out in turn."""
-    codes = TenDigitIds(seed).first(count)
-    return (invented_person(number, code, seed, professions) for number, code in enumerate(codes))
-
-
 class Population(Workload):
+    """People whose professions are dealt out in turn."""
+
     def __init__(self, size: int, seed: int, professions: int) -> None:
         super().__init__(size, seed)
         self.professions = professions
+        rng = Random(seed)
+        self.names = [
+            "".join(rng.choices(SYLLABLES, k=rng.randint(2, 4))).title()
+            for _ in range(2 * NAME_COUNT)
+        ]
 
-    def items(self) -> Iterator[tuple[str, ...]]:
-        return invented_people(self.size, self.seed, self.professions)
+    def items(self) -> Iterator[tuple[str, str, str, str]]:
+        return map(self._person, range(self.size), self.ids.first(self.size))
 
     def add(self, layout: People, item: tuple[str, str, str, str]) -> None:
         layout.add(*item)
@@ -59,22 +37,34 @@ class Population(Workload):
     def trials(self, operation: str) -> Iterator[Trial]:
         if operation == "by_job":
             names = (
-                dict(zip(NAME_FIELDS, self._person(n)[1:3], strict=True))
-                for n in range(0, self.size, self.professions)
+                dict(zip(NAME_FIELDS, person[1:3], strict=True))
+                for person in islice(self.items(), 0, None, self.professions)
             )
             return repeat(Trial(Call("by_job", PROFESSIONS[0], NAME_FIELDS), AnyOrder(names)))
         return (self._on_person(operation, number) for number in self.shuffled())
 
-    def _person(self, number: int) -> tuple[str, ...]:
-        return invented_person(number, self.ids[number], self.seed, self.professions)
+    def _person(self, number: int, code: str) -> tuple[str, str, str, str]:
+        return (
+            code,
+            self.names[number % NAME_COUNT],
+            self.names[NAME_COUNT + number * 31 % (NAME_COUNT - 6)],
+            PROFESSIONS[number % self.professions],
+        )
 
     def _on_person(self, operation: str, number: int) -> Trial:
         if operation == "add":
             number += self.size  # someone new
-        person = self._person(number)
+        person = self._person(number, self.ids[number])
         add, delete = Call("add", *person), Call("delete", person[0])
         return {
             "add": Trial(add, undo=[delete]),
             "delete": Trial(delete, True, undo=[add]),
             "get": Trial(Call("get", person[0]), dict(zip(FIELDS, person, strict=True))),
         }[operation]
+
+
+def invented_people(
+    count: int, seed: int = 0, professions: int = len(PROFESSIONS)
+) -> Iterator[tuple[str, str, str, str]]:
+    """Each one's national code, first name, last name and job."""
+    return Population(count, seed, professions).items()
