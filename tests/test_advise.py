@@ -255,7 +255,7 @@ def test_after_the_panel_everything_is_for_its_size_and_its_pick(advice, tmp_pat
     for text in (panel.answer.value, report, repr(advice), advice._repr_html_(), repr(loaded)):
         assert "Pick Buckets for the least memory at 100k records" in text
         assert "capacity=100000)" in text and "crc32(id) % 1000" in text
-        assert "% 10000" not in text and "memory at 1M records (forecast)," not in text
+        assert "% 10000" not in text and "1M records" not in text
         assert "The smallest ordinary layout is MsgpackString" in text
     assert loaded.table.bytes.max() == advice.value("KeyPerField", metric="bytes", size="100k")
 

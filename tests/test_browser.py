@@ -28,7 +28,7 @@ with progress_bar(2) as bar:
     while not pathlib.Path("seen").exists():
         bar.set_description("working")
         time.sleep(0.1)""",
-    'import keylab\nkeylab.load("saved.json").what_if()',
+    'import keylab\nkeylab.load("saved.json").what_if(report="my #1.html")',
 ]
 
 
@@ -106,6 +106,14 @@ def test_a_saved_notebook_opens_clean_without_its_kernel(browser, lab, tmp_path)
     expect(page.locator(".keylab-copy")).to_contain_text("Pick Lean")
     expect(page.locator(".keylab-panel")).to_contain_text("Pick Lean")
     expect(pictures).to_have_count(1)
+    page.get_by_label("memory ceiling").fill("25G")
+    page.keyboard.press("Enter")
+    page.get_by_label("things").fill("1B")
+    page.keyboard.press("Enter")
+    expect(page.locator(".keylab-copy")).to_contain_text("Pick Lean at 1B things")
+    page.get_by_role("link", name="my #1.html").click()
+    expect(page.frame_locator(".jp-HTMLViewer iframe").locator(".lead")).to_contain_text("at 1B")
+    page.get_by_role("tab", name="n.ipynb").click()
 
     command(page, "docmanager:save")
     command(page, "notebook:shutdown-kernel")

@@ -1,5 +1,7 @@
 """One HTML page for someone who has never seen keylab. Its words are in comparison.html."""
 
+from dataclasses import replace
+
 from keylab import units
 from keylab.results.tables import METRICS, SAMPLED
 from keylab.show import pages, panels, summaries, titles
@@ -35,7 +37,8 @@ TERMS = {
 
 def page(result: Result) -> str:
     verdict = result.verdict()
-    result = result.forecast(verdict.rows[0].run.size)
+    if result.constraints.get("size"):  # a forecast for an earlier question would only confuse
+        result = replace(result, forecast_sizes=[]).forecast(verdict.rows[0].run.size)
     return pages.render(
         "comparison.html",
         result=result,
