@@ -17,13 +17,18 @@ from tests.support import ROOT
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
+def text_of(notebook):
+    return "".join(
+        str(output.get("text", "")) + output.get("data", {}).get("text/plain", "")
+        for cell in notebook.cells
+        for output in cell.get("outputs", [])
+    )
+
+
 def faults(notebook):
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     outputs = [output for cell in cells for output in cell.outputs]
-    text = "".join(
-        str(output.get("text", "")) + output.get("data", {}).get("text/plain", "")
-        for output in outputs
-    )
+    text = text_of(notebook)
     checks = {
         "not one run from top to bottom": [cell.execution_count for cell in cells]
         != list(range(1, len(cells) + 1)),
@@ -51,14 +56,27 @@ def test_is_saved_from_one_clean_run(path):
     assert faults(nbformat.read(path, 4)) == []
 
 
-def with_edits(path):
-    """The notebook with its knobs changed, as its metadata suggests."""
-    notebook = nbformat.read(path, 4)
+def suggested(notebook):
+    """The knobs that its "Try it" sets. A million of anything is too slow for a test."""
+    text = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    settings = re.findall(r"`([A-Z_]+) = ([^`]+)`", text.partition("**Try it")[2])
+    return {knob: value for knob, value in settings if 'M"' not in value}
+
+
+def turn(notebook, knobs):
+    """Set the small sizes of its metadata, and then these knobs."""
     first = next(cell for cell in notebook.cells if cell.cell_type == "code")
-    for knob, value in notebook.metadata.get("edited_knobs", {}).items():
+    for knob, value in {**notebook.metadata.edited_knobs, **knobs}.items():
         first.source, found = re.subn(rf"(?m)^{knob} = .*", f"{knob} = {value}", first.source)
         assert found == 1, f"{knob} is not set in the first code cell"
-    return notebook
+
+
+def run_again(notebook, folder):
+    """Run it to its end, and return the text of its outputs."""
+    (folder / "data").symlink_to(ROOT / "data")
+    (folder / "notebooks").mkdir()
+    NotebookClient(notebook, resources={"metadata": {"path": folder / "notebooks"}}).execute()
+    return text_of(notebook)
 
 
 def pictures(notebook):
@@ -67,14 +85,33 @@ def pictures(notebook):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
-def test_runs_to_its_end_with_edited_knobs(path, tmp_path):
-    notebook = with_edits(path)
+def test_runs_to_its_end_with_its_try_it_values(path, tmp_path):
+    notebook = nbformat.read(path, 4)
     saved = pictures(notebook)
-    assert notebook.metadata.edited_knobs
-    (tmp_path / "data").symlink_to(ROOT / "data")
-    (tmp_path / "notebooks").mkdir()
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path / "notebooks"}}).execute()
+    assert suggested(notebook)
+    turn(notebook, suggested(notebook))
+    text = run_again(notebook, tmp_path)
     assert len(pictures(notebook)) == len(saved) and pictures(notebook) != saved
+    assert f"{BROKEN} sets.duplicates holds" not in text
+
+
+def numbered(number):
+    return nbformat.read(next(ROOT.glob(f"notebooks/{number}-*.ipynb")), 4)
+
+
+def test_a_readers_wrong_layout_is_shown_and_the_notebook_runs_on(tmp_path):
+    notebook = numbered(11)
+    turn(notebook, {"KEEP": 10})
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("[:keep]", "[: keep + 1]")
+    assert "as_json: wrong: recent(0) returned '509' at [10]" in run_again(notebook, tmp_path)
+
+
+def test_ids_past_a_bitmap_and_a_small_target_are_explained(tmp_path):
+    notebook = numbered(15)
+    turn(notebook, {"SIZES": [100], "DENSE": '"100M"', "SPARSE": '"100M"', "TARGET": 500})
+    text = run_again(notebook, tmp_path)
+    assert "is past a bitmap's last bit" in text and "dense ids, who came: SET" in text
 
 
 def test_the_one_page_table_says_what_is_recorded():
