@@ -1,10 +1,11 @@
-"""What `bench` adds to a user's own loading, and its bytes against a direct load."""
+"""What `bench` adds to a load, its bytes against a direct load, and asyncio against plain code."""
 
 import subprocess
 import sys
+from statistics import median
 
 import keylab
-from tests.benchmarks.targets import at_most, section, within
+from tests.benchmarks.targets import at_most, gain, section, within
 from tests.crosschecks import settle_by_reading
 
 benchmark = section("bench")
@@ -56,3 +57,32 @@ def bench_cost():
         name = layout.__name__
         ours = result.value(name, metric="bytes")
         yield within(f"bytes of 200k items, `{name}`", "a direct load", ours, real, 1)
+
+
+def ranked(r, n):
+    r.zadd("users", {user: user for user in range(n)})
+    return reading(r)
+
+
+async def ranked_async(r, n):
+    await r.zadd("users", {user: user for user in range(n)})
+    return reading(r)
+
+
+def reading(r):
+    return {
+        "ZSCORE": lambda i: r.zscore("users", i),
+        "ZRANGE of 100": lambda i: r.zrange("users", i, i + 99),
+        "MULTI of two": lambda i: r.pipeline().zincrby("users", 0, i).zrank("users", i).execute(),
+    }
+
+
+@benchmark
+def bench_asyncio():
+    # Each server is a few percent quicker or slower for as long as it runs, so five pairs are used.
+    results = [keylab.bench([ranked, ranked_async], ["20k"], seed=seed) for seed in range(5)]
+    for operation in results[0].operations:
+        ratio = median(
+            gain(each, "ranked", "ranked_async", operation, "server_us") for each in results
+        )
+        yield within(f"`server_us` of {operation}, asyncio", "its plain twin", ratio, 1, 15)
