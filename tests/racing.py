@@ -1,20 +1,32 @@
-"""Small clients and invariants for the explorer's tests."""
+"""Small clients and invariants for the explorer's tests.
+
+Clients are written for asyncio. test_explore_plain.py runs the same tests on their plain twins.
+"""
 
 
 def nothing(r, results=None):
     pass
 
 
-def steps(number):
-    def client(r):
-        for _ in range(number):
-            r.incr("n")
+def sending(call):
+    """A client that makes one call, since a lambda cannot await."""
+
+    async def client(r):
+        return await call(r)
 
     return client
 
 
-def get_then_set(r):
-    r.set("n", int(r.get("n") or 0) + 1)
+def steps(number):
+    async def client(r):
+        for _ in range(number):
+            await r.incr("n")
+
+    return client
+
+
+async def get_then_set(r):
+    await r.set("n", int(await r.get("n") or 0) + 1)
 
 
 def total_is(expected):
@@ -22,3 +34,16 @@ def total_is(expected):
         assert int(r.get("n") or 0) == expected, f"n is {r.get('n')}"
 
     return invariant
+
+
+def noting(seen, outcome=lambda result: result):
+    """An invariant that only collects what the first client returned."""
+
+    def invariant(r, results):
+        seen.add(outcome(results[0]))
+
+    return invariant
+
+
+def path(r):
+    return r.connection_pool.connection_kwargs["path"]

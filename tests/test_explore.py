@@ -1,7 +1,7 @@
 """The explorer, on cases whose schedules can be counted by hand."""
 
-import os
-import signal
+import asyncio
+import pickle
 import threading
 import time
 import uuid
@@ -9,23 +9,20 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
+from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 import keylab
-from keylab.jobs import activity, directory, reminders, sets, timers
-from tests import pitfalls
-from tests.racing import get_then_set, nothing, steps, total_is
-from tests.support import utc
+from tests.racing import get_then_set, nothing, noting, sending, steps, total_is
 
 
 def pipelined(transaction):
-    return lambda r: r.pipeline(transaction=transaction).incr("n").incr("n").execute()
+    return sending(lambda r: r.pipeline(transaction=transaction).incr("n").incr("n").execute())
 
 
-def by_hand_multi(r):
+async def by_hand_multi(r):
     for command in (["MULTI"], ["INCR", "n"], ["INCR", "n"], ["EXEC"]):
-        r.execute_command(*command)
+        await r.execute_command(*command)
 
 
 @pytest.mark.parametrize(
@@ -71,23 +68,24 @@ def test_the_lost_update_is_told_drawn_and_replayed():
     assert ["fatal" in text.get_text() for text in axes.texts] == [False, True, False, False]
 
 
-def with_watch(r):
-    def attempt(pipeline):
-        value = int(pipeline.get("n") or 0)
+async def with_watch(r):
+    async def attempt(pipeline):
+        value = int(await pipeline.get("n") or 0)
         pipeline.multi()
         pipeline.set("n", value + 1)
 
-    r.transaction(attempt, "n")
+    await r.transaction(attempt, "n")
 
 
-def with_script(r):
-    r.register_script("redis.call('SET', KEYS[1], (redis.call('GET', KEYS[1]) or 0) + 1)")(["n"])
+async def with_script(r):
+    script = "redis.call('SET', KEYS[1], (redis.call('GET', KEYS[1]) or 0) + 1)"
+    await r.register_script(script)(["n"])
 
 
-def with_script_in_a_pipeline(r):
+async def with_script_in_a_pipeline(r):
     pipeline = r.pipeline()
-    r.register_script("return redis.call('INCR', KEYS[1])")(["n"], client=pipeline)
-    pipeline.execute()
+    await r.register_script("return redis.call('INCR', KEYS[1])")(["n"], client=pipeline)
+    await pipeline.execute()
 
 
 @pytest.mark.parametrize("options", [{}, {"protocol": 2, "decode_responses": True}])
@@ -109,13 +107,13 @@ def test_a_script_is_one_step_also_on_first_use():
 def test_a_crash_after_the_step_hides_its_reply_and_runs_no_handler():
     seen = []
 
-    def client(r):
+    async def client(r):
         try:
-            seen.append(r.incr("n"))
+            seen.append(await r.incr("n"))
         except Exception:
             seen.append("handled")
         finally:
-            r.set("cleaned", 1)
+            await r.set("cleaned", 1)
         return "done"
 
     def invariant(r, results):
@@ -128,8 +126,8 @@ def test_a_crash_after_the_step_hides_its_reply_and_runs_no_handler():
 
 
 def test_a_client_that_raises_is_reported_with_its_schedule():
-    def reader(r):
-        return int(r.get("n"))
+    async def reader(r):
+        return int(await r.get("n"))
 
     found = keylab.explore(nothing, [steps(1), reader], nothing)
     assert found.counterexample.failure.startswith("reader raised TypeError")
@@ -137,40 +135,66 @@ def test_a_client_that_raises_is_reported_with_its_schedule():
 
 
 def test_tokens_and_timestamps_may_vary():
-    def client(r):
-        r.set(f"lock:{uuid.uuid4()}", time.time())
-        r.ping()
+    async def client(r):
+        await r.set(f"lock:{uuid.uuid4()}", time.time())
+        await r.set("job", pickle.dumps({"at": time.time()}))
 
     assert keylab.explore(nothing, [client] * 2, nothing).schedules == 6
 
 
-def spins(r):
+async def spins(r):
     while True:
         pass
 
 
-def counts_for_ever(r):
-    while r.incr("tries"):
+async def counts_for_ever(r):
+    while await r.incr("tries"):
         pass
 
 
 calls = count()
 
 
+async def counts_its_runs(r):
+    await r.set("k", next(calls))
+    await r.ping()
+
+
+async def sometimes_stops_sooner(r):
+    for i in range(1 + next(calls) % 2):
+        await r.echo(i)
+
+
+async def silent(r):
+    pass
+
+
+async def blocks(r):
+    threading.Event().wait()
+
+
+async def subscribes(r):
+    await r.pubsub().subscribe("x")
+
+
+async def uses_a_thread(r):
+    async def ping():
+        await r.ping()
+
+    ThreadPoolExecutor().submit(lambda: asyncio.run(ping())).exception()
+
+
 @pytest.mark.parametrize(
     ("client", "message"),
     [
-        (lambda r: (r.set("k", next(calls)), r.ping()), r"sent `SET k \d+`, .* `SET k \d+`"),
-        (lambda r: [r.echo(i) for i in range(1 + next(calls) % 2)], "differently on replay"),
-        (nothing, "nothing sent no command"),
+        (counts_its_runs, r"sent `SET k \d+`, .* `SET k \d+`"),
+        (sometimes_stops_sooner, "differently on replay"),
+        (silent, "silent sent no command"),
         (spins, "spins blocks or loops"),
-        (lambda r: threading.Event().wait(), "blocks or loops"),
+        (blocks, "blocks or loops"),
         (counts_for_ever, "counts_for_ever seems to loop for ever"),
-        (
-            lambda r: (channel := r.pubsub(), channel.subscribe("x"), next(channel.listen())),
-            "listens for messages",
-        ),
-        (lambda r: ThreadPoolExecutor().submit(r.ping).exception(), "another thread"),
+        (subscribes, "listens for messages"),
+        (uses_a_thread, "another thread"),
     ],
 )
 def test_what_cannot_be_explored_is_a_clear_error(client, message):
@@ -194,61 +218,88 @@ def test_a_bounded_search_is_never_ok():
     assert keylab.explore(nothing, [steps(2)] * 2, nothing, max_schedules=6).ok
 
 
-@pytest.mark.parametrize(
-    ("job", "layout", "scenario", "faults", "broken"),
-    [
-        (reminders, pitfalls.SremThenSadd, "one worker", {"crashes": 1}, "lost from the pool"),
-        (reminders, pitfalls.SremThenSadd, "two workers", {}, "reminded 2 times"),
-        (reminders, pitfalls.SremSaddInMulti, "convert during a sweep", {}, "is back"),
-        (sets, pitfalls.WithoutMulti, "two comparisons", {}, "were called"),
-        (activity, activity.FoundByKeys, "two likes", {"resends": 1}, "counted as 3"),
-        (timers, timers.pitfalls.EveryListenerRuns, "two workers", {}, "ran 2 times"),
-        (timers, timers.ExpiryTimers, "one worker", {"crashes": 1}, "never ran"),
-        (
-            timers,
-            pitfalls.GetThenDel,
-            "a like during a flush",
-            {},
-            "given: 2; in SQL and Redis together: 1",
-        ),
-        (timers, pitfalls.GetThenDel, "two flushers", {}, "together: 2"),
-        (timers, timers.ShadowKeys, "one flusher", {"crashes": 1}, "together: 0"),
-        (directory, directory.SeparateCalls, "a job change", {"crashes": 1}, "by_job says []"),
-        (directory, directory.Pipelined, "two job changes", {}, "still lists"),
-    ],
-)
-def test_it_finds_the_jobs_pitfalls(job, layout, scenario, faults, broken):
-    assert broken in keylab.explore_layout(job, layout, scenario, **faults).counterexample.failure
-
-
-def test_a_really_resent_claim_returns_its_users():
-    """No simulation here: the server is paused past the client's timeout."""
-    with keylab.server() as r:
-        impatient = r.connect(socket_timeout=0.2, retry=Retry(NoBackoff(), 100))
-        pool = reminders.SortedSet(impatient)
-        pool.visit("42", utc(2026, 1, 1))
-        pool.claim_due(utc(2026, 1, 1))
-        r.config_resetstat()
-        process = r.info()["process_id"]
-        os.kill(process, signal.SIGSTOP)
-        threading.Timer(1, os.kill, (process, signal.SIGCONT)).start()
-        assert pool.claim_due(utc(2026, 3, 1)) == ["42"]
-        assert r.info("commandstats")["cmdstat_evalsha"]["calls"] >= 2
-
-
 def test_an_object_made_in_setup_is_explored_as_each_clients_own():
     shared = {}
 
-    def client(_):
-        get_then_set(shared["r"])
+    async def client(_):
+        await get_then_set(shared["r"])
 
-    found = keylab.explore(lambda r: shared.update(r=r), [client] * 2, total_is(2))
+    async def setup(r):
+        shared["r"] = r
+
+    found = keylab.explore(setup, [client] * 2, total_is(2))
     assert (found.failures, found.schedules) == (4, 6)
 
 
 def test_a_counterexample_that_depends_on_key_order_replays():
-    def client(r):
-        r.get(r.keys()[0])
+    async def client(r):
+        await r.get((await r.keys())[0])
 
     found = keylab.explore(lambda r: r.mset({"a": 1, "b": 1}), [client], total_is(1))
     assert all(found.counterexample.replay() for _ in range(5))
+
+
+@pytest.mark.parametrize("retry", [None, Retry(NoBackoff(), 0)])
+def test_a_client_that_does_not_resend_sees_the_timeout(retry):
+    found = keylab.explore(nothing, [steps(1)], total_is(1), resends=1, retry=retry)
+    assert found.counterexample.failure == "client raised TimeoutError: Timeout reading from socket"
+
+
+def three_of_each(r):
+    r.sadd("set", *"abc")
+    r.hset("hash", mapping=dict.fromkeys("abc", 1))
+    r.zadd("zset", dict.fromkeys("abc", 1))
+
+
+@pytest.mark.parametrize(
+    ("pick", "picks"),
+    [
+        (lambda r: r.spop("set"), {"a", "b", "c"}),
+        (lambda r: r.srandmember("set"), {"a", "b", "c"}),
+        (lambda r: r.hrandfield("hash"), {"a", "b", "c"}),
+        (lambda r: r.zrandmember("zset"), {"a", "b", "c"}),
+        (lambda r: r.randomkey(), {"set", "hash", "zset"}),
+        (lambda r: r.spop("missing"), {None}),
+    ],
+)
+def test_every_random_pick_is_tried(pick, picks):
+    seen = set()
+    found = keylab.explore(
+        three_of_each, [sending(pick)], noting(seen), decode_responses=True, db=2
+    )
+    assert (found.ok, found.schedules, found.notes, seen) == (True, len(picks), (), picks)
+
+
+def test_spop_takes_its_member_and_a_crash_loses_it():
+    async def worker(r):
+        await r.sadd("done", await r.spop("set"))
+
+    def none_lost(r, results):
+        assert r.scard("set") == 3 - r.scard("done"), "lost"
+
+    found = keylab.explore(three_of_each, [worker] * 2, none_lost)
+    assert (found.ok, found.schedules) == (True, 6 * 3 * 2)  # the orders, and each pair of picks
+    lost = keylab.explore(three_of_each, [worker], none_lost, crashes=1).counterexample
+    assert "SPOP set  → a, but crashes" in repr(lost.replay())
+    wrong = keylab.explore(three_of_each, [sending(lambda r: r.spop("hash"))], nothing)
+    assert "WRONGTYPE" in wrong.counterexample.failure
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda r: r.spop("many", 2),
+        lambda r: r.pipeline().spop("many").execute(),
+        lambda r: r.eval("return redis.call('SPOP', 'many')", 0),
+    ],
+)
+def test_a_pick_that_is_left_to_the_server_is_named(pick):
+    def setup(r):
+        r.sadd("many", *range(1000))
+
+    async def worker(r):
+        await r.set("mine", str(await pick(r)))
+
+    with pytest.raises(keylab.ExploreError, match=r"^SPOP picked at random"):
+        keylab.explore(setup, [worker, steps(3)], nothing)
+    assert "SPOP picked at random" in repr(keylab.explore(setup, [sending(pick)], nothing))

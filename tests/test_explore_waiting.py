@@ -1,23 +1,23 @@
 """Clients that wait, and keys that expire."""
 
+import asyncio
+import cProfile
 import time
 from datetime import UTC, datetime
 from functools import partial
-from time import sleep
 
 import pytest
 
 import keylab
-from keylab.jobs import timers
-from tests.racing import get_then_set, nothing, steps, total_is
+from tests.racing import get_then_set, nothing, noting, sending, steps, total_is
 
 explore = partial(keylab.explore, max_tries=200)
 
 
 def locked(**options):
-    def client(r):
-        with r.lock("lock", **options):
-            get_then_set(r)
+    async def client(r):
+        async with r.lock("lock", **options):
+            await get_then_set(r)
 
     return client
 
@@ -37,12 +37,12 @@ def test_a_dead_holder_blocks_for_ever_unless_its_lock_has_a_ttl():
 
 
 def test_a_deadlock_is_told_as_a_story():
-    def ab(r):
-        with r.lock("a"), r.lock("b"):
+    async def ab(r):
+        async with r.lock("a"), r.lock("b"):
             pass
 
-    def ba(r):
-        with r.lock("b"), r.lock("a"):
+    async def ba(r):
+        async with r.lock("b"), r.lock("a"):
             pass
 
     found = explore(nothing, [ab, ba], nothing)
@@ -57,16 +57,16 @@ def test_a_deadlock_is_told_as_a_story():
     assert repr(found.counterexample.replay()) == repr(found.counterexample)
 
 
-def go(r):
-    r.set("go", 1)
+async def go(r):
+    await r.set("go", 1)
 
 
 def tries(number):
-    def poller(r):
+    async def poller(r):
         for attempt in range(1, number + 1):
-            if r.get("go"):
+            if await r.get("go"):
                 return attempt
-            sleep(1)
+            await asyncio.sleep(1)
         return "gave up"
 
     return poller
@@ -78,7 +78,7 @@ def tries(number):
 )
 def test_a_poller_may_win_at_its_last_try_or_give_up(number, outcomes):
     seen = set()
-    assert explore(nothing, [tries(number), go], lambda r, results: seen.add(results[0])).ok
+    assert explore(nothing, [tries(number), go], noting(seen)).ok
     assert seen == outcomes
     assert explore(nothing, [tries(number)], lambda r, results: results == ["gave up"]).ok
 
@@ -91,19 +91,24 @@ def test_a_wait_with_a_deadline_may_end(pause):
     assert "try after try" in repr(found.counterexample.replay())
 
 
-@pytest.mark.parametrize(
-    "now",
-    [
-        lambda r: datetime.now(UTC).timestamp(),
-        lambda r: r.time()[0],
-        lambda r, kept=time.monotonic: kept(),
-    ],
-)
+async def by_datetime(r):
+    return datetime.now(UTC).timestamp()
+
+
+async def by_the_server(r):
+    return (await r.time())[0]
+
+
+async def by_a_kept_function(r, kept=time.monotonic):
+    return kept()
+
+
+@pytest.mark.parametrize("now", [by_datetime, by_the_server, by_a_kept_function])
 def test_a_deadline_on_the_real_clock_is_never_passed(now):
-    def poller(r):
-        deadline = now(r) + 3600
-        while not r.get("go"):
-            assert now(r) < deadline
+    async def poller(r):
+        deadline = await now(r) + 3600
+        while not await r.get("go"):
+            assert await now(r) < deadline
 
     found = explore(nothing, [poller, go], nothing)
     assert (found.ok, found.failures) == (False, 0)
@@ -111,13 +116,13 @@ def test_a_deadline_on_the_real_clock_is_never_passed(now):
 
 
 def test_a_clients_clock_moves_when_it_sleeps():
-    def sleeper(r):
+    async def sleeper(r):
         class Timer:
             now = time.time
 
         began = Timer().now()
-        time.sleep(3600)
-        return r.ping() and round(Timer().now() - began)
+        await asyncio.sleep(3600)
+        return await r.ping() and round(Timer().now() - began)
 
     assert explore(nothing, [sleeper], lambda r, results: results == [3600]).ok
 
@@ -125,36 +130,39 @@ def test_a_clients_clock_moves_when_it_sleeps():
 def test_waiters_wake_for_a_write_or_for_another_clients_end():
     done = []
 
-    def waiter(r):
-        while not (r.get("go") or r.get("stop") or done):
+    async def waiter(r):
+        while not (await r.get("go") or await r.get("stop") or done):
             pass
 
+    async def ends(r):
+        done.append(await r.ping())
+
     assert explore(nothing, [waiter, waiter, go], nothing).ok
-    assert explore(lambda r: done.clear(), [waiter, lambda r: done.append(r.ping())], nothing).ok
+    assert explore(lambda r: done.clear(), [waiter, ends], nothing).ok
 
 
 def test_a_loop_whose_replies_vary_with_time_waits_all_the_same():
-    def waiter(r):
-        while r.pttl("busy") > 0:
-            sleep(0.001)
+    async def waiter(r):
+        while await r.pttl("busy") > 0:
+            await asyncio.sleep(0.001)
 
-    clients = [waiter, lambda r: r.delete("busy")]
+    clients = [waiter, sending(lambda r: r.delete("busy"))]
     assert explore(lambda r: r.set("busy", 1, ex=60), clients, nothing).ok
 
 
 def test_a_walk_through_long_ids_is_no_poll():
-    def reader(r):
-        return [r.get(f"{i:032x}") for i in range(8)]
+    async def reader(r):
+        return [await r.get(f"{i:032x}") for i in range(8)]
 
     assert explore(nothing, [reader, steps(1)], nothing).schedules == 9
 
 
-def push(r):
-    r.rpush("q", "job")
+async def push(r):
+    await r.rpush("q", "job")
 
 
-def add(r):
-    r.xadd("s", {"a": 1}, id="1-1")
+async def add(r):
+    await r.xadd("s", {"a": 1}, id="1-1")
 
 
 @pytest.mark.parametrize(
@@ -163,7 +171,7 @@ def add(r):
         (lambda r: r.blpop("q"), push),
         (lambda r: r.blmove("q", "taken", 0), push),
         (lambda r: r.blmpop(0, 1, "q", direction="LEFT"), push),
-        (lambda r: r.bzpopmin("z"), lambda r: r.zadd("z", {"a": 1})),
+        (lambda r: r.bzpopmin("z"), sending(lambda r: r.zadd("z", {"a": 1}))),
         (lambda r: r.xread({"s": 0}, block=0), add),
         (lambda r: r.xreadgroup("block", "streams", {"s": ">"}, block=0), add),
     ],
@@ -172,15 +180,15 @@ def test_a_blocking_command_waits_for_its_producer(consume, produce):
     def setup(r):
         r.xgroup_create("s", "block", mkstream=True)
 
-    found = explore(setup, [consume, produce], lambda r, results: bool(results[0]))
+    found = explore(setup, [sending(consume), produce], lambda r, results: bool(results[0]))
     assert (found.ok, found.schedules) == (True, 2)
-    assert "waits for ever" in repr(explore(setup, [consume], nothing))
+    assert "waits for ever" in repr(explore(setup, [sending(consume)], nothing))
 
 
 def test_a_blocking_command_may_time_out_or_lose_its_item():
     seen = set()
-    consumer = [lambda r: r.blpop("q", timeout=30), push]
-    assert explore(nothing, consumer, lambda r, results: seen.add(bool(results[0]))).ok
+    consumer = [sending(lambda r: r.blpop("q", timeout=30)), push]
+    assert explore(nothing, consumer, noting(seen, bool)).ok
     assert seen == {True, False}
 
     def not_lost(r, results):
@@ -192,25 +200,25 @@ def test_a_blocking_command_may_time_out_or_lose_its_item():
 
 
 def test_a_worker_may_loop_on_a_timeout():
-    def worker(r):
-        while not r.blpop("q", timeout=1):
+    async def worker(r):
+        while not await r.blpop("q", timeout=1):
             pass
 
     assert explore(nothing, [worker, push], lambda r, results: not r.exists("q")).ok
 
 
 def test_reading_only_new_entries_misses_an_early_one():
-    found = explore(nothing, [lambda r: r.xread({"s": "$"}, block=0), add], nothing)
+    found = explore(nothing, [sending(lambda r: r.xread({"s": "$"}, block=0)), add], nothing)
     assert (found.failures, found.schedules) == (1, 2)
 
 
 @pytest.mark.parametrize("db", [0, 3])
 def test_exists_then_incr_leaves_a_counter_with_no_ttl(db):
-    def hit(r):
-        if r.exists("hits"):
-            r.incr("hits")
+    async def hit(r):
+        if await r.exists("hits"):
+            await r.incr("hits")
         else:
-            r.set("hits", 1, ex=60)
+            await r.set("hits", 1, ex=60)
 
     case = (lambda r: r.set("hits", 1, ex=60), [hit], lambda r, results: r.ttl("hits") > 0)
     unexplored = explore(*case, db=db)
@@ -241,9 +249,9 @@ def test_exists_then_incr_leaves_a_counter_with_no_ttl(db):
     ],
 )
 def test_a_lock_is_released_by_its_former_owner(release, ok):
-    def holder(name, r):
-        if r.set("lock", name, nx=True, ex=30):
-            return r.eval(release, 1, "lock", name) in (None, name)
+    async def holder(name, r):
+        if await r.set("lock", name, nx=True, ex=30):
+            return await r.eval(release, 1, "lock", name) in (None, name)
         return True
 
     case = (
@@ -256,11 +264,11 @@ def test_a_lock_is_released_by_its_former_owner(release, ok):
 
 
 def test_a_client_that_sleeps_past_its_ttl_loses_the_key():
-    def slow(r):
-        if r.set("lock", 1, nx=True, ex=30):
-            value = int(r.get("n") or 0)
-            time.sleep(31)
-            return r.set("n", value + 1)
+    async def slow(r):
+        if await r.set("lock", 1, nx=True, ex=30):
+            value = int(await r.get("n") or 0)
+            await asyncio.sleep(31)
+            return await r.set("n", value + 1)
         return False
 
     found = explore(nothing, [slow] * 2, lambda r, results: int(r.get("n")) == sum(results))
@@ -268,25 +276,41 @@ def test_a_client_that_sleeps_past_its_ttl_loses_the_key():
 
 
 def test_the_real_clock_never_decides_a_schedule():
-    def stalls(stalls_left, r):
-        r.set("k", 1, px=200)
-        r.ping()
+    async def stalls(stalls_left, r):
+        await r.set("k", 1, px=200)
+        await r.ping()
         if stalls_left:
             stalls_left.pop()
             deadline = time.time_ns() + 210_000_000
             while time.time_ns() < deadline:
                 pass
-        assert r.get("k")
+        assert await r.get("k")
 
     assert explore(nothing, [partial(stalls, [1])], nothing).ok
     with pytest.raises(keylab.ExploreError, match="TTL of k keeps running out"):
         explore(nothing, [partial(stalls, [1] * 9)], nothing)
 
 
-def test_expiries_reach_a_jobs_scenario_and_are_checked():
-    case = (timers, timers.WriteBehind, "a like during a flush")
-    assert (
-        keylab.explore_layout(*case, expiries=1).schedules > keylab.explore_layout(*case).schedules
-    )
+def test_a_ttl_that_is_renewed_in_time_lasts():
+    async def renews(r):
+        await r.set("lock", 1, ex=15)
+        for _ in range(20):
+            await asyncio.sleep(10)
+            assert await r.expire("lock", 15)
+
+    assert explore(nothing, [renews, steps(1)], nothing).ok
+
+
+def test_it_runs_under_a_profiler_and_leaves_it_running():
+    def afterwards():
+        pass
+
+    with cProfile.Profile() as profile:
+        assert explore(nothing, [locked()] * 2, lambda r, results: r.exists("n"), max_tries=20).ok
+        afterwards()
+    assert afterwards.__code__ in [entry.code for entry in profile.getstats()]
+
+
+def test_a_count_of_faults_is_checked():
     with pytest.raises(ValueError, match="expiries"):
         explore(nothing, [go], nothing, expiries=-1)

@@ -1,14 +1,16 @@
 """The time that clients see. It passes only when they sleep, and a sleep takes none."""
 
+import cProfile
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from greenlet import getcurrent
 
+from keylab.explorer.client import RunningClient
 from keylab.servers.wire import patched
 
 TICK = 1e-5  # seconds from one reading to the next, so that no two are equal
@@ -22,23 +24,11 @@ REAL_CLOCKS = {
 class Clock:
     """`time.time` is shared, so timestamps follow the steps. `time.monotonic` is each client's."""
 
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-        self.stop()
+    clients: Sequence[RunningClient] = ()
 
-    def stop(self) -> None:
-        self._unix: float | None = None
-        self._elapsed: dict[object, float] = {}  # by the greenlet of each client
-        self.slept = 0.0
-
-    def start(self, fibers: list[object]) -> None:
+    def start(self, clients: Sequence[RunningClient]) -> None:
         self._unix, self._began = time.time(), time.monotonic()
-        self._elapsed = dict.fromkeys(fibers, 0.0)
-
-    def skip(self, fiber: object, seconds: float) -> None:
-        assert self._unix is not None
-        self._unix += seconds
-        self._elapsed[fiber] += seconds
+        self.clients, self._thread = clients, threading.get_ident()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -58,40 +48,41 @@ class Clock:
             yield
 
     def _sleep(self, real: Callable[[float], None], seconds: float) -> None:
-        if getcurrent() in self._elapsed and seconds >= 0:
-            self.skip(getcurrent(), seconds)
-            self.slept += seconds
+        if getcurrent() in self.clients and seconds >= 0:
+            getcurrent().sleep(seconds)
         else:
             real(seconds)
 
     def _time(self, real: Callable[[], float]) -> float:
-        if self._unix is None or threading.get_ident() != self._thread:
+        if not self.clients or threading.get_ident() != self._thread:
             return real()
-        if getcurrent() not in self._elapsed:  # the invariant, which comes after all of it
-            return max(real(), self._unix)
         self._unix += TICK
-        return self._unix
+        now = self._unix + sum(client.skipped for client in self.clients)
+        # The invariant comes after the clients, and may wait on the real clock.
+        return now if getcurrent() in self.clients else max(now, real())
 
     def _monotonic(self, real: Callable[[], float]) -> float:
-        fiber = getcurrent()
-        if fiber not in self._elapsed:
+        if (client := getcurrent()) not in self.clients:
             return real()
-        self._elapsed[fiber] += TICK / 100  # redis-py reads it several times for each command
-        return self._began + self._elapsed[fiber]
+        self._began += TICK / 100  # redis-py reads it several times for each command
+        return self._began + float(client.skipped)
 
 
 @contextmanager
-def real_clock_readings(fiber: object) -> Iterator[set[str]]:
-    """Collects the names of the REAL_CLOCKS that the greenlet reads meanwhile."""
+def real_clock_readings(client: RunningClient) -> Iterator[set[str]]:
+    """Collects the names of the REAL_CLOCKS that the client reads meanwhile."""
     names: set[str] = set()
 
     def note(_: object, event: str, function: Any) -> None:
-        if event == "c_call" and function.__name__ in REAL_CLOCKS and getcurrent() is fiber:
+        if event == "c_call" and function.__name__ in REAL_CLOCKS and getcurrent() is client:
             names.add(f"{function.__name__}()")
 
-    previous = sys.getprofile()
+    previous: Any = sys.getprofile()
     sys.setprofile(note)
     try:
         yield names
     finally:
-        sys.setprofile(previous)
+        if isinstance(previous, cProfile.Profile):  # which is no function
+            previous.enable()
+        else:
+            sys.setprofile(previous)

@@ -1,29 +1,47 @@
 """Cut what a client sends on one connection into atomic steps, and hold each back for its turn."""
 
+from __future__ import annotations
+
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from types import FrameType
 from typing import Any
 
 import redis
 
-from keylab.explorer.story import NO_REPLY_YET
+from keylab.explorer.story import NO_REPLY_YET, Place
 from keylab.servers.wire import Request, SideLine, pack
 
 ENDS_MULTI = (b"EXEC", b"DISCARD")
-TIMEOUT_LAST = {
-    b"BLPOP", b"BRPOP", b"BRPOPLPUSH", b"BLMOVE", b"BZPOPMIN", b"BZPOPMAX", b"WAIT", b"WAITAOF",
+TIMEOUT_POSITIONS = {
+    b"BLPOP": -1, b"BRPOP": -1, b"BRPOPLPUSH": -1, b"BLMOVE": -1, b"BZPOPMIN": -1, b"BZPOPMAX": -1,
+    b"WAIT": -1, b"WAITAOF": -1, b"BLMPOP": 1, b"BZMPOP": 1,
 }  # fmt: skip
 
 
-@dataclass(slots=True)
-class Pending:
+@dataclass(eq=False)
+class PendingStep:
     """A step that a client is ready to take."""
 
+    connection: HeldConnection
     requests: list[Request]
-    run: Callable[[], Any]  # takes it, and returns the last reply
-    answered: Callable[[], bool] | None = None  # only for a command that is blocked in the server
-    may_time_out: bool = False
+    blocked: bool = False  # it is in the server already, and the step is to take its reply
+    frames: Iterable[tuple[FrameType, int]] = ()  # its sender's, with their lines
+    task: Any = None  # this and the rest are for asyncio
+    task_number: int = 0
+    fate: Any = None  # the future that the task awaits
+    overtaken: int = 0  # by so many of the client's timers
+
+    @cached_property
+    def place(self) -> Place:
+        """Where in the client's code it is sent. Worked out on demand, for it is slow."""
+        return tuple((frame.f_code.co_filename, line) for frame, line in self.frames)
+
+    @property
+    def may_time_out(self) -> bool:
+        return float(self.requests[0][_timeout_position(self.requests[0])]) > 0
 
 
 class HeldConnection:
@@ -33,129 +51,122 @@ class HeldConnection:
     in production.
     """
 
-    def __init__(
-        self,
-        connection: Any,
-        send: Callable[..., None],
-        side: SideLine,
-        wait_for_turn: Callable[[Pending], None],
-    ) -> None:
-        self.connection, self._send, self._side = connection, send, side
-        self._wait_for_turn = wait_for_turn
+    _receive: Callable[[], Any]
+    _blocked: tuple[int, Request] | None = None  # our id in the server, and what it waits for
+
+    def __init__(self, connection: Any, send: Callable[..., None], side: SideLine) -> None:
+        self.plain, self._send, self._side = connection, send, side
         self.unsent: deque[Request] = deque()
-        self.replies: deque[Any] = deque()
+        self._replies: deque[Any] = deque()
         self._queued: list[Request] = []  # an open MULTI, sent a command at a time
         self._state: set[bytes] = set()  # commands whose effect on the connection still lasts
-        self._blocked_id: int | None = None
 
     @property
     def watching(self) -> bool:
         return b"WATCH" in self._state
 
+    @property
+    def expects_reply(self) -> bool:
+        return bool(self.unsent or self._replies or self._blocked)
+
     def drop(self) -> None:
         """A socket with no state on the server is as good as a new one, and much quicker."""
-        if self._blocked_id is not None:
-            self.connection.disconnect()
+        if self._blocked or self._state:
+            self.plain.disconnect()
+        if self._blocked:
             self._settle()  # or the next push could still be served to it
-        elif self._state:
-            self.connection.disconnect()
         self.unsent.clear()
-        self.replies.clear()
-        self._queued, self._state, self._blocked_id = [], set(), None
+        self._replies.clear()
+        self._queued, self._state, self._blocked = [], set(), None
 
-    def read(self, receive: Callable[[], Any]) -> Any:
-        if not self.replies:
-            try:
-                self._take_next_step(receive)
-            except BaseException:
-                self.drop()
-                raise
-        reply = self.replies.popleft()
-        if isinstance(reply, redis.ResponseError):
-            raise reply
-        return reply
-
-    def _take_next_step(self, receive: Callable[[], Any]) -> None:
+    def next_step(self, receive: Callable[[], Any]) -> PendingStep | None:
+        """What must be taken before there is a reply to read, if anything."""
+        self._receive = receive
+        if self._replies:
+            return None
+        if self._blocked:
+            return PendingStep(self, [self._blocked[1]], blocked=True)
         requests = [self.unsent.popleft()]
         in_multi = bool(self._queued) or _name(requests[0]) == b"MULTI"
         while in_multi and self.unsent and _name(requests[-1]) not in ENDS_MULTI:
             requests.append(self.unsent.popleft())
         if in_multi and _name(requests[-1]) not in ENDS_MULTI:  # nothing runs yet
             self._queued += requests
-            self._exchange(requests, receive)
-        elif not in_multi and (at := _timeout_position(requests[0])):
-            self._take_blocking_step(requests[0], at, receive)
+            self._exchange(requests)
+            return None
+        return PendingStep(self, self._queued + requests)
+
+    def next_reply(self) -> Any:
+        reply = self._replies.popleft()
+        if isinstance(reply, redis.ResponseError):
+            raise reply
+        return reply
+
+    def take(self, requests: list[Request]) -> Any:
+        """Take a step, and return its last reply.
+
+        A blocking command really blocks, so the server decides who is served. It is sent with no
+        timeout, and times out if it is taken again before it has been answered.
+        """
+        if self._blocked:
+            self._side.ask("CLIENT", "UNBLOCK", self._blocked[0], "TIMEOUT")
+        elif at := _timeout_position(requests[0]):
+            for_ever = list(requests[0])
+            for_ever[at] = b"0"
+            self._write([[b"CLIENT", b"ID"], for_ever])
+            self._blocked = self._receive(), requests[0]
+            if not self.answered():
+                return NO_REPLY_YET
         else:
-            step, self._queued = self._queued + requests, []
-            self._wait_for_turn(Pending(step, lambda: self._exchange(requests, receive)))
+            unsent, self._queued = requests[len(self._queued) :], []
+            return self._exchange(unsent)
+        self._blocked = None
+        return self._collect()
 
-    def _take_blocking_step(self, request: Request, at: int, receive: Callable[[], Any]) -> None:
-        """The command really blocks, so the server decides who is served. We decide on timeouts."""
-
-        def answered() -> bool:
-            self._settle()
-            return bool(self.connection.can_read(0))
-
-        def begin() -> Any:
-            self._write([[b"CLIENT", b"ID"], [*request[:at], b"0", *request[at + 1 :]]])
-            self._blocked_id = receive()
-            return finish() if answered() else NO_REPLY_YET
-
-        def finish() -> Any:
-            assert self._blocked_id is not None
-            if not answered():
-                self._side.ask("CLIENT", "UNBLOCK", self._blocked_id, "TIMEOUT")
-            self._blocked_id = None
-            return self._collect(receive)
-
-        self._wait_for_turn(Pending([request], begin))
-        if not self.replies:
-            self._wait_for_turn(Pending([request], finish, answered, float(request[at]) > 0))
+    def answered(self) -> bool:
+        self._settle()
+        return bool(self.plain.can_read(0))
 
     def _settle(self) -> None:
         """Wait until the server has dealt with all that was sent to it on any connection."""
         for _ in range(2):  # the first may be handled ahead of the rest; the second cannot
             self._side.ask("PING")
 
-    def _exchange(self, requests: list[Request], receive: Callable[[], Any]) -> Any:
+    def _exchange(self, requests: list[Request]) -> Any:
         self._write(requests)
-        for request in requests:
-            reply = self._collect(receive)
-            if _name(request) in (b"WATCH", b"MULTI", b"SELECT"):
-                self._state.add(_name(request))
-            elif _name(request) in (*ENDS_MULTI, b"UNWATCH"):
+        for name in map(_name, requests):
+            reply = self._collect()
+            if name in (b"WATCH", b"MULTI", b"SELECT"):
+                self._state.add(name)
+            elif name in (*ENDS_MULTI, b"UNWATCH"):
                 self._state &= {b"SELECT"}
         return reply
 
     def _write(self, requests: list[Request]) -> None:
-        self._send(self.connection, [b"".join(pack(tuple(each)) for each in requests)], False)
+        self._send(self.plain, [b"".join(pack(tuple(each)) for each in requests)], False)
 
-    def _collect(self, receive: Callable[[], Any]) -> Any:
+    def _collect(self) -> Any:
         try:
-            self.replies.append(receive())
+            self._replies.append(self._receive())
         except redis.ResponseError as error:
-            self.replies.append(error.with_traceback(None))
-        return self.replies[-1]
+            self._replies.append(error.with_traceback(None))
+        return self._replies[-1]
 
 
 def _name(request: Request) -> bytes:
     return request[0].upper()
 
 
-def _timeout_position(request: Request) -> int | None:
-    """None if the command cannot block, or has a timeout that the server will refuse."""
+def _timeout_position(request: Request) -> int:
+    """0 if the command cannot block, or has a timeout that the server will refuse."""
     name = _name(request)
     try:
-        if name in TIMEOUT_LAST:
-            at = len(request) - 1
-        elif name in (b"BLMPOP", b"BZMPOP"):
-            at = 1
-        elif name in (b"XREAD", b"XREADGROUP"):
+        if name in (b"XREAD", b"XREADGROUP"):
             words = [word.upper() for word in request]
             first = 4 if name == b"XREADGROUP" else 1  # past the names of group and consumer
             at = words.index(b"BLOCK", first, words.index(b"STREAMS", first)) + 1
         else:
-            return None
-        return at if float(request[at]) >= 0 else None
+            at = TIMEOUT_POSITIONS.get(name, 0)
+        return at if at and float(request[at]) >= 0 else 0
     except (ValueError, IndexError):
-        return None
+        return 0

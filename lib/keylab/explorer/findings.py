@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from keylab.explorer.story import Step, story
+from keylab.explorer.story import TakenStep, story
 
 if TYPE_CHECKING:
     from keylab.show.figure import Chart
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Counterexample:
     clients: list[str]
-    steps: list[Step]
+    steps: list[TakenStep]
     failure: str
     fatal: int | None  # index of the step after which every schedule that was tried fails
     server: str

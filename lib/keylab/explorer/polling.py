@@ -1,76 +1,134 @@
-"""Notice that a client is about to repeat what it has just tried in vain."""
+"""Notice that a client repeats what it has just tried in vain, and learn whether it gives up."""
 
 import re
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import takewhile
 
-from keylab.explorer.actor import Actor
-from keylab.explorer.story import RUNS, Place, Step, masked, masked_requests
-from keylab.servers.wire import SCRIPT_COMMANDS, Request
+from keylab.explorer.asyncio_client import AsyncioClient
+from keylab.explorer.client import RunningClient
+from keylab.explorer.clock import real_clock_readings
+from keylab.explorer.connection import PendingStep
+from keylab.explorer.data import DataState
+from keylab.explorer.story import RUNS, TakenStep, masked, masked_requests
+from keylab.explorer.watchdog import Watchdog
+from keylab.servers.wire import SCRIPT_COMMANDS
 
 MAY_TELL_THE_TIME = {b"TIME", b"TTL", b"PTTL", *SCRIPT_COMMANDS}
+FEW_TRIES = 5  # a loop that ends within so many is explored try by try
+UNHURRIED_TRIES = 100  # after these, each try takes a minute, so that any deadline passes
+LONGEST_TRY = 100  # in steps, or in timers that end between two steps
 
-
-@dataclass(frozen=True)
-class Patience:
-    """What a loop does when it is left to run alone."""
-
-    tries: int | None  # after which it ends; None if it never did
-    doubt: str = ""  # why it may end all the same
+# What a loop does when it runs alone: the tries after which it ends, or None if it never did, and
+# why it may end all the same.
+Ending = tuple[int | None, str]
 
 
 @dataclass
 class Poll:
     """A loop whose last round changed nothing, and since which nothing has changed."""
 
-    actor: Actor
-    round: list[Step]
-
-    @classmethod
-    def of(cls, actor: Actor, version: int) -> "Poll | None":
-        assert actor.pending
-        for back, step in enumerate(reversed(actor.history), 1):
-            if step.version != version or step.fate != RUNS:
-                break
-            if _is_like(step, actor.place, actor.pending.requests):
-                return cls(actor, actor.history[-back:])
-        return None
-
-    def includes(self, place: Place, requests: list[Request]) -> bool:
-        return any(_is_like(step, place, requests) for step in self.round)
-
-    def at_start(self) -> bool:
-        pending = self.actor.pending
-        return pending is not None and _is_like(self.round[0], self.actor.place, pending.requests)
+    client: RunningClient
+    pending: PendingStep
+    round: list[TakenStep]
+    data: DataState
+    watchdog: Watchdog
 
     def is_exact(self) -> bool:
         """Whether it repeats its very words. If not, it may be going through a list of ids."""
-        assert self.actor.pending
-        return self.round[0].requests == self.actor.pending.requests
+        return self.round[0].requests == self.pending.requests
 
     def tries_made(self) -> int:
-        tries = 0
-        for step in reversed(self.actor.history):
-            if not self.includes(step.place, step.requests):
-                break
-            if _is_like(self.round[0], step.place, step.requests):
-                tries += step.times
-        return tries
+        in_loop = takewhile(self._includes, reversed(_past(self.client.history, self.pending)))
+        return sum(step.times for step in in_loop if _is_like(self.round[0], step))
 
     def identity(self) -> Hashable:
         """The function and all that it has been told, which is all that decides what it does."""
-        told = dict.fromkeys(map(_gist, self.actor.history))
-        return id(self.actor.function), tuple(told), tuple(map(_gist, self.round))
+        told = dict.fromkeys(map(_gist, self.client.history))
+        return id(self.client.function), tuple(told), tuple(map(_gist, self.round))
+
+    def run_alone(self, max_tries: int) -> Ending:
+        self.data.postpone_expiry()
+        tries, deadline = self.tries_made(), time.monotonic() + 5 * self.watchdog.seconds
+        time_calls = self.data.calls().get(b"time")
+        with real_clock_readings(self.client) as clocks:
+            goes_on = self.try_again(tries)
+        if self.data.calls().get(b"time") != time_calls:
+            clocks.add("TIME")
+        while goes_on:
+            tries += 1
+            if clocks and tries >= FEW_TRIES:
+                return None, f"it reads the real clock with {min(clocks)}"
+            if tries > max_tries:
+                return None, ""
+            if time.monotonic() > deadline:
+                return None, f"only {tries:,} of its tries could be waited for"
+            goes_on = self.try_again(tries)
+        return tries + 1, ""
+
+    def try_again(self, tries_made: int) -> bool:
+        """Run one more round of the loop. False if that was its last."""
+        version = self.data.version
+        self.watchdog.watch(self.client.name)
+        for _ in range(LONGEST_TRY):
+            if not self._advance() or not self._includes(self.pending):
+                break
+            if _is_like(self.round[0], self.pending):
+                if tries_made >= UNHURRIED_TRIES:
+                    self.client.skipped += 60
+                self.data.look(self.client.name)
+                return self.data.version == version
+        return False
+
+    def _advance(self) -> bool:
+        """Take the pending step, and let time pass until the loop has another. False if never."""
+        client, taken, earlier = self.client, self.pending, list(self.client.pending)
+        taken.connection.take(taken.requests)
+        client.resume(taken, RUNS)
+        for _ in range(LONGEST_TRY):
+            for step in client.pending:
+                is_next = step not in earlier and _leads_to(taken, step)
+                if is_next and (not step.blocked or step.may_time_out):
+                    self.pending = step
+                    return True
+            if isinstance(client, AsyncioClient) and client.timer:
+                client.end_timer()
+        return False
+
+    def _includes(self, step: TakenStep | PendingStep) -> bool:
+        return any(_is_like(each, step) for each in self.round)
 
 
-def _gist(step: Step) -> Hashable:
+def repeated_round(history: list[TakenStep], pending: PendingStep, version: int) -> list[TakenStep]:
+    """The steps that the client is about to take again, with no change since. Often none."""
+    steps: list[TakenStep] = []
+    for step in reversed(_past(history, pending)):
+        if step.version != version or step.fate != RUNS:
+            break
+        steps.insert(0, step)
+        if _is_like(step, pending):
+            return steps
+    return []
+
+
+def _past(history: list[TakenStep], pending: PendingStep) -> list[TakenStep]:
+    return [step for step in history if _leads_to(step, pending)] if pending.task else history
+
+
+def _leads_to(step: TakenStep | PendingStep, later: PendingStep) -> bool:
+    """A task that has ended counts, since `wait_for` and `gather` make new ones for each try."""
+    return step.task is later.task or bool(step.task.done())
+
+
+def _gist(step: TakenStep) -> Hashable:
     reply = masked(repr(step.reply).encode())
     if step.requests[0][0].upper() in MAY_TELL_THE_TIME:
         reply = re.sub(rb"\d{2,}", b"*", reply)
     return step.place, masked_requests(step.requests), reply
 
 
-def _is_like(step: Step, place: Place, requests: list[Request]) -> bool:
-    if step.place != place:
-        return False
-    return step.requests == requests or masked_requests(step.requests) == masked_requests(requests)
+def _is_like(a: TakenStep, b: TakenStep | PendingStep) -> bool:
+    return a.place == b.place and (
+        a.requests == b.requests or masked_requests(a.requests) == masked_requests(b.requests)
+    )

@@ -1,22 +1,25 @@
 """`explore`: a depth-first search over schedules, each replayed from the start."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from keylab.arguments import positive
 from keylab.errors import ExploreError
+from keylab.explorer.client import Function
+from keylab.explorer.data import DataState
 from keylab.explorer.findings import Counterexample, Exploration
 from keylab.explorer.invariant import Invariant
-from keylab.explorer.schedule import Bounds, Choice, Diverged, Schedule
-from keylab.explorer.stage import Function, Play, Stage, staged
-from keylab.explorer.story import RUNS, STUCK, TIME
+from keylab.explorer.picks import picks_left_to_the_server
+from keylab.explorer.runner import ScheduleRunner, Subject, running
+from keylab.explorer.scheduler import Bounds, Choice, NotRepeatable, Schedule
+from keylab.explorer.story import RUNS, STUCK
 from keylab.servers.processes import Binary
-from keylab.servers.single import describe
+from keylab.servers.single import describe, server
 
-MOST_SCRIPTS = 100
 REPLAY_SERVERS = 50
 
 
@@ -40,14 +43,57 @@ def explore(
 ) -> Exploration:
     """Run `clients` in every order that Redis could see, on a private server.
 
-    Each schedule flushes the server, calls `setup(r)`, runs each client as `f(r)`, and then calls
-    `invariant(r, results)`, which asserts. Up to `crashes` clients die, up to `resends`
-    replies are lost, which makes redis-py send the request again, and up to `expiries` keys with
-    a TTL expire between two steps.
+    Each schedule flushes the server, calls `setup(r)`, runs each client as `f(r)`, and calls
+    `invariant(r, results)`. Any of them may be a coroutine function, and is then handed a
+    redis.asyncio client. `config`, `binary` and options such as `decode_responses=True` are passed
+    on to the server and to redis-py.
 
-    `max_schedules` and `max_seconds` bound the search. A client that takes more than `max_steps`
-    steps, or `patience` seconds for one, raises ExploreError. One that polls `max_tries` times in
-    vain is taken never to give up.
+    The invariant passes if it only asserts, or returns True or a positive integer, as EXISTS does.
+    It fails if it raises, or returns False, 0 or something empty. Anything else is an ExploreError,
+    and so is a None that might be an answer, as from `lambda r, results: r.get("k")`.
+
+    Faults, each of which may happen up to so many times in a schedule:
+
+    - `crashes`: a client dies, before a step or between a step and its reply. It has None in
+      `results`, and its index in `results.crashed`. Its tasks are cancelled and its `finally`
+      blocks run, but they no longer reach Redis.
+    - `resends`: a reply is lost. As with redis-py 8's `Redis(...)`, the command or the whole
+      pipeline is sent again, or WatchError is raised under WATCH. Clients from `from_url` or on an
+      explicit pool do not resend: pass `retry=None` to explore those. Under an asyncio timeout,
+      the reply may instead come after the timeout has ended.
+    - `expiries`: a key with a TTL expires before some step, however long the TTL.
+
+    Bounds:
+
+    - `max_schedules`, `max_seconds` and `stop_at_first` end the search as "not exhaustive".
+    - A client that takes more than `max_steps` steps, as a loop that writes on every try does, or
+      `patience` seconds for one, raises ExploreError. Outside the main thread, one that is blocked
+      in a system call is noticed only when that call returns.
+    - A loop that polls `max_tries` times in vain is taken never to give up, and the result says so.
+
+    Waiting. BLPOP and its like really block. Taking the reply is a second step, and a command with
+    a timeout may time out at any moment. A poll is the same request from the same line, with no
+    write by anyone in between. It waits until the data changes or a client ends, or gives up if it
+    does so when it is left to run alone. Of a loop of more than 5 tries, only the first, the last
+    and those after a change are interleaved. A long poll that reads a real clock, such as
+    `datetime.now`, `time_ns` or TIME, makes the search "not exhaustive". If all clients wait, an
+    asyncio timer ends, or else the key whose TTL ends first expires, or else it is a deadlock.
+
+    Time. A sleep returns at once, and moves `time.time`, `time.monotonic`, `time.perf_counter` and
+    the event loop's time forward; they stand almost still otherwise. A client that sleeps past a
+    TTL that it or `setup` gave finds the key expired. A schedule during which a TTL runs out on
+    the real clock is run again, and the fifth time raises ExploreError.
+
+    Connections. A request belongs to the client whose code sent it, through any redis-py
+    connection of its own kind to the private server, also one made in `setup`. A client that uses
+    another thread or process for Redis, subscribes, or sends the private server nothing raises
+    ExploreError. Traffic to other servers passes untouched. Scripts are already cached.
+
+    Tasks. Each asyncio client has an event loop of its own, so two cannot share an asyncio.Lock,
+    and it ends when all its tasks have. A task's sleep may end before another's request, as many
+    times as the client has tasks. A request that another task cancels before its turn is never
+    sent. `to_thread` runs its function in place. If one task awaits other I/O while another sends
+    a request, the search is "not exhaustive".
     """
     if (
         not isinstance(clients, Sequence)
@@ -69,22 +115,26 @@ def explore(
         positive(max_tries, "max_tries"),
     )
     named = dict(zip(_names(clients), clients, strict=True))
-    play = Play(setup, named, invariant, bounds, patience, config, binary, client_options)
-    with staged(play) as stage:
-        return _search(stage, stop_at_first, max_schedules, max_seconds)
+    start_server = partial(server, config, binary)
+    subject = Subject(setup, named, invariant, bounds, patience, start_server, client_options)
+    with running(subject) as runner:
+        return _search(runner, stop_at_first, max_schedules, max_seconds)
 
 
 def _search(
-    stage: Stage, stop_at_first: bool, max_schedules: int, max_seconds: float
+    runner: ScheduleRunner, stop_at_first: bool, max_schedules: int, max_seconds: float
 ) -> Exploration:
     deadline = time.monotonic() + max_seconds
     passed: list[tuple[int, ...]] = []
-    silent = set(stage.play.clients)
+    silent = set(runner.subject.clients)
     notes: set[str] = set()
     shortest: Schedule | None = None
+    prefix: list[Choice] | None = []
     failures, limited, stop = 0, "", ""
     try:
-        for schedule in _every_schedule(stage):
+        while prefix is not None and not stop:
+            schedule = runner.run(prefix)
+            prefix = _next_prefix(schedule.choices)
             limited = limited or schedule.limited
             notes |= schedule.notes
             silent -= {step.client for step in schedule.steps}
@@ -99,18 +149,19 @@ def _search(
                 stop = f"it reached max_schedules={max_schedules:,}"
             elif time.monotonic() > deadline:
                 stop = f"it reached max_seconds={max_seconds:g}"
-            if stop and _next_prefix(schedule.choices):
-                limited = stop
-                break
-        if shortest and not stage.run(shortest.choices).failure:
+        if prefix:
+            limited = stop
+        if picks := picks_left_to_the_server(DataState(runner.side)):
+            notes.add(picks)
+        if shortest and not runner.run(shortest.choices).failure:
             raise ExploreError(
                 f"A schedule failed ({shortest.failure}) and then passed on replay. "
-                "Reset all state in setup, and pass in anything random."
+                + (picks or "Reset all state in setup, and pass in anything random.")
             )
-    except Diverged as error:
+    except NotRepeatable as error:
         if not shortest:
             raise
-        limited = str(error).partition(". The schedule began")[0].removesuffix(".")
+        limited = str(error).removesuffix(".")
     if silent and not failures and not limited:
         raise ExploreError(
             f"{min(silent)} sent no command to the private server in any schedule. "
@@ -120,48 +171,29 @@ def _search(
     if shortest:
         path = _path(shortest)
         doomed_at = max((_agreement(path, other) for other in passed), default=len(path))
-        counterexample = _told(stage.play, shortest, doomed_at, describe(stage.r))
+        counterexample = _told(runner.subject, shortest, doomed_at, describe(runner.r))
     schedules = len(passed) + failures
     return Exploration(schedules, failures, counterexample, limited, tuple(sorted(notes)))
 
 
-def _told(play: Play, schedule: Schedule, doomed_at: int, version: str) -> Counterexample:
+def _told(subject: Subject, schedule: Schedule, doomed_at: int, version: str) -> Counterexample:
     def replay() -> Counterexample | None:
-        again = _on_a_new_server(play, schedule.choices)
-        return _told(play, again, doomed_at, version) if again.failure else None
+        again = _on_a_new_server(subject, schedule.choices)
+        return _told(subject, again, doomed_at, version) if again.failure else None
 
     steps = schedule.steps
     # A client that is stuck takes no step, so the fault lies with an earlier one.
     taken = [index for index, step in enumerate(steps) if step.fate != STUCK]
     fatal = next((i for i in taken if steps[i].depth > doomed_at), max(taken, default=None))
-    return Counterexample(list(play.clients), steps, schedule.failure, fatal, version, replay)
+    return Counterexample(list(subject.clients), steps, schedule.failure, fatal, version, replay)
 
 
-def _on_a_new_server(play: Play, choices: list[Choice]) -> Schedule:
+def _on_a_new_server(subject: Subject, choices: list[Choice]) -> Schedule:
     for _ in range(REPLAY_SERVERS - 1):  # each server lists keys in an order of its own
-        with suppress(Diverged), staged(play) as stage:
-            return stage.run(choices)
-    with staged(play) as stage:
-        return stage.run(choices)
-
-
-def _every_schedule(stage: Stage) -> Iterator[Schedule]:
-    scripts = stage.play.scripts
-    prefix: list[Choice] | None = []
-    while prefix is not None:
-        schedule = stage.run(prefix)
-        # A script's first use takes extra steps that no replay would. Now that it is cached, as it
-        # is in production, run the same prefix again.
-        if new := _scripts_sent(schedule) - scripts:
-            scripts |= new
-            if len(scripts) > MOST_SCRIPTS:
-                raise ExploreError(
-                    f"The clients sent over {MOST_SCRIPTS} different scripts: "
-                    "pass what varies as ARGV."
-                )
-            continue
-        yield schedule
-        prefix = _next_prefix(schedule.choices)
+        with suppress(NotRepeatable), running(subject) as runner:
+            return runner.run(choices)
+    with running(subject) as runner:
+        return runner.run(choices)
 
 
 def _next_prefix(choices: list[Choice]) -> list[Choice] | None:
@@ -171,19 +203,6 @@ def _next_prefix(choices: list[Choice]) -> list[Choice] | None:
         if choice.taken + 1 < choice.of:
             return [*choices[:depth], choice._replace(taken=choice.taken + 1, changes=None)]
     return None
-
-
-def _scripts_sent(schedule: Schedule) -> set[bytes]:
-    bodies = set()
-    for step in schedule.steps:
-        if step.client == TIME:
-            continue
-        for name, *rest in step.requests:
-            if name.upper() in (b"EVAL", b"EVAL_RO"):
-                bodies.add(rest[0])
-            elif name.upper() == b"SCRIPT" and rest[0].upper() == b"LOAD":
-                bodies.add(rest[1])
-    return bodies
 
 
 def _path(schedule: Schedule) -> tuple[int, ...]:

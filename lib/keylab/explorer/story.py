@@ -8,17 +8,18 @@ from typing import Any
 from keylab.servers.wire import Request, Wording
 
 RUNS, DIES_BEFORE, DIES_AFTER, LOST = "runs", "dies before", "dies after", "reply lost"
-TRIES_ON, STUCK, EXPIRES = "tries on", "stuck", "expires"
+TRIES_ON, STUCK, EXPIRES, LATE, TIMER_ENDS = "tries on", "stuck", "expires", "late", "timer ends"
 TIME = "(time)"  # who takes the step in which a key expires
 NO_REPLY_YET = "(blocks)"
-# What may differ between replays: tokens, Unix times and ISO times.
-VOLATILE = re.compile(rb"[\w-]{16,}|\d{10,}(\.\d+)?|\d\d:\d\d:\d\d(\.\d+)?")
+# What may differ between replays: tokens, Unix times and ISO times. So may a pickle or a
+# MessagePack record, which hides its times; no UTF-8 text begins with such a byte.
+VOLATILE = re.compile(rb"(?s)\A[\x80-\xbf].*|[\w-]{16,}|\d{10,}(\.\d+)?|\d\d:\d\d:\d\d(\.\d+)?")
 
 Place = tuple[tuple[str, int], ...]  # a call stack, as files and lines
 
 
 @dataclass(slots=True)
-class Step:
+class TakenStep:
     client: str
     requests: list[Request]  # one command or script, or MULTI to EXEC; for an expiry, the key
     fate: str
@@ -27,6 +28,12 @@ class Step:
     place: Place = ()  # only if it changed nothing
     version: int = 0  # of the data, before it
     times: int = 1
+    task: Any = None  # of an asyncio client
+    task_number: int = 0  # 0 for the client's own function
+
+    @property
+    def who(self) -> str:
+        return f"{self.client}, task {self.task_number}" if self.task_number else self.client
 
     def told(self, wording: Wording) -> tuple[str, str]:
         """What was sent, and what came of it."""
@@ -37,6 +44,8 @@ class Step:
             DIES_BEFORE: "✗ crashes before sending this",
             DIES_AFTER: f"{reply}, but crashes before it sees that",
             LOST: f"{reply}, but the reply is lost",
+            LATE: f"{reply}, but a timeout ends first",
+            TIMER_ENDS: "(a sleep or timeout ends)",
             TRIES_ON: f"{reply}, try after try",
             STUCK: "✗ waits for ever",
             EXPIRES: "✗ expires",
@@ -44,11 +53,11 @@ class Step:
         return sent, outcomes[self.fate]
 
 
-def story(steps: Sequence[Step], fatal: int | None = None) -> str:
+def story(steps: Sequence[TakenStep], fatal: int | None = None) -> str:
     wording = Wording()
-    width = max((len(step.client) for step in steps), default=0)
+    width = max((len(step.who) for step in steps), default=0)
     return "\n".join(
-        f"{index + 1:>3}. {step.client:<{width}}  {'  '.join(step.told(wording))}"
+        f"{index + 1:>3}. {step.who:<{width}}  {'  '.join(filter(None, step.told(wording)))}"
         + ("   ◀ fatal" if index == fatal else "")
         for index, step in enumerate(steps)
     )

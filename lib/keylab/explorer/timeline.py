@@ -2,7 +2,7 @@
 
 import textwrap
 
-from keylab.explorer.story import RUNS, TIME, Step
+from keylab.explorer.story import RUNS, TIME, TakenStep
 from keylab.servers.wire import Wording
 from keylab.show.figure import GREY, PLAIN, Chart, colour
 
@@ -14,7 +14,7 @@ TYPE = {"ha": "center", "va": "top", "ma": "left", "family": "monospace", "size"
 
 
 def timeline(
-    clients: list[str], steps: list[Step], failure: str, fatal_index: int | None, server: str
+    clients: list[str], steps: list[TakenStep], failure: str, fatal_index: int | None, server: str
 ) -> Chart:
     lanes = {name: colour(LANE_COLOURS[i % len(LANE_COLOURS)]) for i, name in enumerate(clients)}
     if any(step.client == TIME for step in steps):
@@ -23,7 +23,8 @@ def timeline(
     boxes = []
     for index, step in enumerate(steps):
         sent, outcome = step.told(wording)
-        parts = [f"{index + 1}. {sent}", outcome]
+        task = f"task {step.task_number}: " if step.task_number else ""
+        parts = [f"{index + 1}. {task}{sent}", outcome]
         if index == fatal_index:
             parts.append("◀ fatal step")
         boxes.append([line for part in parts for line in textwrap.wrap(part, width, max_lines=5)])

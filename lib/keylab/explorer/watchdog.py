@@ -1,40 +1,38 @@
-"""Interrupt a client that blocks or spins, so that a search never hangs."""
-
-from __future__ import annotations
+"""Interrupt a user's function that blocks or spins, so that keylab never hangs."""
 
 import ctypes
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from math import inf
 from time import monotonic as real_seconds  # under a name that the clients' clock leaves alone
 
 
-class Stuck(BaseException):
-    pass
+class Stuck(SystemExit):
+    """Neither `except Exception` nor an event loop holds a SystemExit back."""
 
 
 class Watchdog:
-    """While entered, raises Stuck in the owner's thread if `pet` is not called in time."""
+    """While entered, raises Stuck in its owner's thread unless `watch` is called again in time."""
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self._deadline = float("inf")
+        self.seconds, self.watched, self._deadline = seconds, "", inf
 
-    def pet(self) -> None:
-        self._deadline = real_seconds() + self.seconds
+    def watch(self, name: str = "") -> None:
+        self.watched, self._deadline = name, real_seconds() + self.seconds
 
-    __enter__ = pet
+    __enter__ = watch
 
     def __exit__(self, *error: object) -> None:
-        self._deadline = float("inf")
+        self._deadline = inf
 
     @contextmanager
-    def running(self) -> Iterator[Watchdog]:
+    def running(self) -> Iterator[None]:
         owner, done = threading.get_ident(), threading.Event()
         on_main = threading.current_thread() is threading.main_thread()
 
-        def watch() -> None:
+        def keep_watch() -> None:
             while not done.wait(min(self.seconds / 4, 0.25)):
                 if real_seconds() > self._deadline:
                     if on_main:  # a signal also ends sleep() and waits on locks and sockets
@@ -44,17 +42,16 @@ class Watchdog:
                             ctypes.c_ulong(owner), ctypes.py_object(Stuck)
                         )
 
-        previous = signal.signal(signal.SIGUSR2, self._bite) if on_main else None
-        thread = threading.Thread(target=watch, daemon=True)
-        thread.start()
-        try:
-            yield self
-        finally:
-            done.set()
-            thread.join()
+        with ExitStack() as stack:
             if on_main:
-                signal.signal(signal.SIGUSR2, previous or signal.SIG_DFL)
+                previous = signal.signal(signal.SIGUSR2, self._interrupt)
+                stack.callback(signal.signal, signal.SIGUSR2, previous or signal.SIG_DFL)
+            thread = threading.Thread(target=keep_watch, daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(done.set)
+            yield
 
-    def _bite(self, *_: object) -> None:
+    def _interrupt(self, *_: object) -> None:
         if real_seconds() > self._deadline:
             raise Stuck

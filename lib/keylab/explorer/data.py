@@ -1,11 +1,12 @@
 """What the scheduler knows of the data: whether it changed, and which keys may expire."""
 
 import re
+import time
 from dataclasses import dataclass
-from time import time_ns
 
+from keylab.errors import ExploreError
 from keylab.explorer.story import masked
-from keylab.servers.wire import SideLine, info_number
+from keylab.servers.wire import SideLine, Wording, info_number
 
 Key = tuple[int, bytes]  # database and name
 
@@ -23,6 +24,10 @@ return found
 DAY_MS = 86_400_000
 
 
+class TtlRanOut(ExploreError):
+    """A key expired on the real clock, which must not decide a schedule."""
+
+
 @dataclass
 class Ttl:
     deadline_ms: int
@@ -30,83 +35,84 @@ class Ttl:
     owner: str | None  # the client that set it; None for setup
 
 
-class Keyspace:
+class DataState:
     """The data during one schedule."""
 
+    changes = 0  # the server's count of writes
+    version = 0  # grows whenever a client that waits has reason to try again
+    had_ttls = had_field_ttls = False
+
     def __init__(self, side: SideLine) -> None:
-        self._side = side
-        self.changes = 0  # the server's count of writes
-        self.version = 0  # grows whenever a client that waits has reason to try again
+        self.side = side
         self.ttls: dict[Key, Ttl] = {}  # oldest first, which is the same order on every replay
-        self.had_ttls = self.had_field_ttls = False
-        self.ran_out: Key | None = None  # a key whose TTL passed on the real clock
 
     def look(self, client: str | None = None) -> None:
         """Catch up with the server, after a step by `client`."""
-        info = self._side.ask("INFO", "persistence", "keyspace")
-        self.note_real_expiry()
-        changes = info_number(info, b"rdb_changes_since_last_save")
-        if changes == self.changes:
+        info = self.side.ask("INFO", "persistence", "keyspace")
+        changes = info_number(info, b"rdb_changes_since_last_save") - self.changes
+        self.add_changes(changes)
+        if not changes:
             return
-        self.changes = changes
-        self.version += 1
         deadlines = {
             (int(database), name): deadline
             for database in DATABASES_WITH_TTLS.findall(info)
-            for name, deadline in self._side.ask("EVAL", DEADLINES, 0, database)
+            for name, deadline in self.side.ask("EVAL", DEADLINES, 0, database)
         }
         self.ttls = {key: ttl for key, ttl in self.ttls.items() if key in deadlines}
         for key in sorted(deadlines, key=lambda key: (masked(key[1]), key)):
             if key not in self.ttls or self.ttls[key].deadline_ms != deadlines[key]:
                 self.ttls[key] = Ttl(deadlines[key], (deadlines[key] - _now_ms()) / 1000, client)
-        if self.ttls:
-            self.had_ttls = True
-        if FIELDS_WITH_TTLS.search(info):
-            self.had_field_ttls = True
+        self.had_ttls |= bool(self.ttls)
+        self.had_field_ttls |= bool(FIELDS_WITH_TTLS.search(info))
 
-    def assume(self, changes: int) -> None:
-        """Instead of `look`, after a step that is known to make so many changes, to no TTL."""
-        self.note_real_expiry()
+    def add_changes(self, changes: int) -> None:
+        """Enough in place of `look`, after a step that is known to touch no TTL."""
+        self.check_real_expiry()
         if changes:
             self.changes += changes
             self.version += 1
 
-    def note_real_expiry(self) -> None:
+    def check_real_expiry(self) -> None:
         if self.ttls and self.ttls[self.next_to_expire()].deadline_ms < _now_ms():
-            self.ran_out = self.next_to_expire()
+            raise TtlRanOut(
+                f"The TTL of {Wording().reply(self.next_to_expire()[1])} keeps running out in the "
+                "middle of a schedule. Make it longer, and pass expiries=1 to explore its end."
+            )
 
-    def time_calls(self) -> bytes:
-        """Changes whenever a client or a script reads the server's clock."""
-        info: bytes = self._side.ask("INFO", "commandstats")
-        return info.partition(b"cmdstat_time:")[2].partition(b",")[0]
+    def calls(self) -> dict[bytes, bytes]:
+        """How often the server has run each command, inside scripts too."""
+        return dict(
+            re.findall(rb"cmdstat_(\w+):calls=(\d+)", self.side.ask("INFO", "commandstats"))
+        )
 
     def next_to_expire(self) -> Key:
         return min(self.ttls, key=lambda key: self.ttls[key].deadline_ms)
 
     def sleep(self, client: str, seconds: float) -> None:
         """A client that sleeps past a TTL that it or setup gave will find the key gone."""
-        for ttl in self.ttls.values():
-            if ttl.owner in (client, None):
-                ttl.seconds_left -= seconds
-                if ttl.seconds_left <= 0:
-                    ttl.owner = client
+        own = [ttl for ttl in self.ttls.values() if ttl.owner in (client, None)]
+        for ttl in own:
+            ttl.seconds_left -= seconds
+            if ttl.seconds_left <= 0:
+                ttl.owner = client
+        if own:
+            time.sleep(0.001)  # a TTL renewed within the same millisecond would look unchanged
 
     def overslept(self) -> dict[Key, str | None]:
         return {key: ttl.owner for key, ttl in self.ttls.items() if ttl.seconds_left <= 0}
 
     def expire(self, key: Key) -> None:
-        self._set_deadline(key, 1)
-        self.look()
+        self._set_deadlines({key: 1})
 
     def postpone_expiry(self) -> None:
-        for key, ttl in self.ttls.items():
-            self._set_deadline(key, ttl.deadline_ms + DAY_MS)
-        self.look()
+        self._set_deadlines({key: ttl.deadline_ms + DAY_MS for key, ttl in self.ttls.items()})
 
-    def _set_deadline(self, key: Key, deadline_ms: int) -> None:
-        self._side.ask("SELECT", key[0])
-        self._side.ask("PEXPIREAT", key[1], deadline_ms)
+    def _set_deadlines(self, deadlines_ms: dict[Key, int]) -> None:
+        for (database, name), deadline_ms in deadlines_ms.items():
+            self.side.ask("SELECT", database)
+            self.side.ask("PEXPIREAT", name, deadline_ms)
+        self.look()
 
 
 def _now_ms() -> float:
-    return time_ns() / 1e6
+    return time.time_ns() / 1e6

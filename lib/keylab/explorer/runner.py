@@ -1,0 +1,222 @@
+"""A private server on which one schedule after another is set up, run and judged."""
+
+import asyncio
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import redis.asyncio
+from redis.asyncio.retry import Retry as AsyncRetry
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from keylab.errors import ExploreError
+from keylab.explorer.asyncio_client import AsyncioClient, is_async, outside_running_loop
+from keylab.explorer.asyncio_connection import carrying
+from keylab.explorer.client import Function, RunningClient
+from keylab.explorer.clock import Clock
+from keylab.explorer.data import DataState, TtlRanOut
+from keylab.explorer.invariant import Invariant, failure_of, require_finished
+from keylab.explorer.polling import Ending
+from keylab.explorer.router import Router
+from keylab.explorer.scheduler import Bounds, Choice, Restart, Schedule, Scheduler
+from keylab.explorer.story import TIME, story
+from keylab.explorer.watchdog import Stuck, Watchdog
+from keylab.servers.single import Server
+from keylab.servers.wire import SideLine, intercept
+
+# As redis-py 8's `Redis(...)` does. Before 6, an error is retried only if it is named.
+RESENDING = {"retry": Retry(NoBackoff(), 10), "retry_on_error": [redis.TimeoutError]}
+ATTEMPTS = 5  # at a schedule during which a real TTL runs out
+MOST_SCRIPTS = 100
+
+
+class ClientResults(list[Any]):
+    """What each client returned. One that crashed has None, and its index in `crashed`."""
+
+    crashed: frozenset[int] = frozenset()
+
+
+@dataclass
+class Subject:
+    """What is explored, and what has been learnt about it. A replay needs both."""
+
+    setup: Function
+    clients: dict[str, Function]
+    invariant: Invariant
+    bounds: Bounds
+    patience: float
+    start_server: Callable[[], Server]
+    client_options: Mapping[str, Any]
+    scripts: set[bytes] = field(default_factory=set)
+    loops: dict[Hashable, Ending] = field(default_factory=dict)
+
+
+@contextmanager
+def running(subject: Subject) -> Iterator["ScheduleRunner"]:
+    with subject.start_server() as r, SideLine.to(r) as side:
+        for script in subject.scripts:
+            r.script_load(script)
+        with (
+            closing(ScheduleRunner(subject, r, side)) as runner,
+            intercept(r, runner.router.send, runner.router.read),
+            carrying(r.process.socket_path),
+            outside_running_loop(),
+            runner.clock.installed(),
+            runner.watchdog.running(),
+        ):
+            yield runner
+
+
+class ScheduleRunner:
+    _discount_setup = False  # it takes time, so it is done only once unseen bytes have turned up
+
+    def __init__(self, subject: Subject, r: Server, side: SideLine) -> None:
+        self.subject, self.r, self.side = subject, r, side
+        self.router, self.clock, self.watchdog = Router(side), Clock(), Watchdog(subject.patience)
+        functions = [subject.setup, *subject.clients.values(), subject.invariant]
+        self._async = [each for each in functions if is_async(each)]
+        options = {"socket_timeout": None, **subject.client_options}
+        options["max_connections"] = 2**31  # a crash may leak one
+        if "retry" not in options:
+            options |= RESENDING
+        # Connecting takes longer than a schedule, so the pools last.
+        self._pool = r.connect(**_with_retry(options, Retry)).connection_pool
+        self._asyncio_pool = redis.asyncio.Redis(
+            unix_socket_path=r.process.socket_path, **_with_retry(options, AsyncRetry)
+        ).connection_pool
+
+    def close(self) -> None:
+        self._pool.disconnect()
+
+    def run(self, prefix: Sequence[Choice]) -> Schedule:
+        """One schedule, run again if the real clock had a say in it."""
+        attempts = 1
+        while True:
+            try:
+                return self._attempt(prefix, is_last=attempts == ATTEMPTS)
+            except Restart:
+                continue
+            except TtlRanOut:
+                if attempts == ATTEMPTS:
+                    raise
+                attempts += 1
+
+    def _attempt(self, prefix: Sequence[Choice], is_last: bool) -> Schedule:
+        subject, data = self.subject, DataState(self.side)
+        self.clock.clients = ()
+        self.side.ask("FLUSHALL")
+        require_finished(self._call(subject.setup), "setup")
+        if self._discount_setup:
+            self.side.unseen_bytes()
+        data.look()
+        clients = [
+            (AsyncioClient if each in self._async else RunningClient)(
+                name, each, self._redis_for(each)
+            )
+            for name, each in subject.clients.items()
+        ]
+        scheduler = Scheduler(clients, prefix, subject.bounds, data, subject.loops, self.watchdog)
+        schedule = scheduler.schedule
+        try:
+            results = self._play(scheduler)
+            self._refuse_unseen_bytes()
+            self._restart_for_new_scripts(schedule)
+            if results and not schedule.failure:
+                call = partial(self._call, subject.invariant, results)
+                schedule.failure = failure_of(subject.invariant, call)
+                if not is_last:  # an invariant may itself wait for a key to expire
+                    data.check_real_expiry()
+            if self.router.refusal:
+                raise ExploreError(self.router.refusal)
+        except ExploreError as error:
+            error.add_note(f"The schedule began:\n{story(schedule.steps[:12]) or '(no step)'}")
+            raise
+        if data.had_ttls and not subject.bounds.expiries:
+            schedule.notes.add("Keys had TTLs, and expiry was not explored: pass expiries=1.")
+        if data.had_field_ttls:
+            schedule.notes.add("Hash fields had TTLs, and their expiry cannot be explored.")
+        return schedule
+
+    def _play(self, scheduler: Scheduler) -> ClientResults | None:
+        """What the clients returned, or None if some did not end."""
+        clients = scheduler.clients
+        self.clock.start(clients)
+        with self.router.serving(clients):
+            try:
+                with self.watchdog:
+                    scheduler.play()
+                results = ClientResults(client.result for client in clients)
+                results.crashed = frozenset(i for i, each in enumerate(clients) if each.crashed)
+                return None if any(client.pending for client in clients) else results
+            except Stuck:
+                raise ExploreError(
+                    f"{self.watchdog.watched} blocks or loops, or leaves a task that does: "
+                    f"no step ended within {self.watchdog.seconds:g} s."
+                ) from None
+            finally:
+                for client in clients:
+                    with suppress(Stuck), self.watchdog:
+                        client.kill()
+
+    def _refuse_unseen_bytes(self) -> None:
+        if self.side.unseen_bytes():
+            if not self._discount_setup:  # setup and the invariant may use any kind of client
+                self._discount_setup = True
+                raise Restart
+            raise ExploreError(
+                "The server received commands that could not be paused, as from another process "
+                "or another library. Clients must use redis-py."
+            )
+
+    def _restart_for_new_scripts(self, schedule: Schedule) -> None:
+        """A script's first use takes steps that it takes neither on replay nor in production."""
+        sent = {
+            request[2] if request[0].upper() == b"SCRIPT" else request[1]
+            for step in schedule.steps
+            if step.client != TIME
+            for request in step.requests
+            if b" ".join(request[:2]).upper().startswith((b"EVAL ", b"EVAL_RO ", b"SCRIPT LOAD"))
+        }
+        if sent - self.subject.scripts:
+            self.subject.scripts |= sent
+            if len(self.subject.scripts) > MOST_SCRIPTS:
+                raise ExploreError(
+                    f"The clients sent over {MOST_SCRIPTS} different scripts: "
+                    "pass what varies as ARGV."
+                )
+            raise Restart
+
+    def _call(self, function: Callable[..., Any], *args: object) -> object:
+        """Run setup or the invariant to its end."""
+        returned = function(self._redis_for(function), *args)
+        if function not in self._async:
+            return returned
+        with (
+            warnings.catch_warnings(record=True, action="always") as caught,
+            asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner,
+        ):
+            returned = runner.run(returned)
+        for warning in caught:  # `assert r.get(key)` without its await would always hold
+            if "never awaited" in str(warning.message):
+                raise ExploreError(f"{warning.filename}, line {warning.lineno}: {warning.message}.")
+        return returned
+
+    def _redis_for(self, function: object) -> object:
+        """A new client each time, since libraries cache things on one."""
+        if function in self._async:
+            return redis.asyncio.Redis(connection_pool=self._asyncio_pool)
+        client = Server(connection_pool=self._pool)
+        client.process = self.r.process
+        return client
+
+
+def _with_retry(options: dict[str, Any], kind: Callable[..., object]) -> dict[str, Any]:
+    """Either kind of client needs its own kind of Retry, and never retries with the other."""
+    retry = options["retry"]
+    return options | {
+        "retry": retry and kind(retry._backoff, retry._retries, retry._supported_errors)
+    }
