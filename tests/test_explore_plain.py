@@ -12,7 +12,7 @@ import pytest
 import redis
 
 import keylab
-from keylab.explorer.asyncio_client import is_async
+from keylab.coroutines import is_async
 from tests import racing, test_explore, test_explore_false_ok, test_explore_waiting
 
 TO_PLAIN = {

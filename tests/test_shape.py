@@ -9,7 +9,7 @@ import pytest
 from tests.support import ROOT
 
 LIBRARY = ROOT / "lib/keylab"
-BASE = {"errors", "arguments", "layout", "lua", "formats", "shards", "job", "units"}
+BASE = {"errors", "arguments", "coroutines", "layout", "lua", "formats", "shards", "job", "units"}
 RESULTS = BASE | {"results", "forecasts"}
 LAB = RESULTS | {"servers", "show", "explorer", "lab"}
 ON_TOP = LAB | {"jobs", "advice", "auditing", "experiments", "saved"}

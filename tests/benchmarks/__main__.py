@@ -5,7 +5,16 @@ import sys
 import keylab
 from keylab.lab.machine import origin
 from keylab.servers.single import describe
-from tests.benchmarks import audit, cluster, lab_accuracy, lab_speed, layouts, load, plain_functions  # noqa: F401
+from tests.benchmarks import (  # noqa: F401
+    audit,
+    cluster,
+    explore_asyncio,
+    lab_accuracy,
+    lab_speed,
+    layouts,
+    load,
+    plain_functions,
+)
 from tests.benchmarks.targets import BENCHMARKS
 
 chosen = [

@@ -1,10 +1,9 @@
 """A coroutine function as a client, with an event loop of its own, as a process would have."""
 
 import asyncio
-import inspect
 import selectors
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from types import FrameType
 from typing import Any
 
@@ -16,24 +15,6 @@ from keylab.explorer.story import LOST, masked_requests
 
 IO_SECONDS = 1.0  # for which other sockets are really waited on, before a timeout may end
 TIMER_SLACK = 1e-6  # so that rounding never leaves a timer just short of its end
-
-
-def is_async(function: object) -> bool:
-    function = getattr(function, "func", function)  # a partial
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-
-
-@contextmanager
-def outside_running_loop() -> Iterator[None]:
-    """Set aside the caller's event loop, such as Jupyter's, so that others can run meanwhile."""
-    with ExitStack() as stack:
-        if loop := asyncio._get_running_loop():
-            if task := asyncio.current_task():
-                asyncio._leave_task(loop, task)
-                stack.callback(asyncio._enter_task, loop, task)
-            asyncio._set_running_loop(None)
-            stack.callback(asyncio._set_running_loop, loop)
-        yield
 
 
 class AsyncioClient(RunningClient):

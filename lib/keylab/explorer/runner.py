@@ -13,8 +13,9 @@ from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from keylab.coroutines import is_async, running_loop_set_aside
 from keylab.errors import ExploreError
-from keylab.explorer.asyncio_client import AsyncioClient, is_async, outside_running_loop
+from keylab.explorer.asyncio_client import AsyncioClient
 from keylab.explorer.asyncio_connection import carrying
 from keylab.explorer.client import Function, RunningClient
 from keylab.explorer.clock import Clock
@@ -64,7 +65,7 @@ def running(subject: Subject) -> Iterator["ScheduleRunner"]:
             closing(ScheduleRunner(subject, r, side)) as runner,
             intercept(r, runner.router.send, runner.router.read),
             carrying(r.process.socket_path),
-            outside_running_loop(),
+            running_loop_set_aside(),
             runner.clock.installed(),
             runner.watchdog.running(),
         ):

@@ -11,10 +11,11 @@ from typing import Any
 
 import redis
 
+from keylab.coroutines import is_async, running_loop_set_aside
 from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.lab import cautions
 from keylab.lab.agreement import disagreement, relative_error
-from keylab.lab.calls import UserFunction, is_async, new_runner, running_loop_set_aside
+from keylab.lab.calls import UserFunction, new_runner
 from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed, still_in
 from keylab.lab.failures import WrongAnswer
 from keylab.lab.item_order import item_numbers

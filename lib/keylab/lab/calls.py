@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from selectors import PollSelector
 from typing import Any, NamedTuple
@@ -60,10 +60,6 @@ class UserFunction(NamedTuple):
             loop.set_default_executor(ThreadPoolExecutor())
 
 
-def is_async(function: Any) -> bool:
-    return any(map(inspect.iscoroutinefunction, [function, function.__call__]))
-
-
 @contextmanager
 def new_runner() -> Iterator[asyncio.Runner]:
     """Its loop uses poll, because forked callers would share the state of epoll or kqueue."""
@@ -72,22 +68,6 @@ def new_runner() -> Iterator[asyncio.Runner]:
         # A layout has no moment at which to close clients of its own, which would then complain.
         for transport in list(vars(runner.get_loop())["_transports"].values()):
             transport.close()
-
-
-@contextmanager
-def running_loop_set_aside() -> Iterator[None]:
-    """Let other event loops run in this thread, although it is inside one, as a notebook is.
-
-    A thread of their own would be out of reach of an interrupt and of the time limit.
-    """
-    with ExitStack() as restore:
-        if loop := asyncio._get_running_loop():
-            if task := asyncio.current_task():
-                asyncio._leave_task(loop, task)
-                restore.callback(asyncio._enter_task, loop, task)
-            asyncio._set_running_loop(None)
-            restore.callback(asyncio._set_running_loop, loop)
-        yield
 
 
 def _finished(value: Any) -> Any:
