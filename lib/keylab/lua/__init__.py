@@ -48,7 +48,7 @@ class Script:
         commands = [
             f"{name} = {ARGUMENTS.get(name, 3)}" for name in sorted({*CALL.findall(source)})
         ]
-        self.source = source.replace("$COMMANDS", ", ".join(commands))
+        self.source = source.replace("__COMMANDS__", ", ".join(commands))
         self.sha = hashlib.sha1(self.source.encode()).hexdigest()
         self._names[self.sha.encode()] = self._names[self.source.encode()] = self.name
 
