@@ -92,7 +92,7 @@ def live_points(axes):
     return {(*line.get_xydata()[0],) for line in axes.lines if line.get_marker() == "D"}
 
 
-def test_a_live_run_is_points_over_the_recorded_lines_and_bars():
+def test_a_live_run_is_points_on_the_recorded_lines_or_beside_its_bars():
     live, recorded = (
         result(run("Scan", read=90), run("New", read=70)),
         replace(RIVALS, recorded=True),
@@ -104,8 +104,8 @@ def test_a_live_run_is_points_over_the_recorded_lines_and_bars():
     assert [text.get_text() for text in axes.get_legend().texts] == ["recorded", "this run"]
     assert chart.finding.startswith("At 100k things (recorded)")
     (axes,) = live.plot("latency_us", "read", size="1k", recorded=recorded).axes
-    assert [bar.get_width() for bar in axes.patches] == [100, 50, 50]
-    assert live_points(axes) == {(90, 0), (70, 1)}
+    assert [bar.get_width() for bar in axes.patches] == [90, 100, 70, 50, 50]
+    assert [label.get_text() for label in axes.get_yticklabels()[:2]] == ["Scan", "Scan (recorded)"]
     (axes,) = live.over_network("read", [1]).plot(recorded.over_network("read", [1])).axes
     assert live_points(axes) == {(1_000, 1_090), (1_000, 1_070)} and len(axes.texts) == 4
 
@@ -130,7 +130,7 @@ def test_under_load_each_layout_has_a_timeline_on_the_same_scale():
     peaks = [axes.collections[0].get_paths()[0].vertices[:, 1].max() for axes in chart.axes]
     assert peaks == [300_000, 2_000, 3_000]
     assert chart.finding.endswith("wait up to 2 ms with Steps, but 300 ms with Freezes")
-    assert len(LOADED.plot(recorded=replace(LOADED, recorded=True)).axes) == 3
+    assert len(LOADED.plot(recorded=replace(LOADED, recorded=True)).axes) == 6
     with pytest.raises(ValueError, match="no layout was put under load with write"):
         LOADED.plot(operation="write")
 
@@ -237,6 +237,8 @@ def test_waits_within_the_idle_figures_make_no_finding_and_no_winner():
         assert chart.finding.endswith("wait about as long during “read” as on an idle server")
     assert rivals.best("read", "neighbour_max_us") == ["A", "B"]
     assert LOADED.best("read", "neighbour_max_us") == ["Steps"]
+    one_stalls = result(loaded("A", 9, "server", 150), loaded("B", 9, "server", 9_000)).plot()
+    assert one_stalls.finding.endswith("up to 9 ms with B, but about as on an idle server with A")
 
 
 def test_one_of_a_thing_is_not_a_plural():

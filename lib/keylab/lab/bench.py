@@ -19,7 +19,7 @@ from keylab.lab.calls import UserFunction, new_runner
 from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed, still_in
 from keylab.lab.failures import WrongAnswer
 from keylab.lab.item_order import item_numbers
-from keylab.lab.timing import WARM_UP_CALLS, Sample, Series, Stopwatch
+from keylab.lab.timing import WARM_UP_CALLS, CallCosts, Series, Stopwatch
 from keylab.layout import Client
 from keylab.results.runs import plural
 from keylab.servers.processes import Binary
@@ -188,7 +188,7 @@ class FunctionContest(Contest):
         operation: UserFunction,
         numbers: Iterator[int],
         calls: int,
-    ) -> Sample:
+    ) -> CallCosts:
         with self._time_limit(f"a timed call of {name}"):
             return stopwatch.time(operation.calls(islice(numbers, calls)), operation.run)[0]
 

@@ -12,7 +12,7 @@ from keylab.lab.check import check_on, mismatch, missing_commands
 from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed
 from keylab.lab.failures import WrongAnswer
 from keylab.lab.loading import load
-from keylab.lab.timing import Sample, Series, Stopwatch
+from keylab.lab.timing import CallCosts, Series, Stopwatch
 from keylab.layout import Layout
 from keylab.servers.processes import Binary
 from keylab.shards import Sharded
@@ -104,13 +104,13 @@ class JobContest(Contest):
                 layout = self.job.build(entry.layout, entry.r)
                 if isinstance(layout, Sharded):
                     entry.run.shards = len(layout.shard_prefixes())
-                referee = Referee(self.job, layout, entry.loaded)
+                timer = TrialTimer(self.job, layout, entry.loaded)
                 for name in self.operations:
-                    sample = partial(referee.sample, entry.loaded.trials(name))
+                    sample = partial(timer.sample, entry.loaded.trials(name))
                     entry.series[name] = Series(sample, entry.run.size, self.rounds, self.budget)
 
 
-class Referee:
+class TrialTimer:
     """Times a loaded layout's trials. Answers are judged and data restored outside the timer."""
 
     def __init__(self, job: Job, layout: Layout, workload: Workload) -> None:
@@ -119,7 +119,7 @@ class Referee:
         self.several_are_right = type(job).expected is not Job.expected
         self.unplayed: list[tuple[Call, Any]] = []  # calls that the model has yet to follow
 
-    def sample(self, trials: Iterator[Trial], count: int) -> Sample:
+    def sample(self, trials: Iterator[Trial], count: int) -> CallCosts:
         batch = list(islice(trials, count))
         costs, answers = self.stopwatch.time([partial(each.call.on, self.layout) for each in batch])
         for trial, answer in zip(batch, answers, strict=True):

@@ -20,6 +20,7 @@ def explained(error: BaseException) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(LIBRARIES):
             path = Path(frame.filename)
-            place = "its cell" if path.stem.isdigit() else path.name  # as Jupyter names a cell
-            return f"{said} (line {frame.lineno} of {place}: {frame.line})"
+            place = "its cell" if path.stem.isdigit() else path.name  # Jupyter numbers its cells.
+            code = "" if str(frame.line).startswith("raise ") else f": {frame.line}"
+            return f"{said} (line {frame.lineno} of {place}{code})"
     return said

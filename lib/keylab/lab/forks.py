@@ -30,60 +30,60 @@ def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float, 
 
     Each takes one file descriptor, where a multiprocessing.Process would take three.
     """
-    lifeline, held = Pipe(duplex=False)  # It closes however this process ends.
-    lines: list[Connection] = []
+    parent_alive, held = Pipe(duplex=False)  # It closes however this process ends.
+    pipes: list[Connection] = []
 
-    def live(function: Callable[[], Any], line: Connection) -> None:
+    def in_child(function: Callable[[], Any], pipe: Connection) -> None:
         try:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent acts on an interrupt.
             held.close()
-            Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+            Thread(target=_end_with, args=(parent_alive,), daemon=True).start()
             gc.freeze()  # A collection of all that the parent had would pass for a stall.
-            line.send("ready")
-            line.recv()
-            line.send(function())
+            pipe.send("ready")
+            pipe.recv()
+            pipe.send(function())
         except BaseException as error:
-            line.send(CallerError(f"under load, where each i comes many times: {explained(error)}"))
+            pipe.send(CallerError(f"under load, where each i comes many times: {explained(error)}"))
         finally:
             os._exit(0)
 
     def run(patience: float, waited: Waited) -> list[Any]:
-        for line in lines:
-            line.send("go")
-        return _replies(lines, patience, waited)
+        for pipe in pipes:
+            pipe.send("go")
+        return _replies(pipes, patience, waited)
 
-    with ExitStack() as stack, lifeline, held:
+    with ExitStack() as stack, parent_alive, held:
         for function in functions:
             ours, theirs = Pipe()
             # Python warns of a fork in a process with threads, which a notebook's kernel has.
             with theirs, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 if (child := os.fork()) == 0:
-                    live(function, theirs)
+                    in_child(function, theirs)
             stack.callback(os.waitpid, child, 0)
             stack.callback(os.kill, child, signal.SIGKILL)
-            lines.append(stack.enter_context(ours))
-        _replies(lines, 60, lambda seconds: None)
+            pipes.append(stack.enter_context(ours))
+        _replies(pipes, 60, lambda seconds: None)
         yield run
 
 
-def _end_with(lifeline: Connection) -> None:
-    wait([lifeline])
+def _end_with(parent_alive: Connection) -> None:
+    wait([parent_alive])
     os._exit(1)
 
 
-def _replies(lines: list[Connection], patience: float, waited: Waited) -> list[Any]:
+def _replies(pipes: list[Connection], patience: float, waited: Waited) -> list[Any]:
     replies: dict[Any, Any] = {}
     deadline = time.monotonic() + patience
-    while silent := [line for line in lines if line not in replies]:
+    while silent := [pipe for pipe in pipes if pipe not in replies]:
         if (now := time.monotonic()) > deadline:
             raise CallerError(f"a call had not returned after {patience:g} s: see timeout=")
         ready = wait(silent, min(deadline - now, 1))
         waited(time.monotonic() - now)
-        for line in (line for line in silent if line in ready):
+        for pipe in (pipe for pipe in silent if pipe in ready):
             try:
-                replies[line] = line.recv()
+                replies[pipe] = pipe.recv()
             except EOFError:
                 raise CallerError("a caller's process died") from None
-            if isinstance(replies[line], CallerError):
-                raise replies[line]
-    return [replies[line] for line in lines]
+            if isinstance(replies[pipe], CallerError):
+                raise replies[pipe]
+    return [replies[pipe] for pipe in pipes]

@@ -16,7 +16,7 @@ from keylab.layout import Client, Command, batched, flat
 from keylab.servers.single import server
 
 # Redis's tables double just after a power of two, and those of Valkey 8.1 after 7/8 of one.
-# One that is exactly full may be doubled at any moment, so these stop an entry short.
+# A table that is exactly full may double at any moment, so these sizes lie one entry to its side.
 ENTRIES = (8_193, 11_264, 14_335, 14_337, 16_383)
 LEAST_TABLE_BYTES = 30
 
@@ -28,7 +28,7 @@ def growth_curve(program: str, kind: str) -> list[tuple[int, int]]:
         steps = [partial(stream, r, _filling(kind, *ends)) for ends in pairwise([0, *ENTRIES])]
         totals = [memory.total for memory in measure_stages(r, steps, 1)]
     curve = list(zip(ENTRIES, totals, strict=True))
-    if kind == "expires":  # without the keys that bear the TTLs
+    if kind == "expires":  # The keys that have the TTLs are subtracted.
         keys = dict(growth_curve(program, "keys"))
         return [(entries, total - keys[entries]) for entries, total in curve]
     return curve
@@ -42,7 +42,8 @@ def slot_bytes(r: Client) -> dict[str, float]:
     if not isinstance(r, RedisCluster):
         return {"keys": bytes_of(r, [("SET", "k", 1)])}
 
-    def cost(*expiry: Any) -> float:  # with six keys to a slot, both sets' tables are equally full
+    def cost(*expiry: Any) -> float:
+        """Keys in many slots less as many in one. At six to a slot, all tables are equally full."""
         spread, together = (
             bytes_of(r, (("SET", f"{{{tag:05}}}{n:04}", 1, *expiry) for n, tag in enumerate(each)))
             for each in (tags * 6, tags[:1] * 6 * len(tags))

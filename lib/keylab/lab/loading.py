@@ -15,7 +15,7 @@ CHUNK_BYTES = 32_768
 
 
 def load(r: Client, layout: Any, workload: Workload) -> None:
-    if vars(type(layout)).get("bulk"):  # an inherited one would load what the parent stores
+    if vars(type(layout)).get("bulk"):  # An inherited `bulk` would store the parent's data.
         stream(r, layout.bulk(workload.items(), workload.size))
     else:
         for item in workload.items():
@@ -26,10 +26,10 @@ def stream(r: Client, commands: Iterable[Command]) -> None:
     """Send single-key commands with replies switched off, then ask whether any failed."""
     with ExitStack() as stack:
         nodes = [stack.enter_context(node) for node in r.connect_to_nodes()]
-        lines = [node.connection_pool.get_connection() for node in nodes]
-        for node, line in zip(nodes, lines, strict=True):
+        connections = [node.connection_pool.get_connection() for node in nodes]
+        for node, connection in zip(nodes, connections, strict=True):
             node.config_resetstat()
-            line.send_command("CLIENT", "REPLY", "OFF")
+            connection.send_command("CLIENT", "REPLY", "OFF")
         chunks = [bytearray() for _ in nodes]
         route = _router(r)
         for command in commands:
@@ -37,11 +37,11 @@ def stream(r: Client, commands: Iterable[Command]) -> None:
             chunk = chunks[index]
             chunk += pack(command)
             if len(chunk) > CHUNK_BYTES:
-                lines[index].send_packed_command([chunk], check_health=False)
+                connections[index].send_packed_command([chunk], check_health=False)
                 chunk.clear()
-        for node, line, chunk in zip(nodes, lines, chunks, strict=True):
-            line.send_packed_command([chunk + pack(("CLIENT", "REPLY", "ON"))])
-            line.read_response()
+        for node, connection, chunk in zip(nodes, connections, chunks, strict=True):
+            connection.send_packed_command([chunk + pack(("CLIENT", "REPLY", "ON"))])
+            connection.read_response()
             # With replies off, errors reach neither us nor errorstats, but commandstats has them.
             for name, row in node.info("commandstats").items():
                 if failed := row["failed_calls"] + row["rejected_calls"]:

@@ -19,7 +19,7 @@ from keylab.results.runs import Origin, ServerFacts
 from keylab.servers.single import describe
 from keylab.servers.wire import node_clients
 
-SECRET = re.compile("pass|auth|^user$", re.IGNORECASE)  # results are passed round
+SECRET = re.compile("pass|auth|^user$", re.IGNORECASE)  # Such settings stay out of results.
 
 
 def origin(servers: dict[str, ServerFacts]) -> Origin:

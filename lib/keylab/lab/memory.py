@@ -69,11 +69,13 @@ def _settle(r: Client, items: int) -> Memory:
     memory = Memory(items, [], {}, [], 0)
     for node in r.connect_to_nodes():
         with node:
-            for name in sorted({"db0", *node.info("keyspace")}):  # an empty node warms up too
+            for name in sorted(
+                {"db0", *node.info("keyspace")}
+            ):  # An empty node must be warmed up too.
                 _survey(node, int(name.removeprefix("db")), memory)
             while node.info("memory")["lazyfree_pending_objects"]:
                 time.sleep(0.005)
-            node.execute_command("SCRIPT", "FLUSH", "SYNC")  # from 7.4 on, Lua's heap counts too
+            node.execute_command("SCRIPT", "FLUSH", "SYNC")  # From 7.4 on, Lua's heap counts too.
             node.slowlog_reset()
             memory.string_limit = int(node.config_get(STRING_LIMIT)[STRING_LIMIT])
     memory.encodings = dict(sorted(memory.encodings.items()))
@@ -124,7 +126,7 @@ def _used(r: Client) -> list[int]:
         node.connection_pool.disconnect()
         return int(info["used_memory"] - own)
 
-    # The server's timer may trim the new connection's buffer before one reading, but not most.
+    # The server may trim a new connection's buffer during a reading, so the median is taken.
     return [int(median(reading(node) for _ in range(5))) for node in r.connect_to_nodes()]
 
 
@@ -133,7 +135,7 @@ def scratch_bytes(r: Server, function: Callable[..., Any], /, *args: Any) -> int
     if not isinstance(r, Server):
         raise ServerError("keylab measures only on servers that it started: use keylab.server()")
     node: Client = r
-    node.connection_pool.disconnect()  # grown buffers would shrink during the call, and hide some
+    node.connection_pool.disconnect()  # A large buffer would shrink, and hide some growth.
     # The peak cannot be reset, so raise the memory in use above it.
     ballast = "keylab:ballast"
     info = node.info("memory")

@@ -13,11 +13,11 @@ from keylab.layout import Client
 from keylab.results.runs import Samples
 from keylab.servers.wire import Request, tap, unpack
 
-Sample = dict[str, float]  # the mean cost of a call, by metric
+CallCosts = dict[str, float]  # the mean cost of a call, by metric
 
 BATCH_US, MOST_PER_BATCH = 2_000, 20  # the server counts whole microseconds, so batch quick calls
-TINY_US, TINY_BATCH = 4, 100  # a batch's first few calls run cold, which shows at this scale
-SLOW_US = 250_000  # past this, a first call's set-up is lost in the noise and it counts
+TINY_US, TINY_BATCH = 4, 100  # For tiny calls, a longer batch hides the first few, which run cold.
+SLOW_US = 250_000  # A first call this slow is kept, as any warming up is too small to show.
 VERY_SLOW_US = 10_000_000  # past this, one sample has to do
 FEWEST_REPEATS, WARM_UP_CALLS = 3, 5
 HISTOGRAM_END_US = 1_000_000
@@ -38,7 +38,7 @@ class Stopwatch:
 
     def time(
         self, calls: Calls, run: Callable[[Calls, Keep], None] = call_each
-    ) -> tuple[Sample, list[Any]]:
+    ) -> tuple[CallCosts, list[Any]]:
         """The mean cost of the calls, and their answers. `run` makes them, or awaits them."""
         for node in self.nodes:
             node.execute_command("LATENCY", "RESET")
@@ -60,7 +60,7 @@ class Stopwatch:
         latency_us = (moments[1] - moments[0]) * 1e6 / len(answers)
         return {"latency_us": latency_us, **self._costs(writes, len(answers))}, answers
 
-    def _costs(self, writes: list[Any], calls: int) -> Sample:
+    def _costs(self, writes: list[Any], calls: int) -> CallCosts:
         infos = [node.info("commandstats", "latencystats", "stats") for node in self.nodes]
         chunks = [chunk for write in writes for chunk in write]
         requests = unpack(chunks)
@@ -133,7 +133,7 @@ class Series:
     """The samples of one operation on one layout, spread evenly over the rounds."""
 
     def __init__(
-        self, sample: Callable[[int], Sample], most_calls: int, rounds: int, budget: float
+        self, sample: Callable[[int], CallCosts], most_calls: int, rounds: int, budget: float
     ) -> None:
         """`sample(n)` times n calls, and is given at most `most_calls`."""
         self.sample, self.rounds = sample, rounds
@@ -156,6 +156,6 @@ class Series:
         if len(self.samples["latency_us"]) < self.repeats * round_number // self.rounds:
             self._keep(self.sample(self.batch))
 
-    def _keep(self, sample: Sample) -> None:
+    def _keep(self, sample: CallCosts) -> None:
         for metric, value in sample.items():
             self.samples.setdefault(metric, []).append(round(value, 2))

@@ -10,7 +10,7 @@ from keylab.arguments import positive
 from keylab.errors import TooBig
 from keylab.lab.bench import TIMEOUT, FunctionContest, Layouts, entries_of, refuse_unknown
 from keylab.lab.contest import Entry, Launch, launches_of, still_in
-from keylab.lab.crowd import IDLE_SECONDS, Crowd
+from keylab.lab.traffic import IDLE_SECONDS, Traffic
 from keylab.servers.processes import Binary
 from keylab.show.result import Result
 
@@ -53,12 +53,12 @@ def under_load(
     """
     if not isinstance(seconds, int | float) or not seconds >= 0.1:
         raise ValueError(f"seconds must be a number from 0.1 up, not {seconds!r}")
-    crowd = Crowd(
+    traffic = Traffic(
         positive(clients, "clients"), positive(neighbours, "neighbours"), seconds, timeout
     )
     for argument, most in MOST.items():
-        if getattr(crowd, argument) > most:
-            raise TooBig(f"{argument} can be at most {most:,}, not {getattr(crowd, argument):,}")
+        if getattr(traffic, argument) > most:
+            raise TooBig(f"{argument} can be at most {most:,}, not {getattr(traffic, argument):,}")
     launches = launches_of(Launch(config or {}, binary, None, client_options), servers)
     if "nodes" in client_options or any(launch.nodes for launch in launches.values()):
         raise ValueError("under_load runs on one server: a cluster's nodes would share the cores")
@@ -70,36 +70,30 @@ def under_load(
             f"{clients} clients need about {files} open files, and this process may have {limit}. "
             "Use fewer, or run `ulimit -n 1024` before you start Python."
         )
-    return LoadContest(crowd, tolerance, timeout, name, item, 0, ROUNDS, BUDGET).run(
+    return LoadContest(traffic, tolerance, timeout, name, item, 0, ROUNDS, BUDGET).run(
         entries, [size]
     )
 
 
 class LoadContest(FunctionContest):
-    def __init__(self, crowd: Crowd, *rest: Any) -> None:
+    def __init__(self, traffic: Traffic, *rest: Any) -> None:
         super().__init__(*rest)
-        self.crowd = crowd
-        self.steps_per_size += crowd.seconds + IDLE_SECONDS
+        self.traffic = traffic
+        self.steps_per_size += traffic.seconds + IDLE_SECONDS
 
     def measure(self, entries: list[Entry], bar: Any) -> None:
-        writes = {entry.run.name: _writes(entry) for entry in entries}
         super().measure(entries, bar)
         for entry in still_in(entries):
             with entry.recording_failure():
-                self._repeat_each(entry, writes[entry.run.name], bar)
+                self._repeat_each(entry, bar)
 
-    def _repeat_each(self, entry: Entry, writes_when_loaded: int, bar: Any) -> None:
+    def _repeat_each(self, entry: Entry, bar: Any) -> None:
         if not (names := list(entry.loaded)):
             raise TypeError("it returned no operation to repeat")
         for name in names:
             bar.set_description(f"{entry.run.name}: {name} under load")
-            if _writes(entry) != writes_when_loaded:  # Each operation starts from the same data.
-                self.reload(entry, entry.run.size)
-                writes_when_loaded = _writes(entry)
-            entry.run.loads[name] = self.crowd.repeat(
+            # This also ends every connection, which forked callers would otherwise share.
+            self.reload(entry, entry.run.size)
+            entry.run.loads[name] = self.traffic.repeat(
                 entry.r, entry.loaded[name], entry.run.size, lambda s: bar.update(s / len(names))
             )
-
-
-def _writes(entry: Entry) -> int:
-    return int(entry.r.info("persistence")["rdb_changes_since_last_save"])

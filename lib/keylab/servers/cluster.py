@@ -22,7 +22,7 @@ from keylab.servers.single import PATIENT, server, settings
 
 HOST = "127.0.0.1"
 MOST_NODES = 32
-CHOOSING_PORTS = Lock()  # a port is free from when we choose it until its node listens
+CHOOSING_PORTS = Lock()  # Two threads could choose one port before either node listens on it.
 
 
 class Cluster(redis.RedisCluster):

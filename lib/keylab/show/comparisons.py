@@ -4,8 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from matplotlib.lines import Line2D
-
 from keylab import units
 from keylab.results.measurements import Measurements
 from keylab.results.tables import METRICS, OF_MEMORY, SAMPLED, Row, best_of, hazards, one_of
@@ -113,7 +111,7 @@ class View:
                         Line(
                             self.caption(own[0]),
                             self.colour(own[0]),
-                            [Point(r.run.size, r.figures[self.metric], _mark(r)) for r in own],
+                            [Point(r.run.size, r.figures[self.metric], r.basis) for r in own],
                             STYLES[servers.index(own[0].run.server) % len(STYLES)],
                             live=rows is not self.rows_by_result[-1],
                             best=name == stands_out,
@@ -128,16 +126,17 @@ class View:
         return Plot(self._lines(), x, (self.label, self.unit, scale))
 
     def bars(self) -> list[Bar]:
-        bars: dict[str, Bar] = {}
-        for rows in self.rows_by_result:
-            for row in rows:
-                name, bar = self.series(row), _bar(row, self.colour(row), self.metric)
-                if rows is not self.rows_by_result[-1]:
-                    bar = bar._replace(figure=None, live=bar.figure)
-                elif name in bars:
-                    bar = bar._replace(live=bars[name].live)
-                bars[name] = bar._replace(name=self.caption(row))
-        return list(bars.values())
+        return [
+            _bar(row, self.colour(row), self.metric)._replace(name=self.label_of(row))
+            for name in self.names
+            for row in self.rows
+            if self.series(row) == name
+        ]
+
+    def label_of(self, row: Row) -> str:
+        """Its caption, marked if it is the recorded run's and stands beside a live one."""
+        recorded = len(self.results) > 1 and row.basis == "recorded"
+        return f"{self.caption(row)} (recorded)" if recorded else self.caption(row)
 
 
 def comparison(
@@ -200,10 +199,6 @@ def _bar_chart(views: list[View], subject: str, title: str, footer: list[str]) -
     for axes, view in zip(grid, views, strict=True):
         alike = [bar for each in views if each.metric == view.metric for bar in each.bars()]
         draw_bars(axes, view.bars(), view.unit, view.label, alike)
-    if len(views[0].results) > 1:
-        recorded = Line2D([], [], lw=6, color=PALE)
-        live = Line2D([], [], color=PALE, **panels.LIVE)
-        panels.draw_key(grid[0], {"recorded": recorded, "this run": live})
     return chart
 
 
@@ -244,10 +239,6 @@ def footer_of(views: Sequence[View]) -> list[str]:
         *(f"Broken by {why}: {', '.join(names)}." for why, names in unsafe.items()),
         *(f"{name} {why}"[:300] for name, why in absent.items()),
     ]
-
-
-def _mark(row: Row) -> str:
-    return "forecast" if row.basis == "forecast" else ""
 
 
 def _bar(row: Row, fill: str, metric: str) -> Bar:

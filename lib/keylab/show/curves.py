@@ -14,7 +14,7 @@ from keylab.show.summaries import provenance
 
 STYLES = ("-", "--", ":", "-.")  # for series that share a colour
 MARKS = {True: "at least", False: ""}
-Axis = tuple[str, str, str]  # a label, a unit, and "log" or "linear"
+AxisSpec = tuple[str, str, str]  # a label, a unit, and "log" or "linear"
 
 
 class CurvePoint(TypedDict):
@@ -34,8 +34,8 @@ class CurvePoint(TypedDict):
 class Curves:
     """Named series of points."""
 
-    x: Axis
-    y: Axis
+    x: AxisSpec
+    y: AxisSpec
     setup: Origin
     finding: str = ""  # made from the points, and the chart's title
     points: list[CurvePoint] = field(default_factory=list)

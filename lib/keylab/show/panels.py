@@ -29,7 +29,7 @@ LOG_FROM = 25  # a range this wide is drawn on a log scale
 class Point(NamedTuple):
     x: float
     y: Estimate
-    mark: str = ""  # "forecast" or "at least"
+    mark: str = ""  # A "forecast" or an "at least" is drawn hollow.
 
 
 class Line(NamedTuple):
@@ -54,7 +54,6 @@ class Bar(NamedTuple):
     colour: str
     figure: Estimate | None
     note: str = ""
-    live: Estimate | None = None  # drawn as a point, over the recorded figure
 
 
 def spans_decades(values: Sequence[float]) -> bool:
@@ -79,7 +78,7 @@ def draw_plots(chart: Chart, plots: Sequence[Plot], share_y: bool) -> None:
     for axes, plot in panels:
         _draw_lines(axes, plot.lines, 0.12 if plot.y[2] == "log" else 0.015)
         _draw_axes(axes, plot)
-    for axes, plot in panels:  # only now is a shared axis settled
+    for axes, plot in panels:  # Labels need the final limits of a shared axis.
         _label_ends(axes, plot.lines)
     lines, key = [line for plot in plots for line in plot.lines], {}
     if any(line.live for line in lines):
@@ -111,7 +110,7 @@ def _draw_lines(axes: Axes, lines: Sequence[Line], overlap: float) -> None:
     axes.margins(y=0.1)
     for index, (_, colour, points, style, live, best) in enumerate(lines):
         xs, (_, lows, highs) = [p.x for p in points], zip(*(p.y for p in points), strict=True)
-        # Each line that covers others is thinner than they, so that they still show round it.
+        # A line is drawn wider for each later one that would cover it, so that it still shows.
         later = [line for line in lines[index + 1 :] if line.live == live]
         covering = sum(_coincide(points, line.points, overlap) for line in later)
         width = (3 if best else 1.6) + 1.8 * covering
@@ -125,7 +124,8 @@ def _draw_lines(axes: Axes, lines: Sequence[Line], overlap: float) -> None:
             look = LIVE | {"ms": 6 + 3 * covering} if live else {"marker": "o", "ms": size}
             if mark == "at least":
                 look = look | {"marker": "^", "ms": 9}
-            axes.plot(x, y.value, c=colour, mfc="white" if mark else colour, **look)
+            fill = "white" if mark in ("forecast", "at least") else colour
+            axes.plot(x, y.value, c=colour, mfc=fill, **look)
         axes.vlines(xs, lows, highs, color=colour, alpha=0.5, lw=1.5)
 
 
@@ -163,7 +163,7 @@ def _label_ends(axes: Axes, lines: Sequence[Line]) -> None:
     furthest = {line.name: line for line in by_reach}.values()
     look = {"va": "center", "fontsize": 9, "fontweight": "bold", **PLAIN}
     for name, colour, points, *_ in furthest:
-        if points[-1].x < last_x:  # a leader from here would pass for the line going on
+        if points[-1].x < last_x:  # A leader to the edge would look as if the line went on.
             end = points[-1].x, points[-1].y.value
             label = axes.annotate(
                 wrapped(name), end, (8, 0), textcoords="offset points", color=colour, **look
@@ -193,25 +193,19 @@ def draw_bars(
     axes: Axes, bars: Sequence[Bar], unit: str, title: str, sharing_a_scale: Sequence[Bar] = ()
 ) -> None:
     """Bars from zero, or dots on a log scale, where a bar's length would mean nothing."""
-    figures = [
-        figure for bar in [*bars, *sharing_a_scale] for figure in (bar.figure, bar.live) if figure
-    ]
+    figures = [bar.figure for bar in [*bars, *sharing_a_scale] if bar.figure]
     log = spans_decades([figure.value for figure in figures])
-    for row, (_, colour, figure, note, live) in enumerate(bars):
-        own = [each for each in (figure, live) if each]
-        if not own:
+    for row, (_, colour, figure, note) in enumerate(bars):
+        if not figure:
             axes.text(0.02, row, note, transform=axes.get_yaxis_transform(), color=GREY, **SMALL)
             continue
-        if figure:
-            if log:
-                axes.plot(figure.value, row, "o", color=colour, ms=8)
-            else:
-                axes.barh(row, figure.value, height=0.62, color=colour)
-            axes.plot([figure.low, figure.high], [row, row], color="black", lw=1)
-        if live:
-            axes.plot(live.value, row, color=colour, **LIVE)
-        label, end = f"{FORMATS[unit](own[0].value)} {note}", max(each.high for each in own)
-        axes.annotate(label, (end, row), (7, 0), textcoords="offset points", **SMALL)
+        if log:
+            axes.plot(figure.value, row, "o", color=colour, ms=8)
+        else:
+            axes.barh(row, figure.value, height=0.62, color=colour)
+        axes.plot([figure.low, figure.high], [row, row], color="black", lw=1)
+        label = f"{FORMATS[unit](figure.value)} {note}"
+        axes.annotate(label, (figure.high, row), (7, 0), textcoords="offset points", **SMALL)
     axes.set_yticks(range(len(bars)), [wrapped(bar.name) for bar in bars], **PLAIN)
     axes.set_ylim(len(bars) - 0.5, -0.5)
     axes.set_title(f"{title}, log scale" if log else title, **TITLE)

@@ -9,7 +9,7 @@ from keylab.results.measurements import Measurements, Size
 from keylab.results.tables import METRICS, about, one_of
 from keylab.show import summaries
 
-# matplotlib and ipywidgets load on first use: a test that only asserts on figures needs neither.
+# Charts and pages load on first use, since a test that only asserts on figures needs neither.
 if TYPE_CHECKING:
     from keylab.show.curves import Curves
     from keylab.show.figure import Chart
@@ -40,8 +40,8 @@ class Result(Measurements):
         """A metric against size, or at one `size`. With no metric: memory beside latency.
 
         Each operation has a panel, unless some are named. `layout` gives its operations as lines.
-        With `recorded`, this run is drawn as points over that one. The default title sets the best
-        against the worst, of all or of those named in `contrast`.
+        With `recorded`, this run is drawn as points on that one's lines, or beside its bars. The
+        default title sets the best against the worst, of all or of those named in `contrast`.
         After `under_load`, no metric gives a timeline of the neighbours' waits.
         """
         from keylab.show.comparisons import comparison
@@ -116,4 +116,7 @@ class Result(Measurements):
         return summaries.as_text(self)
 
     def _repr_html_(self) -> str:
-        return summaries.as_html(self)
+        from keylab.show.pages import render
+
+        tables, notes = summaries.tables(self), summaries.notes(self)
+        return render("summary.html", tables=tables, notes=notes, provenance=self.provenance)

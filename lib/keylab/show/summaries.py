@@ -1,7 +1,6 @@
-"""A result at its largest size, as text and as an HTML table."""
+"""A result at its largest size, as tables of text."""
 
-from collections.abc import Mapping, Sequence
-from html import escape
+from collections.abc import Mapping
 
 from keylab import units
 from keylab.results.measurements import Measurements
@@ -66,42 +65,12 @@ def in_words(wanted: Constraints) -> str:
 
 def as_text(result: Measurements) -> str:
     lines = []
-    for heading, rows in _tables(result).items():
+    for heading, rows in tables(result).items():
         lines.append(heading)
         for name, cells in rows.items():
             said = cells if isinstance(cells, str) else ", ".join(map(" ".join, cells.items()))
             lines.append(f"  {name}: {said}")
-    return "\n".join([*lines, *_notes(result), provenance(result.setup, result.recorded)])
-
-
-def as_html(result: Measurements) -> str:
-    source = escape(provenance(result.setup, result.recorded))
-    return f"{as_tables(result)}{bullets(_notes(result))}<p><small>{source}</small></p>"
-
-
-def bullets(lines: Sequence[str]) -> str:
-    return f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
-
-
-def as_tables(result: Measurements) -> str:
-    return "".join(f"<p>{escape(head)}</p>{table(rows)}" for head, rows in _tables(result).items())
-
-
-def table(rows: Mapping[str, Cells | str]) -> str:
-    """A row's text, given in place of its cells, spans the columns."""
-    columns = dict.fromkeys(
-        name for cells in rows.values() if isinstance(cells, dict) for name in cells
-    )
-    body = ""
-    for name, cells in rows.items():
-        if isinstance(cells, str):
-            span = max(len(columns), 1)
-            said = f'<td colspan="{span}" style="text-align: left">{escape(cells)}</td>'
-        else:
-            said = "".join(f"<td>{escape(cells.get(column, ''))}</td>" for column in columns)
-        body += f"<tr><th>{escape(name)}</th>{said}</tr>\n"
-    head = "".join(f"<th>{escape(column)}</th>" for column in ["", *columns])
-    return f"<table><thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody></table>"
+    return "\n".join([*lines, *notes(result), provenance(result.setup, result.recorded)])
 
 
 def _heading(result: Measurements) -> str:
@@ -112,7 +81,7 @@ def _heading(result: Measurements) -> str:
     return f"{heading}, and each operation's latency{sample}."
 
 
-def _notes(result: Measurements) -> list[str]:
+def notes(result: Measurements) -> list[str]:
     runs = [row.run for row in result.rows(operation=result.operations[0])]
     working = {run.name: run.reason for run in runs if run.status == "ok"}
     remarks = [f"{name} {reason}." for name, reason in working.items() if reason]
@@ -149,9 +118,9 @@ def _figures(row: Row, timed: list[Row], item: str) -> Cells:
     return cells
 
 
-def _tables(result: Measurements) -> dict[str, Mapping[str, Cells | str]]:
+def tables(result: Measurements) -> dict[str, Mapping[str, Cells | str]]:
     """Each table by its heading."""
-    tables: dict[str, Mapping[str, Cells | str]] = {_heading(result): _cells(result)}
+    found: dict[str, Mapping[str, Cells | str]] = {_heading(result): _cells(result)}
     loaded = {
         row.label if len(result.operations) == 1 else f"{row.label}, {row.operation}": row
         for row in result.rows(result.nearest_measured())
@@ -161,9 +130,9 @@ def _tables(result: Measurements) -> dict[str, Mapping[str, Cells | str]]:
         clients = max(row.run.loads[row.operation].clients for row in loaded.values())
         callers = "1 caller repeats" if clients == 1 else f"{clients} callers repeat"
         heading = f"While {callers} an operation, the neighbours' plain GETs wait:"
-        tables[heading] = {name: _waits(row) for name, row in loaded.items()}
-        tables["The callers' own figures:"] = {name: _calls(row) for name, row in loaded.items()}
-    return tables
+        found[heading] = {name: _waits(row) for name, row in loaded.items()}
+        found["The callers' own figures:"] = {name: _calls(row) for name, row in loaded.items()}
+    return found
 
 
 def _waits(row: Row) -> Cells:

@@ -51,16 +51,21 @@ def finding(rows: Sequence[Row], metric: str, item: str, by_operation: bool = Fa
         return f"with {_named([each.label for each in alike], len(rows))}"
 
     doer = best.name if by_operation else operation_in_words(best.operation)
+    saying = SAYINGS.get(metric, f"{METRICS[metric].label} is {{figure}}")
+
+    def said(row: Row) -> str:
+        plural = "" if row.figures[metric].value == 1 else "s"
+        return f"{saying.format(item=item, doer=doer, figure=figure(row), s=plural)} {who(row)}"
+
     if within_idle(rows, metric):
         return f"other clients wait about as long during {doer} as on an idle server"
-    saying = SAYINGS.get(metric, f"{METRICS[metric].label} is {{figure}}")
-    plural = "" if best.figures[metric].value == 1 else "s"
-    said = f"{saying.format(item=item, doer=doer, figure=figure(best), s=plural)} {who(best)}"
     if figure(worst) == figure(best):
-        return said
+        return said(best)
+    if within_idle([best], metric):
+        return f"{said(worst)}, but about as on an idle server {who(best)}"
     if worst in best_of([best, worst], metric):
-        return f"{said} and {figure(worst)} {who(worst)}, which is too close to call"
-    return f"{said}, but {figure(worst)} {who(worst)}"
+        return f"{said(best)} and {figure(worst)} {who(worst)}, which is too close to call"
+    return f"{said(best)}, but {figure(worst)} {who(worst)}"
 
 
 def operation_in_words(operation: str) -> str:

@@ -16,7 +16,6 @@ from keylab.show.figure import GREY, PALE, Chart
 METRIC = "neighbour_max_us"
 ROW_INCHES = 1.35
 IDLE: dict[str, Any] = {"color": "black", "lw": 0.8, "ls": "--"}
-LIVE: dict[str, Any] = {"color": GREY, "lw": 0.6}
 
 
 def waits_chart(
@@ -26,45 +25,35 @@ def waits_chart(
     contrast: Sequence[str] | None,
     title: str | None,
 ) -> Chart:
-    """A row for each layout and operation. A live run is a thin line over a recorded one."""
+    """A row for each layout and operation."""
     groups = [operations] if layout else [[name] for name in operations]
     views = [View(results, METRIC, group, layout) for group in groups]
-    strips = [
-        (view, own)
-        for view in views
-        for name in view.names
-        if (own := [row for row in view.drawn if view.series(row) == name])
-    ]
+    strips = [(view, row) for view in views for row in view.drawn]
     if not strips:
         raise ValueError(f"no layout was put under load with {units.listing(operations)}")
     names = dict.fromkeys(name for view in views for name in view.names)
     subject = f"neighbours' waits during {units.listing(operations)}, for {', '.join(names)}"
     footer = footer_of(views)
     footer.append("Each wait counts from when a GET was due, so a freeze shows as a solid block.")
-    loads = [row.run.loads[row.operation] for view in views for row in view.drawn]
-    longest = max(load.neighbour_max_us for load in loads)
+    loads = [row.run.loads[row.operation] for _, row in strips]
     if title is None:
         title = default_title(views, contrast)
     chart = Chart(subject, title, footer, ROW_INCHES * len(strips) + 1.6)
     grid = chart.panels(len(strips), share_y=True, columns=1)
     floor = max(min(load.idle_p50_us for load in loads) / 2, 1)
-    for axes, (view, (*live, row)) in zip(grid, strips, strict=True):
-        name = row.label if len(operations) == 1 else f"{row.label}, {row.operation}"
-        if len(results) > 1 and row.basis == "recorded":
-            name += f" {results[-1].where(row.run.size)}"
+    for axes, (view, row) in zip(grid, strips, strict=True):
+        name = view.label_of(row)
+        if len(operations) > 1 and not layout:
+            name += f", {row.operation}"
         _draw_waits(axes, name, row.run.loads[row.operation], view.colour(row), floor)
-        for each in live:
-            axes.plot(*zip(*each.run.loads[each.operation].timeline, strict=True), **LIVE)
         axes.set_xlim(0, max(load.timeline[-1][0] for load in loads))
-        axes.set_ylim(floor, longest * 2)
+        axes.set_ylim(floor, max(load.neighbour_max_us for load in loads) * 2)
         axes.tick_params(labelbottom=axes is grid[-1])
     grid[-1].set_xlabel("seconds since the callers began", color=GREY)
     key = {
         "the longest wait of a GET, log scale": Line2D([], [], lw=6, color=PALE),
         "p99 on the idle server": Line2D([], [], **IDLE),
     }
-    if len(results) > 1:
-        key[f"this run, {results[0].where()}"] = Line2D([], [], **LIVE)
     panels.draw_key(grid[0], key)
     return chart
 

@@ -7,7 +7,7 @@ import sys
 import time
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -17,13 +17,13 @@ import numpy as np
 import psutil
 
 from keylab.lab.calls import Calls, UserFunction
-from keylab.lab.forks import forked
+from keylab.lab.forks import Waited, forked
 from keylab.lab.item_order import item_numbers
 from keylab.layout import Client
 from keylab.results.runs import Load
 from keylab.servers.wire import pack, tap
 
-GET, NIL = pack(("GET", "keylab:neighbour")), b"$-1\r\n"  # of no key, so the data stays as it is
+GET, NIL = pack(("GET", "keylab:neighbour")), b"$-1\r\n"  # The key is absent, so no data is added.
 CONNECTIONS = 16  # A single one would fill its buffer in a stall, and be slow to drain after it.
 IDLE_SECONDS = 1
 PAUSE_SECONDS = 0.02  # a virtual machine may stand still for 100 ms at a time
@@ -33,16 +33,13 @@ NICENESS = 10  # real callers are on other machines, and take no core from the s
 
 
 @dataclass(frozen=True)
-class Crowd:
+class Traffic:
     clients: int
     neighbours: int  # GETs a second
     seconds: float
     timeout: float  # how long a call may go on after the time is up
 
-    def repeat(
-        self, r: Client, operation: UserFunction, size: int, waited: Callable[[float], object]
-    ) -> Load:
-        """`waited` is told of the seconds as they pass."""
+    def repeat(self, r: Client, operation: UserFunction, size: int, waited: Waited) -> Load:
         neighbour = partial(self._waits, r.process.socket_path)
         callers = [
             partial(self._calls, r, operation, item_numbers(size, first, self.clients))
@@ -50,7 +47,6 @@ class Crowd:
         ]
         # The system is asked how busy the server is, because INFO would queue behind the callers.
         server = psutil.Process(r.info("server")["process_id"])
-        r.client_kill_filter(_type="normal", skipme=True)  # Callers must not share a connection.
         patience = self.seconds + self.timeout
         with forked([partial(neighbour, min(self.seconds, IDLE_SECONDS))]) as run:
             ((idle, _),) = run(patience, waited)
@@ -106,28 +102,32 @@ class Crowd:
         Waiting for each reply would hide a stall.
         """
         waits = [0.0] * max(round(seconds * self.neighbours), 1)
-        lines = [socket.socket(socket.AF_UNIX) for _ in range(CONNECTIONS)]
-        unanswered: dict[socket.socket, deque[int]] = {line: deque() for line in lines}
-        for line in lines:
-            line.connect(path)
+        connections = [socket.socket(socket.AF_UNIX) for _ in range(CONNECTIONS)]
+        unanswered: dict[socket.socket, deque[int]] = {
+            connection: deque() for connection in connections
+        }
+        for connection in connections:
+            connection.connect(path)
         start, sent, paused = time.monotonic(), 0, 0.0
-        while (owing := [line for line in lines if unanswered[line]]) or sent < len(waits):
+        while (
+            owing := [connection for connection in connections if unanswered[connection]]
+        ) or sent < len(waits):
             wake = start + sent / self.neighbours if sent < len(waits) else time.monotonic() + 1
             ready = select.select(owing, [], [], max(wake - time.monotonic(), 0))[0]
             # If this process woke late while few replies were owed, the machine had paused.
             if (late := time.monotonic() - wake) > PAUSE_SECONDS and len(owing) <= 2:
                 start, paused = start + late, paused + late
-            for line in ready:
-                replies, now = line.recv(65_536), time.monotonic() - start
+            for connection in ready:
+                replies, now = connection.recv(65_536), time.monotonic() - start
                 if not replies or replies.strip(NIL):
                     raise ConnectionError(f"a neighbour's GET was refused: {replies[:80]!r}")
                 for _ in range(replies.count(b"\n")):
-                    number = unanswered[line].popleft()
+                    number = unanswered[connection].popleft()
                     waits[number] = max(now - number / self.neighbours, 0)
             while sent < len(waits) and start + sent / self.neighbours <= time.monotonic():
-                line = lines[sent % CONNECTIONS]
-                line.sendall(GET)
-                unanswered[line].append(sent)
+                connection = connections[sent % CONNECTIONS]
+                connection.sendall(GET)
+                unanswered[connection].append(sent)
                 sent += 1
         return waits, paused
 
