@@ -359,6 +359,8 @@ def test_dense_ids_with_no_fields_are_priced_as_a_real_load_takes(r):
     assert table.bytes["OneSet"] == pytest.approx(one_set, rel=0.02)
     bitmap = bytes_of(r, (("SETBIT", "bits", 3 * n, 1) for n in range(size)))
     assert table.bytes_low["Bitmap"] <= bitmap <= table.bytes_high["Bitmap"]
+    assert advice.verdict(size="1.4B").winners == ["Bitmap"]  # three bits an id, in 2**32
+    assert "refuses one over 512 MB" in advice.verdict(size="1.5B").losers["Bitmap"]
 
 
 def test_ids_that_are_words_get_no_bitmap_and_with_a_ttl_a_key_each():

@@ -18,8 +18,8 @@ from keylab.results.verdicts import Constraints
 from keylab.servers.processes import Binary
 from keylab.show.result import Result
 
-MIN_SAVING = 0.25  # what makes an awkward layout worth its trouble
-WIDE = 0.02  # a sampling error that is worth a word
+MIN_SAVING = 0.25  # the share of memory that an awkward layout has to save
+NOTABLE_ERROR = 0.02  # A larger sampling error gets a note.
 
 
 def advise(
@@ -39,9 +39,34 @@ def advise(
 ) -> Advice:
     """Measure a sample of `records` in each layout, and forecast `size` of them.
 
-    `records` is a DataFrame, an iterable of dicts, or the path of a CSV, Excel, JSON, JSON Lines
-    or Parquet file. `constraints` are those of `Result.verdict`. With no `goal`, the smallest
-    ordinary layout wins, unless an awkward one saves a quarter.
+    records: a DataFrame, an iterable of dicts, or the path of a file of one of the kinds below.
+    key: the column of ids, in any letter case; several, as in "title,year", which are joined by
+        ":"; or a nested field, as in "_id.$oid". By default `id`, or row numbers if there is none.
+        A DataFrame's index, or that in its Parquet file, goes by its name, or else as `index`.
+        The id goes in the key's name, and not in the record.
+    size: how many records to plan for; by default, as many as there are.
+    prefix: how keys start, which counts towards memory.
+    ttl: counts a TTL's memory. It rules out Buckets on a server without HEXPIRE, which came in
+        Redis 7.4 and Valkey 9. For ids with no fields it leaves KeyPerId, and Buckets with HSETEX.
+    encoding, delimiter: for a file that is not UTF-8, or a CSV not split by , ; | or a tab.
+    layouts, config, binary, seed: as for `compare`.
+    constraints: as for `Result.verdict`. With no `goal`, the smallest ordinary layout wins, unless
+        an awkward one saves a quarter.
+
+    .csv, .tsv, .txt: every value is text, as typed, so 007, NA and an empty cell stay as they are.
+        Column names are lower-cased, with _ for spaces. If the header has a space after each
+        delimiter, such spaces are dropped. A BOM, any line ending, empty rows and empty columns are
+        fine. Between tabs, a quote that is never closed, or would join whole rows, is a character.
+        A title above the header and a last row of totals are left out, with a note; so is pandas'
+        unnamed column of row numbers, without one. With no `key`, a missing header is noticed only
+        if the first line has a number, a date, an email address, or a cell that comes again below.
+    .xlsx: the first sheet, like a CSV but with its types. A formula gives its saved result.
+    .jsonl, .ndjson: an object on each line.
+    .json: one array of objects, alone or inside an object. JSON Lines reads faster.
+    .parquet, or a folder: its rows. Subfolders such as year=2025 add a field, as text.
+
+    Text files may end in .gz. Typed input keeps its types, but dates, decimals and UUIDs become
+    text, with a note, and missing values become null.
     """
     constraints = {"goal": "memory", "min_saving": MIN_SAVING, **with_plain_goal(constraints)}
     Constraints.of(Records.operations, **constraints)
@@ -97,7 +122,7 @@ def _about_the_input(question: Question, result: Result) -> list[str]:
             f"buckets, and the commands guess at {units.count(question.capacity)} records."
         )
     error = max((run.memory.error for run in result.runs if run.memory), default=0)
-    if error > WIDE:
+    if error > NOTABLE_ERROR:
         notes.append(
             f"From {sample.count:,} records, memory may be off by up to ≈{units.share(error)} (95% "
             "bound, if they were drawn at random). Give more rows: four times as many halve it."
@@ -106,7 +131,7 @@ def _about_the_input(question: Question, result: Result) -> list[str]:
 
 
 def _encodings(result: Result) -> list[str]:
-    """The measured set has the shares of any size, since buckets are made for their number."""
+    """These shares hold at any size, since the number of buckets grows with the capacity."""
     described = []
     for run in result.runs:
         counts = run.memory.encodings if run.memory else {}

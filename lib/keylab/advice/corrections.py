@@ -1,4 +1,4 @@
-"""What the measured set gets wrong: parts of huge records, ids at other sizes, and chance."""
+"""Corrections to measured memory, for rare huge records, ids at other sizes, and chance."""
 
 import math
 from collections.abc import Callable
@@ -15,10 +15,10 @@ from keylab.results.runs import Memory, Run
 Fill = Callable[[Client, Stretched], object]
 Costs = list[tuple[float, float]]  # a share of the records, and roughly what each of them takes
 
-BACKGROUND = 1_000  # records in a load that shows what one change costs
+SMALL_LOAD = 1_000  # records in a load that shows what one change costs
 DECADES = [10**power for power in range(3, 12)]
-NOTICEABLE = 0.001  # of the total
-# Found by simulation, to cover 95% of samples from long-tailed sizes: see the tests.
+NOTICEABLE = 0.001  # A smaller share of the total is not worth correcting.
+# These cover 95% of samples from long-tailed sizes, as the tests show by simulation.
 STANDARD_ERRORS, UNSEEN_RECORDS = 2.5, 8
 SIZE_CLASS_SPREAD = 0.05  # what the allocator's rounding adds to the spread of sizes
 
@@ -28,38 +28,45 @@ def _bytes(r: Client, fill: Fill, workload: Stretched) -> int:
 
 
 def allow_for_rounding(r: Client, question: Question, memory: Memory, fill: Fill) -> None:
-    """The measured set holds whole records, where a huge one's true share may be 0.1 or 2.5."""
+    """Add or take off the fraction of a rare, huge record that the measured set cannot hold.
+
+    Such a record may be due 0.1 or 2.5 places there, and gets 0 or 2. Its cost is measured apart.
+    """
     sample, size = question.sample, question.measured
     for size_class, included in zip(sample.classes, sample.counts(size), strict=True):
         missing = size_class.count / sample.count * size - included
         if abs(missing) * (size_class.bytes / size_class.count - sample.mean_bytes) > (
             NOTICEABLE * memory.total
         ):
-            workload = sample.stretched(BACKGROUND, question.target, question.seed)
+            workload = sample.stretched(SMALL_LOAD, question.target, question.seed)
             without = _bytes(r, fill, workload)
             workload.records = [size_class.kept[0], *workload.records[1:]]
             memory.node_bytes[0] += round(missing * (_bytes(r, fill, workload) - without))
 
 
 def allow_for_ids(r: Client, question: Question, run: Run, fill: Fill) -> None:
-    """The run had the ids of the target size. Give it its own, and say what others would add."""
+    """Correct for the length of the ids, which grows with the size of the data set.
+
+    The run was loaded with ids as long as the target's. This sets its memory to that with ids of
+    its own size, and records what longer ones add to each record at every power of ten.
+    """
     assert run.memory
     by_length: dict[int, float] = {}
     costs = []
     for size in DECADES:
-        workload = question.sample.stretched(BACKGROUND, size, question.seed)
+        workload = question.sample.stretched(SMALL_LOAD, size, question.seed)
         length = sum(len(name) for name, _ in workload.items())
         if length not in by_length:
-            by_length[length] = _bytes(r, fill, workload) / BACKGROUND
+            by_length[length] = _bytes(r, fill, workload) / SMALL_LOAD
         costs.append(by_length[length])
     costs = list(accumulate(costs, max))  # longer ids never cost less, whatever the noise
-    # Short ids' share falls as 1/size.
+    # Between two powers of ten, the share of shorter ids falls as 1/size.
     own, target = np.interp([-1 / run.size, -1 / question.target], -1 / np.array(DECADES), costs)
     run.memory.node_bytes[0] += round((own - target) * run.size)
     run.memory.extra_per_item = [
         (size, float(cost - own)) for size, cost in zip(DECADES, costs, strict=True)
     ]
-    run.smaller = None  # records are in proportion by construction
+    run.smaller = None  # The set repeats its records, so a smaller load would show nothing.
 
 
 def sampling_error(question: Question, memory: Memory, costs: Costs, doubt: float = 0) -> float:

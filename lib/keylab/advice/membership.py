@@ -17,11 +17,10 @@ from keylab.servers.cluster import start
 from keylab.servers.single import has_command
 from keylab.show.result import Result
 
-MOST_BITS = 2**32
-DAY_MS = 86_400_000  # any TTL takes the same memory, and none must run out while it is measured
+DAY_MS = 86_400_000  # Any TTL takes the same memory, and this one cannot run out.
 
 
-class Members(NamedTuple):
+class IdLayout(NamedTuple):
     """A layout of ids, as its three commands."""
 
     summary: str
@@ -33,21 +32,21 @@ class Members(NamedTuple):
 
 
 LAYOUTS = {
-    "KeyPerId": Members(
+    "KeyPerId": IdLayout(
         "A key for each id.",
         "EXISTS {prefix}{id}",
         "SET {prefix}{id} 1",
         "DEL {prefix}{id}",
         "SET {prefix}{id} 1 PX {ttl}",
     ),
-    "OneSet": Members(
+    "OneSet": IdLayout(
         "One SET that holds all the ids.",
         "SISMEMBER {prefix}ids {id}",
         "SADD {prefix}ids {id}",
         "SREM {prefix}ids {id}",
         drawback="gives up TTLs and eviction per id, and is one key, which a cluster cannot spread",
     ),
-    "Buckets": Members(  # hashes, since a small SET of text is compact only from Redis 7.2
+    "Buckets": IdLayout(  # hashes, since a small SET of text is compact only from Redis 7.2
         "Many compact hashes, each with about 100 ids as its fields.",
         "HEXISTS {prefix}bucket:{bucket} {id}",
         "HSET {prefix}bucket:{bucket} {id} 1",
@@ -55,7 +54,7 @@ LAYOUTS = {
         "HSETEX {prefix}bucket:{bucket} PX {ttl} FIELDS 1 {id} 1",
         "gives up eviction per id, set operations and, on a server without HSETEX, TTLs",
     ),
-    "Bitmap": Members(
+    "Bitmap": IdLayout(
         "One string, with a bit for each number from the lowest id up.",
         "GETBIT {prefix}bits {bit}",
         "SETBIT {prefix}bits {bit} 1",
@@ -79,9 +78,7 @@ def price_membership(question: Question) -> Result:
             layout = layouts[run.layout]
             run.summary, run.drawback = layout.summary, layout.drawback
             run.awkward = run.layout in AWKWARD
-            if run.layout == "Bitmap":
-                run.max_size = int(MOST_BITS / sample.ids.gap)
-            elif run.memory:
+            if run.memory and run.layout != "Bitmap":  # A bitmap does not store its ids.
                 allow_for_ids(r, question, run, partial(_fill, question, layout))
                 run.memory.error = sampling_error(question, run.memory, costs)
     result.setup["notes"], result.setup["cautions"] = [], []  # They are for a layout's author.
@@ -93,7 +90,7 @@ def price_membership(question: Question) -> Result:
     return result
 
 
-def _offered(r: Client, question: Question) -> dict[str, Members]:
+def _offered(r: Client, question: Question) -> dict[str, IdLayout]:
     if question.ttl:
         return {
             name: layout._replace(write=layout.expiring_write)
@@ -112,11 +109,11 @@ def _command(question: Question, text: str, ids: Stretched, index: int) -> tuple
     return tuple(word.format_map(parts) for word in text.split())
 
 
-def _fill(question: Question, layout: Members, r: Client, ids: Stretched) -> None:
+def _fill(question: Question, layout: IdLayout, r: Client, ids: Stretched) -> None:
     stream(r, (_command(question, layout.write, ids, index) for index in range(ids.size)))
 
 
-def _stored(question: Question, layout: Members, r: Client, n: int) -> dict[str, Operation]:
+def _stored(question: Question, layout: IdLayout, r: Client, n: int) -> dict[str, Operation]:
     ids = question.sample.stretched(n, question.target, question.seed)
     _fill(question, layout, r, ids)
 
@@ -133,7 +130,7 @@ def _stored(question: Question, layout: Members, r: Client, n: int) -> dict[str,
     }
 
 
-def _shown(question: Question, layout: Members) -> str:
+def _shown(question: Question, layout: IdLayout) -> str:
     return f"# write\n{layout.write}\n# read\n{layout.read}\n# delete\n{layout.delete}".format(
         prefix=question.prefix,
         id="<id>",

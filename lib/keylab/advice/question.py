@@ -12,9 +12,9 @@ from keylab.jobs.records.recommended import PER_BUCKET
 from keylab.servers.processes import Binary
 
 MOST_RECORDS, MOST_VALUES, MOST_BYTES = 100_000, 400_000, 20_000_000  # in the measured set
-FEWEST_RECORDS = 2_000  # halved, it is still enough for a forecast
-UNSAMPLED = 25_000  # so few are simply measured
-DEFAULT_CAPACITY = 1_000_000  # its buckets cost under 1 MB, however few records come
+FEWEST_RECORDS = 2_000  # Halving may take it to 1,000, which is enough for a forecast.
+MEASURED_WHOLE = 25_000  # A target of up to this many records is measured, and not forecast.
+DEFAULT_CAPACITY = 1_000_000  # The buckets for this many cost under 1 MB.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Question:
 
     @property
     def capacity(self) -> int:
-        """The number of buckets is for good, and an input of no stated size may be a sample."""
+        """With no size, guess high: the input may be a sample, and the buckets are fixed."""
         return self.size or max(DEFAULT_CAPACITY, 2 * self.sample.count)
 
     @property
@@ -42,7 +42,8 @@ class Question:
 
     @property
     def measured(self) -> int:
+        """The size of the measured set: the target, halved until it loads in seconds."""
         values = 1 + sum(share * len(record) for share, (_, record) in self.sample.weighted())
         fitting = min(MOST_RECORDS, MOST_VALUES / values, MOST_BYTES / (self.sample.mean_bytes + 1))
-        wanted = max(self.target / 100, UNSAMPLED)
+        wanted = max(self.target / 100, MEASURED_WHOLE)
         return sample_size(self.target, int(max(min(fitting, wanted), FEWEST_RECORDS)))

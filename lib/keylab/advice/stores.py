@@ -25,7 +25,7 @@ from keylab.servers.tracing import trace
 from keylab.show.result import Result
 
 AWKWARD = (Buckets, CompressedString)
-MEASURED_TTL = timedelta(days=1)  # any takes the same memory, and none must run out
+MEASURED_TTL = timedelta(days=1)  # Any TTL takes the same memory, and this one cannot run out.
 BUCKET_NUMBER = re.compile(r"(?<=bucket:)\d+(?=['\" ])")  # at the end of a key in a trace
 TYPICAL = 1_000  # records that stand for the sample in checks
 

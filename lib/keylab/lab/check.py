@@ -69,7 +69,12 @@ def check(
 ) -> Check:
     """Run the same calls on the layout and on the job's model, and compare every answer.
 
+    The result is `.ok`, or has a `.counterexample` from which no call can be dropped. There are
+    `sequences` seeded sequences of 30 calls. A layout that leaves a key outside its prefix fails.
+
     It runs on a server of its own, on a cluster of `nodes`, or on fakeredis with `fake=True`.
+    fakeredis 2.34, which conda-forge has, lacks `redis.sha1hex` and expiry notifications, and gives
+    scripts RESP3 replies: check layouts that depend on those on a real server.
     """
     job = find_job(job, [layout])
     positive(sequences, "sequences")

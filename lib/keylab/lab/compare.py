@@ -39,9 +39,13 @@ def compare(
 ) -> Result:
     """Measure rival layouts of one job, each on a fresh server of its own.
 
-    `config`, `binary` and `nodes` (for a cluster) choose the server; `servers` names several such
-    choices to set side by side. An operation is sampled once in each of `rounds`, or less often if
-    that would take more than `budget` seconds. `safety=False` skips the search for races.
+    `job` is a package of `keylab.jobs`, or a `Job`. It has the default `layouts`, `sizes` and
+    `operations`. `config`, `binary` and `nodes` (for a cluster) choose the server. `servers` sets
+    several side by side, as in {"old": {"binary": ...}, "new": {"binary": ...}}.
+
+    An operation is sampled once in each of `rounds`, or less often if that would take more than
+    `budget` seconds. `seed` fixes the data and the order of turns. `safety=False` skips the search
+    for races, crashes and resends.
     """
     chosen = [] if layouts is None else listed(layouts, "layouts")
     job = find_job(job, chosen)

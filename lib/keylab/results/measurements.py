@@ -40,7 +40,25 @@ class Measurements:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row per layout, size and operation."""
+        """A row per `layout`, `size` and `operation`.
+
+        bytes, bytes_per_item: settled memory. bytes_low and bytes_high bound a forecast's known
+            error.
+        latency_us, server_us, stall_us: the client's time, the server's, and its longest step.
+        round_trips, commands, wire_bytes: per call. Bytes count both directions.
+        *_low, *_high, repeats: the interval of each of those six, and the number of samples.
+        answer_error: under `bench`, the largest share by which an answer was off.
+        race, crash, resend: whether the layout survives it in all its operations; None if that was
+            not shown either way.
+        status, reason: "ok"; or "wrong", "fails" or "left out", with no figures. In a forecast,
+            the reason also says why memory was not scaled.
+        basis: "measured", "recorded" or "forecast".
+        growth, doubles_at: in a forecast, latency's exponent between the nearest measured sizes,
+            and the size at which the largest hash table doubles.
+        node_bytes, fullest_node_share, shards, largest_key_bytes, encodings: how the data lies.
+        server, rival: with `servers=`, its name, and "layout (server)", which the methods take as
+            the name of a layout.
+        """
         return tables.frame([row for size in self.sizes for row in self.rows(size)])
 
     def rows(self, size: Size = None, operation: str | None = None) -> list[Row]:
@@ -65,7 +83,7 @@ class Measurements:
         metric: str = "latency_us",
         size: Size = None,
     ) -> float:
-        """One figure from the table."""
+        """One figure from the table, or an error that says why there is none."""
         rows = {row.name: row for row in self.rows(size, operation or self.operations[0])}
         row = rows[one_of(layout, rows, "layout")]
         self._require(row, one_of(metric, METRICS, "metric"))
@@ -99,7 +117,7 @@ class Measurements:
         return [row.name for row in tables.best_of(rows, metric)]
 
     def verdict(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Verdict:
-        """The layout to pick, and why each other one lost.
+        """The layouts to pick (`.winners`), why each other one lost (`.losers`), and `.notes`.
 
         `mix` weighs the operations (equally by default), and `rtt_ms` is added for each round trip.
         Of the layouts under `max_memory` and `max_stall_ms` at `size`, the least mean time wins,

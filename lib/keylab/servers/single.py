@@ -61,10 +61,15 @@ class Server(redis.Redis):
 def server(
     config: Mapping[str, Any] | None = None, binary: Binary = None, **client_options: Any
 ) -> Server:
-    """Start a server on a unix socket and return a client of it.
+    """Start a server on a unix socket, in a folder that only you can enter, and return a client.
 
-    It runs until the `with` block ends, `close()` is called or this process dies. `config` holds
-    redis.conf settings; `client_options`, such as `decode_responses=True`, go to redis-py.
+    The server survives a kernel interrupt. It goes, with its files, when the `with` block ends,
+    `close()` is called or this process dies, even by SIGKILL.
+
+    `config` holds redis.conf settings; those that would open the server up, such as `port`, are
+    refused. `binary` is the program: by default $KEYLAB_SERVER, else redis-server or valkey-server
+    on PATH. `client_options`, such as `decode_responses=True`, go to redis-py. The client has no
+    timeout and no retry; its `connect(**options)` gives another, with redis-py's defaults.
     """
     process = Process(binary, settings(config))
     client = Server(unix_socket_path=process.socket_path, **{**PATIENT, **client_options})
