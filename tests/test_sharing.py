@@ -71,6 +71,21 @@ def test_a_saved_result_keeps_its_constraints(tmp_path):
     assert loaded.verdict(goal="time", size="4k").winners == ["Quick"]
 
 
+@pytest.mark.parametrize(
+    "constraints", [{}, {"constraints": {"goal": "memory", "min_saving": 0.25}}]
+)
+def test_advice_from_earlier_versions_opens_as_advice(tmp_path, constraints):
+    path, made = tmp_path / "saved.json", "store = Lean(r, 'p:', capacity=1000000)"
+    RIVALS.save(path)
+    document = json.loads(path.read_text())
+    del document["constraints"]
+    document["setup"] |= {"notes": [], "commands": {"Quick": "", "Lean": made}}
+    path.write_text(json.dumps(document | constraints))
+    loaded = keylab.load(path)
+    assert list(loaded.table.layout) == ["Quick", "Lean"] and loaded.commands == made
+    assert loaded.with_constraints(size="50k").commands.endswith("capacity=50000)")
+
+
 def places(part):
     """Each dict in a document, with each of its keys; and the same for a list's first item."""
     if isinstance(part, dict | list):
