@@ -190,6 +190,12 @@ def test_a_size_that_will_not_fit_is_refused_early_and_a_fixed_cost_is_not_scale
     fixed = keylab.bench({"fixed": lambda r, n: r.setbit("seen", 10**8, 1)}, [10**9])
     assert fixed.value("fixed", metric="bytes") < 2e7
 
+    def thirty_days(r, n):
+        for day in range(min(n, 30)):
+            r.setbit(f"day:{day}", 10**7, 1)
+
+    assert keylab.bench([thirty_days], ["10M"]).table.status[0] == "ok"
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

@@ -10,24 +10,28 @@ from keylab.layout import Client
 from keylab.results.runs import Memory, Run
 from keylab.servers.wire import node_clients
 
-LARGEST_PILOT, PILOT_STEP = 100_000, 16
+SMALLEST_PILOT, LARGEST_PILOT, PILOT_STEP = 5, 100_000, 8
+TELLING_ITEMS = 1_000  # A smaller load may be mostly fixed costs, or still compact.
 HEADROOM = 1.5  # for rehashing, fragmentation, scratch keys and the client's own copies
 
 
 def pilot(r: Client, load: Callable[[int], Memory], run: Run, items: int, taken: float) -> float:
     """Load ever more, up to a quarter of `run.size`, and return the bytes that it will need.
 
-    Each load is extrapolated from the one before, so a size that is far too large is refused after
-    two small ones. The last is kept as `run.smaller`. `taken` is what other layouts will need.
+    Each load is extrapolated from the one before: a small one only as far as the next, and the
+    others to `items`. The last is kept as `run.smaller`. `taken` is what other layouts will need.
     """
     largest, needed = min(run.size // 4, LARGEST_PILOT), 0.0
-    for size in filter(None, (largest // PILOT_STEP**power for power in (3, 2, 1, 0))):
+    sizes = (largest // PILOT_STEP**power for power in reversed(range(5)))
+    for size in (size for size in sizes if size >= SMALLEST_PILOT):
         before = run.smaller
         with suppress(Exception):  # A layout need not work at a size that nobody asked for.
             run.smaller = load(size)
         if before and (last := run.smaller) and last.items > before.items:
             slope = max(last.total - before.total, 0) / (last.items - before.items)
-            needed = last.total + slope * (items - last.items)
+            telling = size == largest or last.items >= TELLING_ITEMS
+            reach = items if telling else last.items * PILOT_STEP
+            needed = last.total + slope * (reach - last.items)
             _require_room(r, run, needed, taken)
     return needed
 
