@@ -56,7 +56,7 @@ def measure_stages(
 
 
 def _loaded_scripts(chunks: list[bytes]) -> list[bytes]:
-    if not any(b"\r\nSCRIPT\r\n" in bytes(chunk) for chunk in chunks):
+    if not any(b"SCRIPT" in bytes(chunk) for chunk in chunks):  # Parsing a bulk load is slow.
         return []
     return [request[2] for request in unpack(chunks) if request[:2] == [b"SCRIPT", b"LOAD"]]
 
