@@ -279,6 +279,8 @@ def test_a_small_input_carries_its_error_and_the_whole_data_none(advice, unsized
     assert (advice.table.bytes_high > advice.table.bytes * 1.02).all()
     assert "Give more rows" in " ".join(advice.notes)
     assert (unsized.table.bytes_high == unsized.table.bytes).all()
+    later = unsized.with_constraints(size="1M").table
+    assert (later.bytes_high > later.bytes).all()
 
 
 @pytest.mark.parametrize("count", [30, 100, 1_000])

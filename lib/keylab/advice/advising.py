@@ -117,12 +117,12 @@ def _about_the_input(question: Question, result: Result) -> list[str]:
         notes.append(f"{field!r} holds {kind} values, which are stored as text.")
     if question.size is None:
         notes.append(
-            "No size was given, so the input is taken to be all the data, with no sampling error. "
+            "No size was given, so the input is taken to be all the data. "
             "If it is a sample or will grow, give size: the first write fixes the number of "
             f"buckets, and the commands guess at {units.count(question.capacity)} records."
         )
-    error = max((run.memory.error for run in result.runs if run.memory), default=0)
-    if error > NOTABLE_ERROR:
+    error = max((run.memory.sampling_error for run in result.runs if run.memory), default=0)
+    if error > NOTABLE_ERROR and question.target > sample.count:
         notes.append(
             f"From {sample.count:,} records, memory may be off by up to ≈{units.share(error)} (95% "
             "bound, if they were drawn at random). Give more rows: four times as many halve it."

@@ -69,12 +69,11 @@ def allow_for_ids(r: Client, question: Question, run: Run, fill: Fill) -> None:
     run.smaller = None  # The set repeats its records, so a smaller load would show nothing.
 
 
-def sampling_error(question: Question, memory: Memory, costs: Costs, doubt: float = 0) -> float:
-    """A 95% bound on memory, as a share. `doubt` is any further bytes per record."""
-    count, each = question.sample.count, max(memory.total / memory.items, 1)
-    unread = max(1 - count / question.target, 0)
-    mean = sum(share * cost for share, cost in costs)
-    return math.sqrt(unread) * (margin(costs, count, each) + doubt) / max(each, mean / 2)
+def allow_for_sampling(memory: Memory, count: int, costs: Costs, doubt: float = 0) -> None:
+    """Give memory a 95% bound, from `count` records. `doubt` is any further bytes per record."""
+    each, mean = max(memory.total / memory.items, 1), sum(share * cost for share, cost in costs)
+    memory.items_read = count
+    memory.sampling_error = (margin(costs, count, each) + doubt) / max(each, mean / 2)
 
 
 def margin(costs: Costs, count: int, each: float) -> float:

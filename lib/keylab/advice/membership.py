@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 from zlib import crc32
 
-from keylab.advice.corrections import allow_for_ids, sampling_error
+from keylab.advice.corrections import allow_for_ids, allow_for_sampling
 from keylab.advice.question import Question
 from keylab.arguments import as_ms
 from keylab.jobs.records.recommended import PER_BUCKET
@@ -80,7 +80,7 @@ def price_membership(question: Question) -> Result:
             run.awkward = run.layout in AWKWARD
             if run.memory and run.layout != "Bitmap":  # A bitmap does not store its ids.
                 allow_for_ids(r, question, run, partial(_fill, question, layout))
-                run.memory.error = sampling_error(question, run.memory, costs)
+                allow_for_sampling(run.memory, sample.count, costs)
     result.setup["notes"], result.setup["cautions"] = [], []  # They are for a layout's author.
     if question.ttl:
         result.setup["notes"].append(

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from keylab import units
-from keylab.advice.corrections import allow_for_ids, allow_for_rounding, sampling_error
+from keylab.advice.corrections import allow_for_ids, allow_for_rounding, allow_for_sampling
 from keylab.advice.long_values import VALUE_LIMIT, ValueLimit, effect_of_raising
 from keylab.advice.question import Question
 from keylab.errors import TooBig
@@ -70,8 +70,7 @@ def price_stores(question: Question, layouts: Iterable[type[Store]] | None) -> R
     for layout, run in zip(chosen, result.runs, strict=True):
         run.awkward = issubclass(layout, AWKWARD)
         if run.memory:
-            costs, doubt = limit.costs(layout), limit.doubt(layout)
-            run.memory.error = sampling_error(question, run.memory, costs, doubt)
+            allow_for_sampling(run.memory, sample.count, limit.costs(layout), limit.doubt(layout))
     result.setup["notes"] += limit.notes()
     hashes = [each for each in working if limit.share_past(each)]
     if hashes and (raised := limit.enough()) > limit.longest:

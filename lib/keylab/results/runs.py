@@ -70,6 +70,9 @@ class Memory:
     string_bytes: int = 0  # their length, where the data is a few strings, such as bitmaps
     extra_per_item: list[tuple[int, float]] = field(default_factory=list)  # at other sizes
     error: float = 0  # the share by which the true figure may lie to either side
+    # If the items were made from `items_read` real ones, the further error of the unread rest.
+    items_read: int = 0
+    sampling_error: float = 0
     compact_keys: int = 0  # in encodings that have a limit, such as listpack
     compact_bytes: int = 0
     longest_string: tuple[int, int] = (0, 0)  # its length, and a 16-bit checksum of its key

@@ -88,7 +88,9 @@ class Row:
 def memory_figures(run: Run) -> dict[str, Estimate]:
     if not (memory := run.memory):
         return {}
-    total = Estimate(*(memory.total * max(1 + side * memory.error, 0) for side in (0, -1, 1)))
+    unread = max(1 - memory.items_read / round(memory.items), 0)
+    error = memory.error + memory.sampling_error * math.sqrt(unread)
+    total = Estimate(*(memory.total * max(1 + side * error, 0) for side in (0, -1, 1)))
     return {
         "bytes": total,
         "bytes_per_item": Estimate(*(end / memory.items for end in total)),
