@@ -257,7 +257,7 @@ def test_after_the_panel_everything_is_for_its_size_and_its_pick(advice, tmp_pat
         assert "capacity=100000)" in text and "crc32(id) % 1000" in text
         assert "% 10000" not in text and "1M records" not in text
         assert "The smallest ordinary layout is MsgpackString" in text
-    assert loaded.table.bytes.max() == advice.value("KeyPerField", metric="bytes", size="100k")
+    assert loaded.table.bytes[0] == advice.value("JsonString", metric="bytes", size="100k")
 
 
 def test_another_size_changes_the_capacity_and_no_name_that_looks_like_it():
