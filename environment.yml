@@ -11,6 +11,7 @@ dependencies:
   - hiredis>=3.2
   - ijson>=3.3
   - ipywidgets>=8.1
+  - jinja2>=3.1
   - lupa>=2.1
   - matplotlib-base>=3.9
   - msgpack-python>=1.1
@@ -22,7 +23,7 @@ dependencies:
   - pyarrow>=17
   - pygments>=2.18
   - python-dateutil>=2.9
-  - redis-py>=7.4
+  - redis-py>=5.3
   - tqdm>=4.66
   - zstandard>=0.23
   - jupyterlab>=4.3
@@ -37,6 +38,10 @@ dependencies:
   - ruff>=0.9
   - pip
   - pip:
-      - rdb-py>=0.4
+      - anycrc>=2.0
+      - python-neo-lzf>=0.3.5
+      - bullmq>=2.15
+      - celery>=5.4
       - playwright>=1.51
+      - rq>=2.3
       - --editable .

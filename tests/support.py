@@ -116,9 +116,6 @@ def assert_agrees_with_model(client, job, layout, examples):
     agrees()
 
 
-def readable_dump(r):
+def dump_of(r):
     r.save()
-    path = r.process.folder / "dump.rdb"
-    if path.read_bytes().startswith(b"VALKEY"):
-        pytest.skip("audit refuses the dumps of Valkey 9")
-    return path
+    return r.process.folder / "dump.rdb"

@@ -2,24 +2,23 @@
 
 import json
 import random
+import shutil
 import uuid
 from dataclasses import replace
+from datetime import timedelta
 
 import pandas as pd
 import pytest
 
 import keylab
-from keylab.auditing import changes
 from keylab.auditing.chart import bars
-from keylab.auditing.findings import from_saved
-from keylab.auditing.keys import Item
 from keylab.lab.loading import stream
 from keylab.lab.memory import measure_memory
-from keylab.results import files
+from keylab.servers.single import has_command
+from tests import incidents
 from tests.benchmarks.audit_keyspace import WORDS, write
-from tests.support import readable_dump
-
-SECRETS = ["zorblat", "example.com", "Zk3pQ9xTr7Lm", "hush"]
+from tests.benchmarks.audit_sweep import errors
+from tests.support import ROOT, dump_of
 
 
 def shop():
@@ -59,7 +58,7 @@ def shop_server():
 
 @pytest.fixture(scope="module", params=["dump", "live"])
 def found(request, shop_server):
-    return keylab.audit(readable_dump(shop_server) if request.param == "dump" else shop_server)
+    return keylab.audit(dump_of(shop_server) if request.param == "dump" else shop_server)
 
 
 def test_the_families_add_up_to_used_memory(found):
@@ -77,20 +76,15 @@ def test_the_settings_save_what_was_forecast(found):
     really = cost(shop()) - cost(shop(), found.config)
     assert found.config_saving == pytest.approx(really, rel=0.05)
     assert list(found.savings.kind[:2]) == ["setting", "setting"]
-    assert "at the next restart" in repr(found)
+    assert "restart can empty" in found.summary
 
 
-def test_the_first_line_says_when_the_figures_are_for_another_program(found):
-    other = replace(found, setup=found.setup._replace(source_version="Redis 6.2.14"))
-    assert f" on {found.setup.measured_on}." in repr(other).splitlines()[0]
-    assert found.setup.measured_on not in repr(found).splitlines()[0]
-
-
-def test_a_large_key_that_is_not_named_can_be_found_and_given_a_row(r):
-    r.set("zorblat", random.Random(0).randbytes(100_000))
-    shown = repr(keylab.audit(r))
-    assert "zorblat" not in shown and "--memkeys" in shown
-    assert list(keylab.audit(r, patterns=["zorblat"]).families.pattern) == ["zorblat"]
+def test_the_largest_keys_are_named(found):
+    assert list(found.largest_keys.columns) == ["key", "pattern", "db", "type", "bytes"]
+    assert found.largest_keys.key[0] == "<b>fans</b>:0" and "<b>fans</b>:0" in found.summary
+    assert found.largest_keys.bytes.is_monotonic_decreasing
+    alone = cost([key for key in shop() if key[0] == "<b>fans</b>:0"])
+    assert found.largest_keys.bytes[0] == pytest.approx(alone, rel=0.1)
 
 
 def test_folding_saves_what_was_forecast(found):
@@ -113,27 +107,8 @@ def test_changes_that_overlap_are_not_added_up(found):
 
 def test_a_frameworks_keys_are_named_and_left_alone(found):
     assert "rq:job:<uuid>" not in set(found.savings.pattern)
-    assert "belong to RQ" in repr(found) and "page:<n>: no TTL on 1 of its keys" in repr(found)
-
-
-def test_nothing_shown_or_saved_holds_a_value_or_a_variable_part(found, tmp_path):
-    found.report(tmp_path / "report.html")
-    found.save(tmp_path / "audit.json")
-    page = (tmp_path / "report.html").read_text()
-    shown = [page, (tmp_path / "audit.json").read_text(), repr(found), found._repr_html_()]
-    shown += [found.families.to_csv(), found.savings.to_csv()]
-    assert [secret for secret in SECRETS for text in shown if secret in text] == []
-    assert "&lt;b&gt;fans" in page and "<b>" not in page + found._repr_html_()
-
-
-def test_a_saved_audit_opens_whole(found, tmp_path):
-    found.save(tmp_path / "audit.json")
-    kind, content = files.read(tmp_path / "audit.json")
-    opened = from_saved(content)
-    pd.testing.assert_frame_equal(opened.families, found.families)
-    pd.testing.assert_frame_equal(opened.savings, found.savings)
-    assert kind == "audit" and repr(opened).replace(" (recorded)", "") == repr(found)
-    assert opened.family_of("views:7") == "views:<n>"
+    assert found.families.set_index("pattern").owner["rq:job:<uuid>"] == "RQ"
+    assert "page:<n>: no TTL on 1 of its keys" in repr(found)
 
 
 def test_an_empty_or_lean_redis_has_nothing_to_change(r, tmp_path):
@@ -142,37 +117,82 @@ def test_an_empty_or_lean_redis_has_nothing_to_change(r, tmp_path):
     assert repr(empty).startswith("It holds no keys.") and empty.families.empty
     r.mset({f"blob:{n}": random.Random(n).randbytes(1_000) for n in range(200)})
     lean = keylab.audit(r)
-    assert "Nothing worth changing." in repr(lean)
-    assert (lean.config, lean.total_saving, len(lean.savings)) == ({}, 0, 0)
+    assert "Nothing worth changing." in lean.summary
+    assert (lean.config, lean.total_saving, lean.cleanup_saving, len(lean.savings)) == ({}, 0, 0, 0)
+    more = replace(lean, setup=lean.setup._replace(used_memory=10**8))
+    assert "Nothing worth" not in more.summary and "is unexplained" in more.summary
 
 
-def test_a_dumps_streams_are_priced_even_if_they_have_expired_since(r):
-    def fill():
-        stream(r, (("XADD", f"log:{n % 30}", "*", "line", n) for n in range(9_000)))
-        r.pexpireat("log:0", 2**42 + 1)
+@pytest.mark.parametrize(
+    ("config", "says"),
+    [
+        ({}, "no maxmemory"),
+        ({"maxmemory": "1gb"}, "refuses writes (noeviction)"),
+        ({"maxmemory": "1gb", "maxmemory-policy": "volatile-ttl"}, "never evict the ≈10"),
+        ({"maxmemory": "1gb", "maxmemory-policy": "allkeys-lru"}, "evicts any key"),
+    ],
+)
+def test_health_says_what_happens_at_the_limit(config, says):
+    with keylab.server(config) as r:
+        write(r, [(f"k:{n}", "string", bytes(9_900), 99 if n % 2 else None) for n in range(20)])
+        for found in (keylab.audit(r), keylab.audit(dump_of(r), config={"maxmemory": 0} | config)):
+            if "noeviction" not in says or found.setup.source == "server":
+                assert says in " ".join(found.summary.split())
 
-    used = measure_memory(r, fill, 1).total
-    path = readable_dump(r)
-    then, now = ((2**bits + 1).to_bytes(8, "little") for bits in (40, 42))
-    path.write_bytes(path.read_bytes().replace(now, then)[:-8] + bytes(8))  # with no checksum
-    [row] = keylab.audit(path).families.itertuples()
-    assert (row.pattern, row.type, row.keys, row.ttl_share) == ("log:<n>", "stream", 30, 1 / 30)
-    assert row.bytes == pytest.approx(used, rel=0.03)
 
-
-def test_what_cannot_be_priced_is_a_row_and_a_dumps_settings_are_given(r, monkeypatch):
-    monkeypatch.setattr("keylab.auditing.dump_streams.MOST_MEMORY", 0)
-    r.xadd("events", {"a": 1})
-    r.hset("user:1", "bio", "x" * 100)
-    config = {"hash-max-ziplist-value": 128, "requirepass": "hush"}
-    found = keylab.audit(readable_dump(r), config=config)
-    assert found.families[["pattern", "keys", "encodings"]].values.tolist() == [
-        ["user:<n>", 1, "listpack"],
-        ["(streams and module values)", 1, ""],
-    ]
-    assert "1 cannot be priced" in repr(found) and "hush" not in repr(found)
+def test_a_dumps_settings_are_given_and_a_bad_one_is_refused(r):
+    r.hset("user:1", "bio", "x" * 10)
+    found = keylab.audit(
+        dump_of(r), config={"hash-max-ziplist-value": "1kb", "requirepass": "hush"}
+    )
+    assert found.setup.settings["hash-max-listpack-value"] == "1024" and "hush" not in repr(found)
     with pytest.raises(ValueError, match="refuses"):
         keylab.audit(r, config={"hash-max-listpack-value": "lots"})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_generated_keyspaces_are_priced_within_a_tenth(seed):
+    assert [row for row in errors(seed, 6_000) if abs(row[2] - 1) > 0.1] == []
+
+
+def entries_grew(r, dice):
+    sizes = [20] * 8_000 + [600] * 8_000
+    stream(r, (("XADD", "log", "*", "line", dice.randbytes(size).hex()) for size in sizes))
+
+
+def rare_large_fields(r, dice):
+    sizes = (1_000_000 if n % 10_000 == 7 else 60 for n in range(50_000))
+    stream(r, (("HSET", "results", n, dice.randbytes(size)) for n, size in enumerate(sizes)))
+
+
+def compressed_list(r, dice):
+    r.config_set("list-compress-depth", 1)
+    stream(r, (("RPUSH", "log", f'{{"event": "page_view", "n": {n}}}' * 9) for n in range(60_000)))
+
+
+@pytest.mark.parametrize("fill", [entries_grew, rare_large_fields, compressed_list])
+def test_an_uneven_key_is_priced_along_its_whole_length(r, fill):
+    used = measure_memory(r, lambda: fill(r, random.Random(0)), 1).total
+    r.execute_command("ACL SETUSER reader on nopass ~* +@read +@connection +info")
+    for source in (r.connect(username="reader", password="any"), dump_of(r)):
+        assert keylab.audit(source).families.bytes.sum() == pytest.approx(used, rel=0.1)
+
+
+def test_large_keys_are_read_further_when_the_total_is_not_explained(r, monkeypatch):
+    monkeypatch.setattr("keylab.auditing.values.MOST_READ_MEMBERS", 8_000)
+    r.rpush("log", *("x" * (5_000_000 if n == 10_007 else 50) for n in range(40_000)))
+    used = r.memory_usage("log", samples=0)
+    assert keylab.audit(r).families.bytes.sum() == pytest.approx(used, rel=0.1)
+
+
+def test_a_source_of_another_release_stands_at_its_own_figures(r, monkeypatch):
+    monkeypatch.setattr("keylab.auditing.pricing.describe", lambda server: "Redis 99.0.0")
+    used = measure_memory(r, lambda: write(r, shop()), 1).total
+    for source in (r, dump_of(r)):
+        found = keylab.audit(source)
+        assert set(found.families.basis) == {"reported"}
+        assert found.families.bytes.sum() == pytest.approx(used, rel=0.2)
+        assert any(f"name the program of {found.setup.source_version}" in n for n in found.notes)
 
 
 def test_keys_that_have_shrunk_are_priced_as_they_are(r):
@@ -201,88 +221,166 @@ def test_tables_and_strings_with_room_to_spare_are_priced_as_they_are(r):
     assert keylab.audit(r).families.bytes.sum() == pytest.approx(used, rel=0.02)
 
 
-def test_a_limit_is_not_raised_to_where_it_hurts(r, monkeypatch):
-    write(
-        r,
-        [
-            (f"top:{n}", "zset", {f"m{i}": i for i in range(size)}, None)
-            for n, size in enumerate([200] * 20 + [4_000])
-        ],
-    )
-    monkeypatch.setattr(
-        "keylab.auditing.slowdown.Slowdown.added_us", property(lambda self: self.members / 10)
-    )
+def test_a_limit_stops_at_its_ceiling_and_is_not_raised_for_places(r):
+    for n, size in enumerate([200] * 20 + [1_000] * 20):
+        r.zadd(f"top:{n}", {f"m{i}": i for i in range(size)})
+    assert keylab.audit(r).config == {"zset-max-listpack-entries": "256"}
+    r.geoadd("shops", (13.4, 52.5, "one"))
+    assert keylab.audit(r).config == {}
+
+
+def test_a_long_log_is_offered_list_compression(r):
+    lines = [f"GET /products/{n} 200 from the cache in {n % 9} ms" for n in range(40_000)]
+    keys = [("log", "list", lines, None)]
+    write(r, keys)
     found = keylab.audit(r)
-    assert found.config == {"zset-max-listpack-entries": "256"}
-    assert "a higher limit would add" in found.savings.gives_up[0]
+    assert found.config == {"list-compress-depth": "1"}
+    assert found.config_saving == pytest.approx(cost(keys) - cost(keys, found.config), rel=0.05)
 
 
-def test_a_rewrite_that_loses_data_is_not_offered(r, monkeypatch):
-    def truncate(sample):
-        def apply(items):
-            return [item._replace(value=item.value[:1]) for item in items]
-
-        return changes.Rewrite("truncate", "values", "", "", "", apply, list)
-
-    monkeypatch.setattr("keylab.auditing.savings.CHANGES", [truncate])
-    r.mset({f"blob:{n}": "x" * 1_000 for n in range(200)})
-    assert keylab.audit(r).savings.empty
+def test_strings_that_the_server_reads_get_no_rewrite(r):
+    dice = random.Random(0)
+    for n in range(1_500):
+        with r.pipeline(transaction=False) as pipe:
+            pipe.setbit(f"active:{n}", 364, 1).setbit(f"long:{n}", 9_000, 1)
+            pipe.pfadd(f"visitors:{n}", *dice.sample(range(10**6), 5))
+            pipe.set(f"lock:{n}", n).set(f"taken:{n}", 1).execute()
+    assert keylab.audit(r).savings.empty and keylab.audit(dump_of(r)).savings.empty
 
 
-def hex_id(n):
-    return uuid.UUID(int=n * 7**40 % 2**128).hex.encode()
+def test_no_recipe_drops_a_ttl_or_rewrites_a_librarys_keys(r):
+    text = json.dumps({"cookie": {"path": "/"}, "seen": WORDS * 9})
+    for n in range(500):
+        r.set(f"sess:{n}", text, ex=3_600)
+        r.set(f"page:{n}", text[9:], ex=3_600)
+    savings = keylab.audit(r).savings
+    assert set(savings.pattern) == {"page:<n>"} and savings.after.str.contains("EX seconds").all()
 
 
-def record(n):
-    return json.dumps({"id": n, "about": " ".join(random.Random(n).choices(WORDS, k=40))}).encode()
+@pytest.mark.parametrize("policy", ["volatile-lru", "allkeys-lru"])
+def test_keys_with_ttls_are_folded_only_where_eviction_goes_on(policy):
+    with keylab.server({"maxmemory": "1gb", "maxmemory-policy": policy}) as r:
+        write(r, [(f"rate_of_the_day:{n}", "string", 20_000 + n, 3_600) for n in range(5_000)])
+        recipes = list(keylab.audit(r).savings.after)
+        # On Valkey, a hash with field TTLs is never compact, so folding saves nothing.
+        folds = has_command(r, "hexpire") and "valkey_version" not in r.info()
+    assert ["HEXPIRE" in each for each in recipes] == [True] * (folds and policy == "allkeys-lru")
 
 
-EXAMPLES = {
-    "fold_into_hashes": ("{<n>}:n", "string", lambda n: (b"{%d}:n" % n, b"1")),
-    "compress_with_zlib": ("k:<n>", "list", lambda n: (b"k:%d" % n, [record(n), b"x"])),
-    "compress_with_a_dictionary": (
-        "k:<n>",
-        "hash",
-        lambda n: (b"k:%d" % n, {b"a": record(n), b"n": b"1"}),
-    ),
-    "pack_json": ("k:<n>", "string", lambda n: (b"k:%d" % n, record(n))),
-    "shorter_names": ("customer:<n>:basket", "string", lambda n: (b"customer:%d:basket" % n, b"1")),
-    "raw_ids_in_names": ("k:<hex>", "string", lambda n: (b"k:" + hex_id(n), b"1")),
-    "raw_members": ("k:<n>", "zset", lambda n: (b"k:%d" % n, {hex_id(n): 1.0})),
-    "shorter_fields": ("k:<n>", "hash", lambda n: (b"k:%d" % n, {b"display_name": b"%d" % n})),
-    "sets_as_bitmaps": (
-        "k:<n>",
-        "set",
-        lambda n: (b"k:%d" % n, [b"%d" % i for i in range(n % 9, 99)]),
-    ),
-    "store_once": ("k:<n>", "set", lambda n: (b"k:%d" % n, [b"x" * 99, b"%d" % (n % 3)])),
-}
+def test_a_dense_set_becomes_a_bitmap(r):
+    write(r, [("active", "set", range(0, 400_000, 4), 3_600)])
+    found = keylab.audit(r)
+    assert found.families.bytes_after[0] == pytest.approx(400_000 / 8, rel=0.3)
+    assert "SETBIT" in found.savings.after[0] and "EXPIRE" in found.savings.after[0]
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_each_change_shrinks_its_example_and_can_be_undone(name):
-    pattern, kind, example = EXAMPLES[name]
-    items = [Item(key, kind, value) for key, value in map(example, range(1_000))]
-    limits = {"hash-max-listpack-entries": "128", "hash-max-listpack-value": "64"}
-    rewrite = getattr(changes, name)(
-        changes.Sample(pattern, kind, 1_000, 0, items, items, limits, False)
+PRIVATE = ["zorblat", "Quenby", "зорблат", "sad story", "example.com", "Zk3pQ9xTr7Lm"]
+
+
+def with_private_names(r):
+    for n in range(1_100):
+        r.set(f"tenant_zorblat:{n}:views", n)
+    r.mset(
+        dict.fromkeys(["search:my sad story", "зорблат:cart", "otp:a@example.com"], "hush" * 9_000)
     )
-    rewritten = rewrite.apply(items)
-    assert size(rewritten) < size(items)
-    assert {each.name: each.content for each in rewrite.undo(rewritten)} == {
-        each.name: each.content for each in items
-    }
+    r.set("token:Zk3pQ9xTr7Lm:<script>", "hush" * 9_000)
+    ids = [incidents.token() for _ in range(2_000)]
+    r.sadd("index", *ids)
+    r.mset({f"cacheQuenby:{each}": 1 for each in ids[:100]})
+    incidents.long_history(r, 900)
 
 
-def size(value):
-    if isinstance(value, Item):
-        return 16 + len(value.name) + size(value.value)
-    if isinstance(value, dict):
-        return size([*value, *value.values()])
-    return (
-        sum(map(size, value))
-        if isinstance(value, list)
-        else len(value)
-        if isinstance(value, bytes)
-        else 8
+def test_a_file_holds_only_listed_words_unless_names_are_asked_for(r, tmp_path):
+    with_private_names(r)
+    found = keylab.audit(r)
+
+    def written(**options):
+        found.report(tmp_path / "report.html", **options)
+        found.save(tmp_path / "audit.json", **options)
+        saved = json.dumps(json.loads((tmp_path / "audit.json").read_text()), ensure_ascii=False)
+        return (tmp_path / "report.html").read_text(), saved
+
+    page, saved = written()
+    assert [word for word in PRIVATE if word in page + saved] == []
+    assert "This page has no names" in page and "tenant_<word" in saved
+    commands = keylab.load(tmp_path / "audit.json").cleanups.set_index("pattern").command
+    assert commands["index"] == "" and "zrem" in commands["seen:<n>"]
+    assert all(
+        f"{name} {word}" in " ".join(repr(found).split()) for name, word in found.legend.items()
     )
+    page, saved = written(names=True)
+    assert all(word in page and word in saved for word in PRIVATE) and "This page has names" in page
+    assert "hush" not in page + saved + repr(found)
+    assert "<script>" not in page + found._repr_html_()
+    found = keylab.audit(r, patterns=["tenant_zorblat:*"])
+    assert "zorblat" in written()[0]
+
+
+def test_a_saved_audit_opens_whole(r, tmp_path):
+    with_private_names(r)
+    found = keylab.audit(r)
+    found.save(tmp_path / "audit.json", names=True)
+    opened = keylab.load(tmp_path / "audit.json")
+    for table in ("families", "largest_keys", "cleanups", "savings"):
+        assert len(getattr(found, table))
+        pd.testing.assert_frame_equal(getattr(opened, table), getattr(found, table))
+    assert repr(opened).replace(" (recorded)", "") == repr(found)
+    assert opened.family_of("seen:7") == "seen:<n>"
+
+
+def test_an_audit_of_format_1_opens_whole(r, tmp_path):
+    path = ROOT / "tests/format-1/audit.json"
+    content, opened = json.loads(path.read_text()), keylab.load(path)
+    for table in ("families", "savings"):
+        saved = pd.DataFrame(content[table])
+        pd.testing.assert_frame_equal(getattr(opened, table)[saved.columns], saved)
+    assert (opened.config, opened.total_saving) == (content["config"], content["total_saving"])
+    assert opened.family_of("views:7") == "views:<n>" and "format 1" in repr(opened)
+    opened.report(tmp_path / "report.html")
+    write(r, shop())
+    growth = keylab.audit(r, since=path).families.set_index("pattern").growth
+    assert abs(growth["page:<n>"]) < 40_000
+
+
+def test_since_says_what_grew(r, tmp_path):
+    def add(name, start, stop):
+        write(r, [(f"{name}:{n}", "string", bytes(900), None) for n in range(start, stop)])
+
+    for name in ("zorblat", "quenby", "oddvar:log", "gone"):
+        add(name, 0, 100)
+    earlier, dump = keylab.audit(r), shutil.copy(dump_of(r), tmp_path)
+    earlier.save(named := tmp_path / "named.json", names=True)
+    earlier.save(unnamed := tmp_path / "unnamed.json")
+    r.delete(*r.keys("gone:*"))
+    add("quenby", 100, 400)
+    add("oddvar:log", 100, 200)
+    add("new", 0, 50)
+    each = earlier.families.bytes[0] / 100
+    expected = {"quenby:<n>": 300, "oddvar:log:<n>": 100, "new:<n>": 50, "zorblat:<n>": 0}
+    for since in (earlier, dump, named, unnamed):
+        found = keylab.audit(r, since=since)
+        if since is unnamed:  # which can't tell these two apart
+            expected |= dict.fromkeys(["quenby:<n>", "zorblat:<n>"], float("nan"))
+        growth = found.families.set_index("pattern").growth / each
+        assert growth.to_dict() == pytest.approx(expected, abs=5, nan_ok=True)
+        assert "has grown most" in found.summary
+    assert "growth" not in earlier.families and any("shape" in note for note in found.notes)
+
+
+def test_a_bad_keep_or_since_is_refused(r, tmp_path):
+    r.set("k", 1)
+    found, dump = keylab.audit(r), dump_of(r)
+    replace(found, setup=found.setup._replace(taken=found.setup.taken + 99)).save(
+        tmp_path / "later"
+    )
+    for options, message in (
+        ({"keep": 7}, "keep must be a timedelta"),
+        ({"keep": timedelta(0)}, "keep must be from"),
+        ({"since": tmp_path / "later"}, "since is newer"),
+        ({"since": ROOT / "README.md"}, "is no dump, and no audit"),
+        ({"since": ROOT / "tests/format-1/result.json"}, "is no dump, and no audit"),
+        ({"since": "redis://:hush@host"}, "since names no file"),
+        ({"since": r}, "since takes the path"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            keylab.audit(dump, **options)

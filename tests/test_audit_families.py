@@ -2,6 +2,7 @@
 
 import base64
 import random
+import re
 import string
 import struct
 import uuid
@@ -32,8 +33,6 @@ def nickname():
 
 NICKNAMES = [nickname() for _ in range(2_000)]
 
-STRANGERS = ["zorblat", "quenby", "oddvar"]
-
 
 def regular():
     """A few customers have most of the keys."""
@@ -53,11 +52,10 @@ WRITERS = {
     "job-<uuid>": lambda: f"job-{uuid.UUID(int=dice.getrandbits(128))}",
     "sess<32 chars>": lambda: f"sess{letters(32)}",
     "otp:<email>": lambda: f"otp:{nickname()}.{nickname()}@example.com",
-    "reset_<email>": lambda: f"reset_{nickname()}@example.org",
     "hits.<ip>.<date>": lambda: f"hits.{address()}.2026-0{dice.randint(1, 9)}-11",
     "{<text>}:x": lambda: f"{{{nickname()}}}:x",
     "blob:<any>": lambda: b"blob:" + dice.randbytes(8),
-    "pk:<any>:seen": lambda: b"pk:" + struct.pack(">I", number()) + b":seen",
+    "pk:<any>": lambda: b"pk:" + struct.pack(">I", number()) + b":seen",
     "<bytes>": lambda: b"\x01" + dice.randbytes(15),
     "session:<43 chars>": lambda: b"session:" + base64.urlsafe_b64encode(dice.randbytes(32))[:43],
     "tok:<any>": lambda: b"tok:" + base64.b64encode(dice.randbytes(24)),
@@ -65,7 +63,8 @@ WRITERS = {
     "<text>:inbox": lambda: f"{regular()}:inbox",
     "<text>_prefs": lambda: f"{nickname()}_prefs",
     "etag:<hex>": lambda: f"etag:{letters(8, '0123456789abcdef')}",
-    "profile:<text>": lambda: f"profile:{dice.choice(['alice', 'bob', 'zed'])}{number()}",
+    "profile:<text>": lambda: f"profile:{nickname()}{number()}",
+    "search:<text>": lambda: f"search:{nickname()} {nickname()}",
     "cache:<40 chars>": lambda: f"cache:{letters(40)}",
     "cache:widget:<n>": lambda: f"cache:widget:{number()}",
     "chat:v2:<n>": lambda: f"chat:v2:{number() - 500_000}",
@@ -82,21 +81,23 @@ class Names:
     def entries(self):
         for at in range(0, len(self.names), 500):
             page = self.names[at : at + 500]
-            yield Place(0, 0), [(name, "string", self.weight, False) for name in page]
+            yield Place(0, 0), [(name, "string", self.weight, False, 0, 0) for name in page]
 
 
 def counted(names, given=(), weight=100):
-    result = census.Census(from_user(given))
-    result.take(Names(names, weight), lambda share: None)
+    result = census.Census(Names(names, weight), Patterns(from_user(given)), keep=1)
+    result.take(lambda share: None)
     return result
 
 
 def keys_by_pattern(result):
     families = result.families().items()
-    return {family.pattern: sum(each.keys for _, each in strata) for family, strata in families}
+    return {
+        family.pattern: sum(each.keys for each in strata.values()) for family, strata in families
+    }
 
 
-@pytest.mark.parametrize("keys", [8_000, 50_000])
+@pytest.mark.parametrize("keys", [20_000, 50_000])
 def test_no_family_is_split_or_merged(keys):
     dice.seed(keys)
     weights = [dice.choice([1, 3, 10]) for _ in WRITERS]
@@ -112,58 +113,46 @@ def test_no_family_is_split_or_merged(keys):
 @pytest.mark.parametrize(
     ("names", "pattern"),
     [
-        (["vip:zorblat"], "vip:<text>"),
-        (["inbox:alice"], "inbox:<text>"),
-        (["vip:zorblat:cart", "vip:quenby:cart"], "vip:<text>:cart"),
+        (["webhook_deadletter"], "webhook_deadletter"),
+        (["namespace:keyv"], "namespace:keyv"),
+        (["huey.results.shop"], "huey.results.shop"),
+        (
+            [f"{uuid.UUID(int=n)}.reply.celery.pidbox" for n in range(9)],
+            "<uuid>.reply.celery.pidbox",
+        ),
+        ([f"graphql:{letters(20)}" for _ in range(99)], "graphql:<20 chars>"),
+        ([letters(26) for _ in range(99)], "<26 chars>"),
+        ([f"tenant_zorblat:{n}" for n in range(99)], "tenant_zorblat:<n>"),
+        ([f"tenant_{each}:{n}" for each in NICKNAMES[:99] for n in (1, 2)], "tenant_<text>:<n>"),
         (["otp:ada.k@example.com"], "otp:<email>"),
-        (["token:Zk3pQ9xTr7Lm"], "token:<text>"),
-        (["Zk3pQ9xTr7LmAb"], OTHER),
-        ([f"room:x9Qz1:{n}" for n in range(99)], "room:<text>:<n>"),
-        (["leaderboard:global"], "leaderboard:global"),
-        ([f"api:Zk3pQ9xTr7Lm:{n}" for n in range(99)], "api:<text>:<n>"),
-        ([f"todo:{who}:{n}" for who in ("alice", "bob") for n in range(99)], "todo:<text>:<n>"),
-        # People whom no list of names knows.
-        (["zorblat"], OTHER),
-        (["ZorblatReport"], OTHER),
         ([b"\x01\x02\xff"], "<bytes>"),
-        (["zorblat1987:avatar"], "<text>:avatar"),
-        (["zorblat:avatar"], "<text>:avatar"),
-        (["Зорблат:avatar"], "<text>:avatar"),
-        ([f"tenant:zorblat:{n}" for n in range(99)], "tenant:<text>:<n>"),
-        ([f"todo:{who}:{n}" for who in ("bob", "quenby") for n in range(99)], "todo:<text>:<n>"),
-        ([f"{who}:msg:{n}" for who in STRANGERS for n in range(99)], "<text>:msg:<n>"),
-        ([f"blog/my-sad-story/{n}" for n in range(99)], "blog/<text>/<n>"),
-        ([f"{{zorblat}}:cart:{n}" for n in range(99)], "{<text>}:cart:<n>"),
-        ([f"export:zorblat_{each}" for each in "abcdefghij"], "export:<text>"),
-        # Words all the same.
-        (["dramatiq:default"], "dramatiq:default"),
-        ([f"gizmo:{n}" for n in range(5)], "gizmo:<n>"),
-        ([f"user:{n}:gizmo" for n in range(99)], "user:<n>:gizmo"),
     ],
 )
-def test_a_small_family_shows_no_variable_part(names, pattern):
-    assert keys_by_pattern(counted(names, weight=10**6)) == {pattern: len(names)}
-
-
-def test_one_persons_few_keys_do_not_name_them():
-    names = ["zorblat:cart", "zorblat:avatar", "zorblat:inbox"]
-    assert set(keys_by_pattern(counted(names))) == {"<text>:cart", "<text>:avatar", "<text>:inbox"}
-
-
-@pytest.mark.parametrize(
-    ("pattern", "tokens", "keys_each"),
-    [("<any>:nonce", 2_000, 1), ("doc.<any>.body", 600, 1), ("<any>:msg:<n>", 30, 30)],
-)
-def test_slashes_in_base64_neither_split_a_family_nor_show_pieces(pattern, tokens, keys_each):
-    dice.seed(tokens)
-    values = [base64.b64encode(dice.randbytes(16)).decode() for _ in range(tokens)]
-    shapes = [pattern.replace("<n>", str(n)) for n in range(keys_each)]
-    names = [shape.replace("<any>", value) for value in values for shape in shapes]
+def test_a_part_is_a_word_unless_it_takes_many_values(names, pattern):
     assert keys_by_pattern(counted(names)) == {pattern: len(names)}
 
 
+def test_a_large_key_among_many_strays_has_a_family_of_its_own():
+    source = Names([letters(dice.randint(3, 12)) for _ in range(500)])
+    page = [(name, "string", 100, False, 0, 0) for name in source.names]
+    source.entries = lambda: [(Place(0, 0), [*page, (b"deadletter", "list", 10**6, False, 0, 0)])]
+    result = census.Census(source, Patterns(), keep=1)
+    result.take(lambda share: None)
+    assert keys_by_pattern(result) == {"deadletter": 1, OTHER: 500}
+    assert result.largest[0].name == b"deadletter"
+
+
+def test_a_cures_expression_takes_exactly_the_familys_names():
+    dice.seed(1)
+    names = Names([write() for write in WRITERS.values() for _ in range(100)]).names
+    patterns = counted(names).patterns
+    for pattern in patterns.found:
+        fits = re.compile(patterns.exactly(pattern), re.DOTALL).fullmatch
+        assert list(filter(fits, names)) == [each for each in names if patterns.of(each) == pattern]
+
+
 @pytest.mark.parametrize("sequel", ["", "v2:", "id:", "user:"])
-def test_features_that_go_on_alike_are_not_taken_for_tenants(sequel):
+def test_features_that_go_on_alike_are_not_merged(sequel):
     starts = [f"{word}:{sequel}" for word in ("gizmo", "widget", "sprocket")]
     names = [f"{start}{n}" for start in starts for n in range(99)]
     assert keys_by_pattern(counted(names)) == {f"{start}<n>": 99 for start in starts}
@@ -171,7 +160,12 @@ def test_features_that_go_on_alike_are_not_taken_for_tenants(sequel):
 
 def test_odd_keys_share_one_row():
     names = [f"user:{n}" for n in range(1_000)] + ["zorblat", "tmp 1", "", "x" * 100_000]
-    assert keys_by_pattern(counted(names)) == {"user:<n>": 1_000, OTHER: 4}
+    assert keys_by_pattern(counted(names)) == {
+        "user:<n>": 1_000,
+        OTHER: 2,
+        "zorblat": 1,
+        "tmp <n>": 1,
+    }
 
 
 def test_the_users_patterns_come_first():
@@ -189,4 +183,6 @@ def test_the_names_held_do_not_grow_with_the_keys(monkeypatch):
     formless = [letters(dice.randint(3, 12)) for _ in range(10_000)]
     result = counted([f"user:{n}" for n in range(10_000)] + formless)
     assert keys_by_pattern(result) == {"user:<n>": 10_000, OTHER: 10_000}
-    assert all(len(each.kept) <= 64 for strata in result.families().values() for _, each in strata)
+    assert all(
+        len(each.kept) <= 64 for strata in result.families().values() for each in strata.values()
+    )

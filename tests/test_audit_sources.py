@@ -1,5 +1,11 @@
 """Dumps and running servers: every key is seen, and nothing is written or given away."""
 
+import gzip
+import random
+import re
+import shutil
+import socket
+import struct
 import time
 import traceback
 from contextlib import closing
@@ -9,14 +15,19 @@ import pytest
 import redis
 
 import keylab
-from keylab.auditing.dumps import Dump
+from keylab.auditing import packed, rdb
+from keylab.auditing.dump_files import CRC
+from keylab.auditing.dumps import Dumps
 from keylab.auditing.keys import Key
-from keylab.auditing.lines import COMMANDS, Line, Pace
-from keylab.auditing.live import Live, from_url
+from keylab.auditing.live import Live
+from keylab.auditing.nodes import from_url
+from keylab.auditing.read_only import COMMANDS, RateLimit, ReadOnlyConnection
 from keylab.lab.loading import stream
 from keylab.lab.memory import bytes_of
 from keylab.layout import batched
-from tests.support import readable_dump
+from keylab.servers.processes import Process, find_binary
+from keylab.servers.single import DEFAULTS, has_command
+from tests.support import dump_of
 
 READER = ["on", ">s3cret", "~*", "+@read", "+@connection", "+info"]
 
@@ -25,32 +36,125 @@ def keys_of(source):
     return [Key(place, *entry) for place, page in source.entries() for entry in page]
 
 
+def opened(*paths):
+    return Dumps(list(paths), find_binary())
+
+
 def contents(source):
     with closing(source):
-        return {
-            (key.place.db, key.name): item.content for key, item in source.read(keys_of(source))
-        }
+        items = [(key, item) for key in keys_of(source) for item in source.read([key])]
+    return {
+        (key.place.db, key.name): (
+            item.members if item.type == "list" else sorted(item.members),
+            item.expires,
+            item.expiring_fields,
+            [(*group[:3], [entry for entry, _ in group.sample]) for group in item.groups],
+        )
+        for key, item in items
+    }
+
+
+def signed(body):
+    return body + struct.pack("<Q", CRC.calc(body))
+
+
+def every_type(r):
+    """In each encoding that this server has, with numbers and texts of each width."""
+    texts = [sign * 3**power for power in range(40) for sign in (1, -1)]
+    texts += ["", "é" * 20, "x" * 64]
+    for size, more in (("small", []), ("large", [*range(10_000, 11_000), "y" * 5_000])):
+        r.rpush(f"list:{size}", *texts, *more, *("z" * n for n in range(16_375, 16_382)))
+        r.sadd(f"set:{size}", *texts, *more)
+        r.hset(f"hash:{size}", mapping=dict.fromkeys([*texts, *more], "v"))
+        r.zadd(f"zset:{size}", {"low": "-inf", **{each: n / 3 for n, each in enumerate(more)}})
+        if has_command(r, "hexpire"):
+            r.hset(f"expiring:{size}", mapping={"a": 1, "b": more[-1] if more else 2})
+            r.hexpire(f"expiring:{size}", 3_600, "a")
+    r.mset({"text": b"\xff" * 100_000, "empty": "", "number": -70_000, "k" * 99: 1})
+    r.sadd("integers", -(2**40), 7)
+    for n in range(1, 300):
+        r.xadd("stream", {"a": n} if n % 3 else {"b": "x" * n, "c": ""}, f"{n // 2 + 1}-{n}")
+    r.xdel("stream", "3-4")
+    r.xgroup_create("stream", "group", 0)
+    r.xgroup_create("emptied", "group", 0, mkstream=True)
+    r.xreadgroup("group", "consumer", {"stream": ">"}, count=20)
+    if has_command(r, "xcfgset"):
+        r.execute_command("XADD", "stream", "IDMP", "producer", "request", "*", "a", 1)
+    if has_command(r, "xnack"):
+        r.execute_command("XNACK", "stream", "group", "FAIL", "IDS", 1, "1-1")
+    r.function_load("#!lua name=lib\nredis.register_function('f', function() end)", replace=True)
+    r.connect(db=7).set("text", "elsewhere", ex=3_600)
 
 
 def test_both_sources_read_the_same_values_from_every_database(r):
-    r.set("text", b"\xff" * 100_000)
-    r.set("empty", "")
-    r.rpush("list", *range(1_000))
-    r.sadd("set", *(f"m{n}" for n in range(1_000)))
-    r.hset("hash", mapping=dict.fromkeys(range(1_000), "v"))
-    r.zadd("zset", {"low": "-inf", **{n: n / 3 for n in range(1_000)}})
-    r.connect(db=7).set("text", "elsewhere")
+    every_type(r)
     live = contents(Live(r.connect(db=7, decode_responses=True, protocol=3)))
-    assert live == contents(Dump(readable_dump(r)))
-    assert len(live) == 7 and live[7, b"text"] == b"elsewhere" and len(live[0, b"zset"]) == 1_001
+    assert live == contents(opened(dump_of(r)))
+    assert len(live) == r.dbsize() + 1 and live[7, b"text"][:2] == ([(b"elsewhere",)], True)
+    assert len(live[0, b"zset:large"][0]) == 1_002 and live[0, b"stream"][3][0][2] == 20
+    if has_command(r, "hexpire"):
+        assert live[0, b"expiring:small"][2] == live[0, b"expiring:large"][2] == 0.5
+
+
+def test_a_ziplist_is_unpacked():
+    entries = b"\0\x02hi" + b"\x04\xf6" + b"\x02\xfe\xff" + b"\x03\x41\x2c" + b"x" * 300
+    entries += b"\xfe\x2f\x01\0\0\xf0\x40\x42\x0f"
+    assert list(packed.ziplist(bytes(10) + entries + b"\xff")) == [
+        b"hi", b"5", b"-1", b"x" * 300, b"1000000"
+    ]  # fmt: skip
+
+
+def without_streams(monkeypatch, r):
+    """A dump with a type that keylab does not know, as those of later releases will have."""
+    for forms in (rdb.FORMS, rdb.VALKEY_FORMS):
+        for code in [code for code, form in forms.items() if form.type == "stream"]:
+            monkeypatch.delitem(forms, code)
+    monkeypatch.setattr("keylab.auditing.dumps.FULLY_KNOWN", b"")
+    return dump_of(r)
+
+
+def test_a_type_that_only_the_server_knows_is_read_through_it(r, monkeypatch):
+    every_type(r)
+    r.pexpireat("stream", 2**42 + 1)
+    live, path = contents(Live(r)), without_streams(monkeypatch, r)
+    then, now = ((2**bits + 1).to_bytes(8, "little") for bits in (40, 42))
+    path.write_bytes(signed(path.read_bytes().replace(now, then)[:-8]))  # it has expired since
+    assert contents(opened(path)) == live
+
+
+def test_where_no_server_can_load_it_the_audit_says_what_it_read(r, monkeypatch):
+    r.mset({f"k:{n}": n for n in range(50)})
+    r.connect(db=1).xadd("stream", {"a": 1})
+    path = without_streams(monkeypatch, r)
+    path.write_bytes(signed(path.read_bytes()[:6] + b"099" + path.read_bytes()[9:-8]))
+    monkeypatch.setattr("keylab.auditing.dumps.free_memory", lambda: 0)
+    found = keylab.audit(path)
+    assert (
+        found.summary.startswith("Its keys, 50 in all")
+        and "Only a part of the dump" in found.summary
+    )
+    assert any(f"program of {found.setup.source_version}" in note for note in found.notes)
+
+
+def test_a_modules_values_are_counted_and_not_priced(tmp_path):
+    value = b"\x81" + bytes(8) + b"\x02\x07" + b"\x04" + bytes(8) + b"\x05\x02{}" + b"\0"
+    body = b"REDIS0010\xfe\0" + b"\x07\x05doc:1" + value + b"\0\x01k\x01v" + b"\xff"
+    (path := tmp_path / "dump.rdb").write_bytes(signed(body))
+    found = keylab.audit(path)
+    assert found.families[["pattern", "basis"]].values.tolist() == [
+        ["k", "reported"], ["doc:<n>", "not priced"]
+    ]  # fmt: skip
+    assert "cannot be priced" in found.summary
 
 
 def test_keys_that_have_expired_since_the_dump_still_count(r):
     r.set("brief", 1, px=60_000)
-    path = readable_dump(r)
+    path = dump_of(r)
     deadline = r.pexpiretime("brief").to_bytes(8, "little")
-    path.write_bytes(path.read_bytes().replace(deadline, (10**12).to_bytes(8, "little")))
-    with closing(Dump(path)) as dump:
+    path.write_bytes(
+        signed(path.read_bytes().replace(deadline, (10**12).to_bytes(8, "little"))[:-8])
+    )
+    with closing(opened(path)) as dump:
         assert [(key.name, key.expires) for key in keys_of(dump)] == [(b"brief", True)]
 
 
@@ -58,28 +162,56 @@ def test_keys_that_have_expired_since_the_dump_still_count(r):
     ("spoil", "message"),
     [
         (lambda whole: whole[: len(whole) // 2], "cut short"),
-        (lambda whole: whole[:-9], "cut short"),
         (lambda whole: whole[:-3], "cut short"),
-        (lambda whole: whole[:7], "cut short"),
+        (lambda whole: whole[:9], "cut short"),
+        (lambda whole: whole.replace(b"k77", b"k78"), "checksum is wrong"),
+        (lambda whole: whole[:200] + b"\xff" + bytes(8), "cut short"),
+        (lambda whole: gzip.compress(whole)[:-20], "gzip file that is cut short"),
         (lambda whole: b"", "not a Redis dump"),
         (lambda whole: b"id,name\n1,a\n", "not a Redis dump"),
-        (lambda whole: b"REDIS0099" + whole[9:], "newer than"),
-        (lambda whole: b"VALKEY080" + whole[9:], "newer than"),
     ],
 )
 def test_a_bad_file_gets_one_line(r, tmp_path, spoil, message):
     r.mset({f"k{n}": n for n in range(100)})
-    (path := tmp_path / "dump.rdb").write_bytes(spoil(readable_dump(r).read_bytes()))
-    with pytest.raises(keylab.FormatError, match=message), closing(Dump(path)) as dump:
-        keys_of(dump)
+    (path := tmp_path / "dump.rdb").write_bytes(spoil(dump_of(r).read_bytes()))
+    with pytest.raises(keylab.FormatError, match=message):
+        contents(opened(path))
+
+
+def test_damage_that_no_checksum_shows_gives_no_traceback(r, tmp_path):
+    every_type(r)
+    r.delete("text", *r.keys("*:large"))
+    whole, dice, refused = dump_of(r).read_bytes()[:-8] + bytes(8), random.Random(0), 0
+    for _ in range(150):
+        at = dice.randrange(9, len(whole) - 9)
+        (path := tmp_path / "dump.rdb").write_bytes(
+            whole[:at] + dice.randbytes(1) + whole[at + 1 :]
+        )
+        try:
+            contents(opened(path))
+        except keylab.FormatError:
+            refused += 1
+    assert refused > 10
+
+
+def test_gzipped_shards_are_read_together_and_the_same_data_twice_is_refused(r, tmp_path):
+    paths = [tmp_path / f"{shard}.rdb.gz" for shard in "ab"]
+    for shard, path in enumerate(paths):
+        r.flushall()
+        r.mset({f"user:{n}": n for n in range(shard, 200, 2)})
+        path.write_bytes(gzip.compress(dump_of(r).read_bytes()))
+    found = keylab.audit(paths)
+    assert found.families[["pattern", "keys"]].values.tolist() == [["user:<n>", 200]]
+    with pytest.raises(keylab.FormatError, match="has the keys of another"):
+        keylab.audit([*paths, shutil.copy(paths[0], tmp_path / "c.rdb.gz")])
 
 
 def test_the_server_says_that_no_listed_command_writes(r):
-    with closing(Line(r.connection_pool, Pace(None))) as line:
+    with closing(ReadOnlyConnection(r.connection_pool, RateLimit(None))) as line:
         for command in COMMANDS:
             [facts] = line.ask("COMMAND INFO", command.replace(" ", "|"))
             if facts is None:
-                assert command == "CLIENT NO-TOUCH"  # from Redis 7.2
+                assert command in ("CLIENT NO-TOUCH", "HTTL")  # from Redis 7.2 and 7.4
                 continue
             flags, categories = set(facts[2]), set(facts[6])
             assert not flags & {b"write", b"may_replicate", b"blocking"}, command
@@ -101,34 +233,22 @@ def test_an_audit_sends_only_listed_commands_and_needs_only_to_read():
     assert sorted(found.families.type) == ["hash", "stream"]
     assert found.families.bytes.notna().all()
     # CONFIG is refused, but a compact hash with a long value shows that the limit was raised.
-    assert any("assumed" in note and "hash-max-listpack-value 256" in note for note in found.notes)
+    assert found.setup.settings["hash-max-listpack-value"] == "256"
 
 
-def test_no_command_takes_much_of_a_large_key():
-    config = {
-        "set-max-intset-entries": 100_000,
-        "slowlog-log-slower-than": 0,
-        "slowlog-max-len": 10**5,
-    }
-    with keylab.server(config) as r:
-        for command, name, part in (
-            ("SADD", "set", "m{}"),
-            ("RPUSH", "list", "{}"),
-            ("SADD", "ints", "{}"),
-        ):
-            stream(r, ((command, name, *map(part.format, each)) for each in batched(range(70_000))))
-        r.setrange("string", 5_000_000, "x")
-        with closing(Live(r)) as live:
-            keys = keys_of(live)
-            receive, sizes = live._lines[0]._receive, []
-            live._lines[0]._receive = lambda n: [
-                sizes.append(len(repr(e))) or e for e in receive(n)
-            ]
-            items = {key.name: item for key, item in live.read(keys)}
-    assert {name: len(item.value) * item.cut for name, item in items.items()} == pytest.approx(
-        {b"set": 70_000, b"list": 70_000, b"ints": 70_000, b"string": 5_000_000}, rel=0.001
-    )
-    assert max(sizes) < 270_000 and sorted(sizes)[-25] < 10_000  # only the string's pieces are long
+def test_no_command_takes_much_of_a_large_key(r):
+    for command, name in (("SADD", "set"), ("RPUSH", "list")):
+        stream(r, ((command, name, *(f"m{n}" for n in each)) for each in batched(range(70_000))))
+    stream(r, (("XADD", "log", "*", "x", "y" * (1 if n < 3_000 else 9_000)) for n in range(4_000)))
+    r.setrange("string", 5_000_000, "x")
+    with closing(Live(r)) as live:
+        keys, sizes = keys_of(live), []
+        receive = live._nodes[0]._receive
+        live._nodes[0]._receive = lambda n: [sizes.append(len(repr(e))) or e for e in receive(n)]
+        items = {item.name: item for item in live.read(keys)}
+    assert len(items[b"set"].members) * items[b"set"].times == pytest.approx(70_000, rel=0.01)
+    assert items[b"list"].members[-1] > (b"m699",) and len(items[b"log"].members) < 2_001
+    assert sorted(sizes)[-2] < 270_000  # only the piece in which the entries grow is longer
 
 
 def test_keys_may_vanish_or_change_type(r):
@@ -139,7 +259,7 @@ def test_keys_may_vanish_or_change_type(r):
         r.delete("goes", "changes")
         r.rpush("changes", 1)
         r.set("large", 1)
-        assert [key.name for key, _ in live.read(keys)] == [b"stays"]
+        assert [item.name for item in live.read(keys)] == [b"stays"]
 
 
 def test_the_rate_is_capped(r):
@@ -147,7 +267,7 @@ def test_the_rate_is_capped(r):
     start = time.monotonic()
     with closing(Live(r, rate=1_000)) as live:
         assert len(keys_of(live)) == 100
-    assert time.monotonic() - start > 0.25  # three commands a key, less the last batch
+    assert time.monotonic() - start > 0.3  # four commands a key, less the last batch
 
 
 def test_the_users_client_is_left_as_it_was(r):
@@ -171,6 +291,85 @@ def test_a_whole_cluster_from_one_node_and_only_the_right_to_read():
     assert found.families[["pattern", "keys"]].values.tolist() == [["user:<n>", 5_000]]
     assert found.families.bytes.sum() == pytest.approx(used, rel=0.05)
     assert "cluster of 2" in repr(found)
+
+
+def test_a_clusters_replica_keeps_the_load_off_the_primaries():
+    with keylab.cluster(nodes=2) as cluster:
+        stream(cluster, [("SET", f"user:{n}", n) for n in range(500)])
+        primaries, replicas = cluster.connect_to_nodes(), []
+        for primary in primaries:
+            primary.config_set("repl-diskless-sync-delay", 0)
+            replicas.append(replica_of(primary, cluster._password))
+            if len(replicas) == 1:
+                with pytest.raises(keylab.ServerError, match="another shard has none"):
+                    keylab.audit(replicas[0])
+        found = keylab.audit(replicas[0])
+        assert not any("cmdstat_scan" in each.info("commandstats") for each in primaries)
+    assert found.families["keys"].sum() == 500
+    assert any("is open" in note and "replica" in note for note in found.notes)
+
+
+def replica_of(primary, password):
+    with socket.socket() as one, socket.socket() as other:
+        for each in (one, other):
+            each.bind(("127.0.0.1", 0))
+        port, bus = one.getsockname()[1], other.getsockname()[1]
+    settings = {"port": port, "cluster-port": bus, "bind": "127.0.0.1", "cluster-enabled": True}
+    process = Process(
+        None, DEFAULTS | settings | dict.fromkeys(["requirepass", "masterauth"], password)
+    )
+    replica = redis.Redis("127.0.0.1", port, password=password)
+    replica.process, own = process, primary.execute_command("CLUSTER", "MYID")
+    for line in primary.execute_command("CLUSTER", "NODES").decode().splitlines():
+        replica.execute_command("CLUSTER", "MEET", "127.0.0.1", *re.findall(r"[:@](\d+)", line)[:2])
+    wait_until(lambda: b"cluster_state:ok" in replica.execute_command("CLUSTER", "INFO"))
+    replica.execute_command("CLUSTER", "REPLICATE", own)
+    wait_until(lambda: primary.info().get("slave0", {}).get("state") == "online")
+    wait_until(lambda: replica.info()["master_link_status"] == "up")
+    return replica
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 30
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_sentinel_is_refused(r, monkeypatch):
+    monkeypatch.setattr("keylab.auditing.nodes.info_of", lambda node: {"redis_mode": "sentinel"})
+    with pytest.raises(keylab.ServerError, match="This is a Sentinel"):
+        keylab.audit(r)
+
+
+def test_without_object_it_still_advises_and_without_memory_it_says_so():
+    with keylab.server() as r:
+        stream(r, (("HSET", f"user:{n}", "a", "x" * 70, "b", 1, "c", 2) for n in range(2_000)))
+        for user in ("object", "memory"):
+            r.execute_command("ACL", "SETUSER", user, *READER, f"-{user}")
+        found = keylab.audit(r.connect(username="object", password="s3cret"))
+        assert found.config == {"hash-max-listpack-value": "128"}
+        assert any("refused OBJECT" in note for note in found.notes)
+        with pytest.raises(keylab.ServerError, match=r"refused MEMORY USAGE.*audit a dump"):
+            keylab.audit(r.connect(username="memory", password="s3cret"))
+
+
+@pytest.mark.parametrize(
+    ("upset", "message"),
+    [
+        (lambda r: r.flushall(), "was emptied"),
+        (lambda r: r.delete(*r.keys()), "lost most of its keys"),
+        (lambda r: r.execute_command("REPLICAOF", "127.0.0.1", 0), "failed over"),
+        (lambda r: r.client_kill_filter(_type="normal", skipme=True), "Lost the server"),
+    ],
+)
+def test_a_source_that_changes_midway_is_an_error(upset, message):
+    with keylab.server() as r:
+        r.mset({f"k:{n}": n for n in range(2_000)})
+        with closing(Live(r)) as live, pytest.raises(keylab.ServerError, match=message):
+            next(pages := live.entries())
+            upset(r)
+            list(pages)
 
 
 def test_keys_that_the_user_may_not_read_are_a_row():

@@ -55,9 +55,11 @@ def test_a_ceiling_that_nothing_meets_fails_and_still_reports(people, tmp_path, 
         ("audit absent.rdb", "absent.rdb"),
         ("audit {}", "not a Redis dump"),
         ("audit {} --config maxmemory", "--config looks like"),
+        ("audit {} --keep 7", "--keep looks like"),
+        ("audit {} --keep 0d", "keep must be from"),
         ("audit {} --rate 0", "at least 1"),
         ("audit {} --out report.pdf", ".html or .json"),
-        ("audit {} redis://:s3cret@host", "unrecognized arguments: <a URL>"),
+        ("audit {} redis://:s3cret@host", "name one URL"),
         ("compare nothing", "invalid choice"),
         ("compare sets --mix equal", "--mix looks like"),
         ("compare sets --mix read=1", "no operation 'read'"),
@@ -74,6 +76,7 @@ def test_errors_are_one_line(people, capsys, arguments, message):
 def test_audit_prints_its_answer_and_writes_the_report(r, tmp_path, capsys):
     r.mset({f"page/{n}": n for n in range(50)})
     options = ["--pattern", "page/*", "--config", "set-max-intset-entries=9", "--rate", "50k"]
+    options += ["--keep", "36h", "--names"]
     out = tmp_path / "report.html"
     assert main(["audit", f"unix://{r.process.socket_path}", *options, "--out", str(out)]) == 0
     assert "page/<any>" in capsys.readouterr().out and "page/&lt;any&gt;" in out.read_text()

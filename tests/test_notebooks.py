@@ -12,7 +12,7 @@ import pytest
 from nbclient import NotebookClient
 
 from keylab.experiments import BROKEN
-from tests.support import ROOT
+from tests.support import ROOT, dump_of
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
@@ -170,3 +170,14 @@ def test_the_sanitizer_masks_measured_figures_and_nothing_else():
         "[5, 0, 1]",
     ):
         assert masked(stable) == stable
+
+
+def test_a_readers_own_dump_is_shown_with_no_claim_about_it(r, tmp_path):
+    r.mset({f"gizmo:{n}": n for n in range(50)})
+    notebook = numbered(14)
+    turn(notebook, {})
+    last = notebook.cells[-1]
+    last.source = last.source.replace("SOURCE = None", f"SOURCE = {str(dump_of(r))!r}")
+    text = run_again(notebook, tmp_path)
+    assert "gizmo:<n>" in text and BROKEN not in text
+    assert "gizmo" not in (tmp_path / "notebooks/your-audit.html").read_text()

@@ -18,14 +18,16 @@ NEEDED = [
     for each in group
 ]
 CONDA_NAMES = {"redis": "redis-py", "msgpack": "msgpack-python", "matplotlib": "matplotlib-base"}
-NOT_ON_CONDA_FORGE = {"rdb-py", "playwright"}  # its `playwright` is not the Python package
+# conda-forge lacks the first two, and its `playwright` is not the Python package. The job libraries
+# only write keys for the tests, and would hold back its redis-py.
+FROM_PYPI = {"anycrc", "python-neo-lzf", "playwright", "bullmq", "celery", "rq"}
 
 
 def test_environment_yml_is_in_step_with_pyproject():
     environment = yaml.safe_load((ROOT / "environment.yml").read_text())
     assert environment["channels"] == ["conda-forge", "nodefaults"]
     *packages, from_checkout = environment["dependencies"]
-    from_pypi = [each for each in NEEDED if each.name in NOT_ON_CONDA_FORGE]
+    from_pypi = [each for each in NEEDED if each.name in FROM_PYPI]
     expected = {
         f"{CONDA_NAMES.get(each.name, each.name)}{each.specifier}"
         for each in NEEDED
@@ -74,5 +76,5 @@ def test_the_samples_are_what_their_seeds_make():
 )
 def test_links_lead_somewhere(path):
     links = re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", path.read_text())
-    links = [link for link in links if not link.endswith("-advice.html")]  # made by running it
+    links = [link for link in links if not link.endswith(".html")]  # made by running it
     assert [link for link in links if not (path.parent / link).exists()] == []

@@ -21,6 +21,7 @@ from keylab import jobs
 from keylab.job import Job
 
 BAD_INPUT, NO_LAYOUT, INTERRUPTED = 2, 3, 130
+PERIODS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 CONSTRAINTS = ("mix", "max_memory", "max_stall_ms", "rtt_ms", "goal")
 
 
@@ -48,9 +49,20 @@ def _parser() -> Parser:
     parser.add_argument("--version", action="version", version=keylab.__version__)
     commands = parser.add_subparsers(required=True, dest="command")
 
-    audit = commands.add_parser("audit", help="find what uses a Redis's memory, and what to change")
+    audit = commands.add_parser("audit", help="find what fills a Redis, and the cure")
     audit.set_defaults(run=_audit)
-    audit.add_argument("source", help="a dump file, or a redis://, rediss:// or unix:// URL")
+    audit.add_argument(
+        "source",
+        nargs="+",
+        help="a dump, each shard's dump, or a redis://, rediss:// or unix:// URL",
+    )
+    audit.add_argument("--keep", default="7d", help="how old is old, as in 36h (default: 7d)")
+    audit.add_argument(
+        "--since",
+        action="append",
+        metavar="FILE",
+        help="an earlier dump or saved audit, to see what grew; repeat it for each shard's dump",
+    )
     audit.add_argument(
         "--config",
         action="append",
@@ -66,6 +78,7 @@ def _parser() -> Parser:
     )
     audit.add_argument("--rate", help="the most commands to send a second, as in 20k")
     audit.add_argument("--out", type=Path, help="write a report (.html) or the findings (.json)")
+    audit.add_argument("--names", action="store_true", help="write names into --out, not stand-ins")
 
     advise = commands.add_parser("advise", help="choose a layout for the records in a file")
     advise.set_defaults(run=_advise)
@@ -120,20 +133,28 @@ def _jobs() -> dict[str, Job]:
 
 def _audit(arguments: argparse.Namespace) -> int:
     out = arguments.out
-    _check_out(out, arguments.source)
+    for source in [*arguments.source, *(arguments.since or [])]:
+        _check_out(out, source)
+    if not (keep := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", arguments.keep)):
+        raise ValueError("--keep looks like 7d, 36h, 90m, 30s or 2w")
     if not all("=" in setting for setting in arguments.config):
         raise ValueError("--config looks like hash-max-listpack-entries=128")
     config = dict(setting.split("=", 1) for setting in arguments.config)
     found = keylab.audit(
-        arguments.source, config=config, patterns=arguments.pattern, rate=arguments.rate
+        arguments.source,
+        keep=timedelta(**{PERIODS[keep[2]]: float(keep[1])}),
+        since=arguments.since,
+        config=config,
+        patterns=arguments.pattern,
+        rate=arguments.rate,
     )
     print(found)
     if out is None:
-        print("Add --out report.html for the chart, every family and the commands in full.")
+        print("Add --out report.html for the chart, every family, and each change in full.")
     elif out.suffix.lower() == ".json":
-        found.save(out)
+        found.save(out, arguments.names)
     else:
-        found.report(out)
+        found.report(out, arguments.names)
     return 0
 
 

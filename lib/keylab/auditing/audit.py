@@ -1,84 +1,200 @@
-"""Source, census, families, samples, today's cost, changes: the audit from end to end."""
+"""The audit from end to end: count the keys, price them, find what can go, and try changes."""
 
 import gc
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import redis
 
 from keylab import units
-from keylab.auditing.census import Census, FamilyId
-from keylab.auditing.dumps import Dump
-from keylab.auditing.findings import Audit
-from keylab.auditing.frameworks import owner_of
-from keylab.auditing.keys import REBUILT, Facts, Source
-from keylab.auditing.keyspace import Cost, Keyspace, keyspace_of
-from keylab.auditing.live import UNREADABLE, Live, from_url
-from keylab.auditing.patterns import from_user
-from keylab.auditing.pricing import Scales
-from keylab.auditing.records import FamilyRow, Setup
-from keylab.auditing.sampling import Family, sample
+from keylab.arguments import as_ms
+from keylab.auditing.census import Census
+from keylab.auditing.cleanups import cleanups, open_questions
+from keylab.auditing.dump_files import is_a_dump
+from keylab.auditing.dumps import Dumps
+from keylab.auditing.examination import Examination
+from keylab.auditing.findings import Audit, from_saved
+from keylab.auditing.growth import refuse_a_newer, taken_at, with_growth
+from keylab.auditing.inquiry import Inquiry
+from keylab.auditing.keys import Source
+from keylab.auditing.live import Live
+from keylab.auditing.nodes import from_url
+from keylab.auditing.patterns import Patterns, from_user
+from keylab.auditing.pricing import Pricer
+from keylab.auditing.records import Setup
 from keylab.auditing.savings import Adviser
-from keylab.auditing.settings import ENCODING, evident, relevant
-from keylab.lab.growth import growth_curve
+from keylab.auditing.settings import relevant
+from keylab.errors import FormatError
 from keylab.lab.machine import origin
 from keylab.lab.progress import progress_bar
+from keylab.results import files
 from keylab.servers.processes import Binary, find_binary
 from keylab.servers.single import server
 
-SKIPPED = "(streams and module values)"
+File = str | os.PathLike[str]
+
+LEAST_BYTES, LEAST_OF_ALL = 20_000, 0.005  # that a cleanup or a change must save, to be listed
+BACKLOG = "a backlog of work that waits. It needs workers, and no cleanup counts it."
 
 
 def audit(
-    source: str | os.PathLike[str] | redis.Redis | redis.RedisCluster,
+    source: File | Sequence[File] | redis.Redis | redis.RedisCluster,
     *,
+    keep: timedelta = timedelta(days=7),
+    since: File | Sequence[File] | Audit | None = None,
     config: Mapping[str, Any] | None = None,
     patterns: Iterable[str] = (),
     rate: int | str | None = None,
     binary: Binary = None,
 ) -> Audit:
-    """Find what uses a Redis's memory, and measure what each change would save. It only reads.
+    """Find what fills a Redis, what need not be there, and what each cure frees. It only reads.
 
-    `source` is a dump's path, a URL or a client. `config` holds the source's redis.conf settings,
-    where it cannot tell them. `patterns` are tried before those that keylab finds. `rate` caps the
-    commands sent each second. `binary` is the server program that the figures are measured on.
+    Args:
+        source: a dump's path (it may be gzipped), a list of the shards' dumps, a URL or a client.
+        keep: how old is old. In a dump, now is when it was written.
+        since: an earlier dump or audit, saved or not, to count each family's growth from.
+        config: the source's redis.conf settings, where it cannot tell them.
+        patterns: families of your own, tried in order before those that keylab finds. `*` stands
+            for anything; `<n>`, `<hex>`, `<uuid>`, `<date>`, `<ip>` and `<email>` for what they
+            say; `<32 chars>` for a token; `<text>` for anything without one of `:/|{}`; and
+            `<bytes>` for a name that is not text.
+        rate: the most commands to send a second, over all nodes. A key takes about four.
+        binary: the server program to measure on. That of the source's release is best.
     """
-    census, program = Census(from_user(patterns)), find_binary(binary)
+    seconds = as_ms(keep, "keep", least=1_000) / 1_000
+    given, own, program = relevant(config or {}), from_user(patterns), find_binary(binary)
     per_second = None if rate is None else units.parse_count(rate)
-    given = relevant(config or {})
-    with server(binary=program) as lab, closing(progress_bar(100)) as bar, _no_collecting():
-        scales = Scales(lab, program)
-        scales.configure(given)  # a bad value is refused before the long part
-        with closing(_open(source, per_second, program)) as opened, ThreadPoolExecutor(1) as aside:
-            aside.submit(growth_curve, program, "expires")  # it is cached for the pricing
-            census.take(opened, _stage(bar, "counting keys", 55))
-            families = sample(census, opened, _stage(bar, "reading a sample", 10))
-        facts = opened.facts
+    with ExitStack() as stack:
+        pricer = Pricer(stack.enter_context(server(binary=program)))
+        pricer.configure(given)  # a bad value is refused before the long part
+        opened = stack.enter_context(closing(_open(source, per_second, seconds, program)))
         if ignored := len(config or {}) - len(given):
-            facts.notes.append(f"{ignored} of the given settings do not bear on what data costs.")
-        setup = _set_up(scales, facts, facts.settings | given, families)
-        with keyspace_of(census, facts, program) as keyspace:
-            rebuilt = [family for family in families if family.id.type in REBUILT]
-            tiers = _price(scales, facts, rebuilt, _stage(bar, "pricing", 10))
-            today = {family: sum(costs, Cost()) for family, costs in tiers.items()}
-            adviser = Adviser(scales, keyspace, facts, today)
-            advice = adviser.advise(rebuilt, _stage(bar, "trying changes", 24))
-            rows = [_row(each, tiers[each.id], keyspace, advice.saved[each.id]) for each in rebuilt]
-    rows += [_reported_row(family) for family in families if family.id not in tiers]
-    rows += [FamilyRow(SKIPPED, db, "unknown", keys) for db, keys in facts.skipped.items()]
-    rows.sort(key=lambda row: (-(row.bytes or 0), row.pattern, row.db, row.type))
+            opened.facts.notes.append(f"{ignored} of the given settings don't bear on an audit.")
+        if since is None:
+            return _audit(opened, Patterns(own), given, seconds, pricer)
+        earlier = _earlier(since, program, stack)
+        then = taken_at(earlier) if isinstance(earlier, Audit) else earlier.facts.now
+        refuse_a_newer(then, opened.facts.now)
+        found = _audit(opened, Patterns(own), given, seconds, pricer)
+        if not isinstance(earlier, Audit):  # by today's patterns and settings, so that they compare
+            earlier = _audit(
+                earlier, found.patterns, opened.facts.settings | given, seconds, pricer
+            )
+        return with_growth(found, earlier)
+
+
+def _audit(
+    source: Source, patterns: Patterns, given: dict[str, str], keep: float, pricer: Pricer
+) -> Audit:
+    facts, census = source.facts, Census(source, patterns, keep)
+    with closing(progress_bar(100)) as bar, _no_collecting():
+        census.take(_stage(bar, "counting keys", 55))
+        examined = Examination(source, census, pricer, given)
+        examined.take(_stage(bar, "pricing a sample", 20))
+        sizes, setup = examined.sizes, _setup(source, pricer, examined, keep)
+        least = max(LEAST_BYTES, LEAST_OF_ALL * sum(size.bytes for size in sizes.values()))
+
+        inquiry = Inquiry(source, census.patterns, sizes, keep)
+        cleanup_rows = cleanups(inquiry, least)
+        freed: Counter[tuple[str, int, str]] = Counter()
+        for row in cleanup_rows:
+            freed[row.pattern, row.db, row.type] += row.bytes_freed
+
+        # Figures that exceed the source's own total are those of some other server.
+        matching = [each for each in sizes if sizes[each].matches and examined.gap() >= 0]
+        left = {
+            each: sizes[each].bytes - freed[each.id]
+            for each in matching
+            if each.items and each not in inquiry.backlogs
+        }
+        adviser = Adviser(source, pricer, sizes, left, least)
+        advice = adviser.advise(_stage(bar, "trying changes", 24))
+    source.confirm()
+    rows = [
+        examined.row(
+            family,
+            freed[family.id] + advice.saved.get(family, 0),
+            BACKLOG if family in inquiry.backlogs else "",
+        )
+        for family in examined.families
+    ]
     return Audit(
         setup,
         census.patterns,
-        rows,
+        sorted(rows, key=lambda row: -(row.bytes or 0)),
+        examined.largest_keys(),
+        cleanup_rows,
         advice.savings,
         advice.config,
         advice.config_saving,
         advice.total_saving,
-        facts.notes,
+        [*open_questions(inquiry), *facts.notes],
+    )
+
+
+def _open(source: Any, rate: int | None, keep: float, program: str) -> Source:
+    if isinstance(source, redis.Redis | redis.RedisCluster):
+        return Live(source, rate, keep)
+    texts = _texts(source, "audit takes a dump's path, a URL or a redis-py client")
+    # A mistyped URL is taken for one too, since an error about a file would quote its password.
+    urls = [text for text in texts if not os.path.exists(text) and ("@" in text or ":/" in text)]  # noqa: PTH110
+    if urls and len(texts) > 1:
+        raise ValueError("name one URL, from which a cluster's other nodes are found, or dumps")
+    return Live(from_url(urls[0]), rate, keep) if urls else Dumps(list(map(Path, texts)), program)
+
+
+def _earlier(since: Any, program: str, stack: ExitStack) -> Audit | Source:
+    if isinstance(since, Audit):
+        return since
+    texts = _texts(since, "since takes the path of a dump or of a saved audit")
+    if not all(map(os.path.isfile, texts)):
+        raise ValueError("since names no file: give it an earlier dump or a saved audit")
+    if is_a_dump(Path(texts[0])):
+        return stack.enter_context(closing(Dumps(list(map(Path, texts)), program)))
+    try:
+        return from_saved(files.read(texts[0])[1])
+    except (ValueError, LookupError, TypeError):
+        raise FormatError(
+            f"{texts[0]} is no dump, and no audit that this keylab can open"
+        ) from None
+
+
+def _texts(paths: Any, expected: str) -> list[str]:
+    listed = paths if isinstance(paths, list | tuple) else [paths]
+    if not listed or not all(isinstance(each, str | os.PathLike) for each in listed):
+        raise TypeError(f"{expected}, not {type(paths)}")
+    return list(map(os.fspath, listed))
+
+
+def _setup(source: Source, pricer: Pricer, examined: Examination, keep: float) -> Setup:
+    facts, here = source.facts, origin({})
+    allocator = pricer.server.info("memory")["mem_allocator"]
+    if facts.allocator and facts.allocator.split("-")[0] != allocator.split("-")[0]:
+        facts.notes.append(
+            f"The source allocates with {facts.allocator}, and ours with {allocator}."
+        )
+    return Setup(
+        source=facts.kind,
+        source_version=facts.version,
+        nodes=facts.nodes,
+        used_memory=facts.used_memory,
+        not_data=facts.not_data,
+        settings=dict(sorted(pricer.settings.items())),
+        assumed=sorted(examined.assumed),
+        measured_on=pricer.version,
+        cpu=here["cpu"],
+        date=here["date"],
+        keylab=here["keylab"],
+        taken=facts.now,
+        keep=keep,
+        unread=facts.unread,
+        has_idle_times=not facts.no_idle_times,
+        health=facts.health,
     )
 
 
@@ -86,17 +202,6 @@ def _stage(bar: Any, name: str, percent: int) -> Callable[[float], object]:
     """What to tell the share of the stage that has just been done."""
     bar.set_description(name)
     return lambda share: bar.update(percent * share)
-
-
-def _price(
-    scales: Scales, facts: Facts, families: list[Family], done: Callable[[float], object]
-) -> dict[FamilyId, list[Cost]]:
-    same_release = facts.version.rpartition(".")[0] == scales.version.rpartition(".")[0]
-    costs = {}
-    for family in families:
-        costs[family.id] = [scales.today(tier, same_release) for tier in family.tiers]
-        done(1 / len(families))
-    return costs
 
 
 @contextmanager
@@ -108,76 +213,3 @@ def _no_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
-
-
-def _open(source: object, rate: int | None, program: str) -> Source:
-    if isinstance(source, redis.Redis | redis.RedisCluster):
-        return Live(source, rate)
-    if not isinstance(source, str | os.PathLike):
-        raise TypeError(
-            f"audit takes a dump's path, a URL or a redis-py client, not {type(source)}"
-        )
-    text = os.fspath(source)
-    if not os.path.exists(text) and ("@" in text or ":/" in text):  # noqa: PTH110
-        return Live(from_url(text), rate)  # also a mistyped URL, which no error may quote
-    return Dump(text, program)
-
-
-def _row(family: Family, costs: list[Cost], keyspace: Keyspace, saved: float) -> FamilyRow:
-    sizes = [cost.own + keyspace.share(family.id.db, cost) for cost in costs]
-    encodings = sum(costs, Cost()).encodings
-    largest = family.largest
-    has_members = largest is not None and largest.type != "string"
-    return FamilyRow(
-        *family.id,
-        keys=family.keys,
-        bytes=round(sum(sizes)),
-        bytes_after=max(round(sum(sizes) - saved), 0),
-        encodings=", ".join(name for name, _ in encodings.most_common()),
-        ttl_share=family.expiring / family.keys,
-        largest_bytes=round(family.heaviest.weight * sizes[-1] / family.tiers[-1].weight),
-        largest_members=len(largest.value) * largest.cut if largest and has_members else None,
-        owner=owner_of(family),
-        basis="rebuilt",
-    )
-
-
-def _reported_row(family: Family) -> FamilyRow:
-    """A module's values cannot be rebuilt, so they stand at the source's MEMORY USAGE."""
-    if family.id.type == UNREADABLE:
-        return FamilyRow(*family.id, keys=family.keys)
-    return FamilyRow(
-        *family.id,
-        keys=family.keys,
-        bytes=family.weight,
-        bytes_after=family.weight,
-        ttl_share=family.expiring / family.keys,
-        largest_bytes=family.heaviest.weight,
-        basis="reported",
-    )
-
-
-def _set_up(scales: Scales, facts: Facts, known: dict[str, str], families: list[Family]) -> Setup:
-    """Make the lab as like the source as is known, and say where it is not."""
-    assumed = {name: value for name, value in scales.defaults.items() if name not in known}
-    scales.configure(evident((item for each in families for item in each.items), assumed) | known)
-    settings = {name: value for name, value in scales.settings.items() if name in ENCODING}
-    allocator = scales.server.info("memory")["mem_allocator"]
-    if facts.allocator and facts.allocator.split("-")[0] != allocator.split("-")[0]:
-        facts.notes.append(
-            f"The source allocates with {facts.allocator}, and the figures are for {allocator}."
-        )
-    here = origin({})
-    return Setup(
-        source=facts.kind,
-        source_version=facts.version,
-        nodes=facts.nodes,
-        used_memory=facts.used_memory,
-        not_data=facts.not_data,
-        settings=dict(sorted(settings.items())),
-        assumed=sorted(assumed),
-        measured_on=scales.version,
-        cpu=here["cpu"],
-        date=here["date"],
-        keylab=here["keylab"],
-    )

@@ -3,18 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from heapq import nlargest
+from operator import attrgetter
 from typing import NamedTuple
 
 from keylab.auditing.keys import Entry, Key, Place, Source
-from keylab.auditing.learning import SUPPORT, learn
+from keylab.auditing.learning import learn, shape_of
+from keylab.auditing.libraries import holds_jobs
 from keylab.auditing.patterns import OTHER, WIDE, Patterns
+from keylab.auditing.weights import table
 
+CLUSTER_KEY_BYTES = 16  # for a cluster's index of its slots
 WAITING = 30_000  # keys that fit no pattern yet, before patterns are looked for among them
 SURE = 200  # of those, that make a pattern before all keys have been seen
 MOST_PATTERNS = 300
 KEPT = 4_096  # names of each stratum
-# A family of few keys and less than this share is not worth a row.
-SMALL_FAMILY = 0.005
+LARGEST = 20  # keys that are named
+OWN_FAMILY = 0.01  # a key that fits no pattern gets one if it has this share of the whole
 
 
 class FamilyId(NamedTuple):
@@ -23,79 +28,108 @@ class FamilyId(NamedTuple):
     type: str
 
 
+class Level(NamedTuple):
+    size_class: int
+    expires: bool
+    idle: bool  # for longer than the time to keep
+
+
 @dataclass(slots=True)
 class Stratum:
-    """Keys of one family and much the same weight, with an evenly spread sample of them."""
+    """The keys of one family and level, with an evenly spread sample of those that may be read."""
 
     keys: int = 0
     weight: int = 0
+    readable: int = 0
     stride: int = 1
     kept: list[Key] = field(default_factory=list)
-    top_weight: int = 0
-    heaviest: Key | None = None
+    heaviest: Key = Key(Place(0, 0), b"", "", -1, False, 0, 0)  # noqa: RUF009
 
 
-Level = tuple[int, bool]  # a class of weight, four to each doubling, and whether keys have a TTL
+def size_class(weight: int) -> int:
+    """There are four to each doubling: the number of bits, and the two after the highest."""
+    bits = weight.bit_length()
+    return 4 * bits + (weight << 3 >> bits & 3)
 
 
 class Census:
-    def __init__(self, given: list[str]) -> None:
-        self.patterns = Patterns(given)
+    def __init__(self, source: Source, patterns: Patterns, keep: float) -> None:
+        self._source, self.patterns, self._keep = source, patterns, keep
         self.keys: Counter[Place] = Counter()
         self.expiring: Counter[Place] = Counter()
-        self._strata: dict[tuple[str, int, str, int, bool], Stratum] = defaultdict(Stratum)
+        self.largest: list[Key] = []
+        self._strata: dict[tuple[str, int, str, int, bool, bool], Stratum] = defaultdict(Stratum)
         self._waiting: list[tuple[Place, Entry]] = []
         self._fruitless = 0  # rounds of learning in a row
 
-    def take(self, source: Source, counted: Callable[[float], object]) -> None:
+    def take(self, counted: Callable[[float], object]) -> None:
         """`counted` is told what share of the keys each page was."""
-        done = 0.0
-        for place, page in source.entries():
+        done, lightest = 0.0, 0
+        for place, page in self._source.entries():
             self.keys[place] += len(page)
             self.expiring[place] += sum([entry[3] for entry in page])
+            if heavy := [Key(place, *entry) for entry in page if entry[2] > lightest]:
+                self.largest = nlargest(LARGEST, self.largest + heavy, attrgetter("weight"))
+                lightest = self.largest[-1].weight if len(self.largest) == LARGEST else 0
             self._count(place, page, self._waiting)
             if len(self._waiting) >= WAITING:
                 self._learn(SURE)
-            share = min(self.keys.total() / max(source.facts.keys, 1), 1)
+            share = min(self.keys.total() / max(self._source.facts.keys, 1), 1)
             counted(max(share - done, 0))
             done = max(share, done)
         self._learn(1)
+        whole = sum(stratum.weight for stratum in self._strata.values())
+        whole += sum(entry[2] for _, entry in self._waiting)
+        alone = [shape_of(entry[0]) for _, entry in self._waiting if entry[2] > OWN_FAMILY * whole]
+        alone = [shape for shape in alone if shape.isprintable()]
+        self.patterns = Patterns(self.patterns.given, [*self.patterns.found, *alone])
         self._count_waiting(None)
-        self._drop_small_families()
 
-    def families(self) -> dict[FamilyId, list[tuple[Level, Stratum]]]:
-        families = defaultdict(list)
-        shown = {*self.patterns.given, *self.patterns.found}
-        for (pattern, db, kind, size, expires), stratum in self._strata.items():
-            family = FamilyId(pattern if pattern in shown else OTHER, db, kind)
-            families[family].append(((size, expires), stratum))
+    def slot_bytes(self) -> dict[int, tuple[float, float]]:
+        """For each database, what a key and a TTL bear of the tables that all its keys share."""
+
+        def each(counts: Counter[Place], db: int) -> float:
+            on_nodes = [entries for place, entries in counts.items() if place.db == db]
+            return sum(table(n, self._source.facts.version) for n in on_nodes) / max(
+                sum(on_nodes), 1
+            )
+
+        facts = self._source.facts  # a server's MEMORY USAGE already has the index of slots
+        in_a_slot = CLUSTER_KEY_BYTES if facts.clustered and facts.kind == "dump" else 0
+        return {
+            db: (each(self.keys, db) + in_a_slot, each(self.expiring, db)) for _, db in self.keys
+        }
+
+    def families(self) -> dict[FamilyId, dict[Level, Stratum]]:
+        families: dict[FamilyId, dict[Level, Stratum]] = defaultdict(dict)
+        for (pattern, db, kind, size, expires, idle), stratum in self._strata.items():
+            families[FamilyId(pattern, db, kind)][Level(size, expires, idle)] = stratum
         return families
-
-    def forget_names(self) -> None:
-        """Make room for the values, once the samples have been chosen."""
-        self._strata.clear()
 
     def _count(
         self, place: Place, page: list[Entry], waiting: list[tuple[Place, Entry]] | None
     ) -> None:
-        pattern_of, strata, db = self.patterns.of, self._strata, place.db
+        pattern_of, strata, db, keep = self.patterns.of, self._strata, place.db, self._keep
+        readable_within = self._source.facts.readable_within
         for entry in page:
-            name, kind, weight, expires = entry
+            name, kind, weight, expires, idle, _ = entry
             pattern = pattern_of(name)
             if pattern is OTHER and waiting is not None:
                 waiting.append((place, entry))
                 continue
-            bits = weight.bit_length()
-            stratum = strata[pattern, db, kind, 4 * bits + (weight << 3 >> bits & 3), expires]
-            if stratum.keys % stratum.stride == 0:
-                stratum.kept.append(Key(place, *entry))
-                if len(stratum.kept) > KEPT:
-                    stratum.kept = stratum.kept[::2]
-                    stratum.stride *= 2
-            if weight > stratum.top_weight:
-                stratum.top_weight, stratum.heaviest = weight, Key(place, *entry)
+            stratum = strata[pattern, db, kind, size_class(weight), expires, idle > keep]
             stratum.keys += 1
             stratum.weight += weight
+            if weight > stratum.heaviest.weight:
+                stratum.heaviest = Key(place, *entry)
+            # A job is judged by its own record, so its idle time is no evidence to protect.
+            if idle <= readable_within or holds_jobs(name):
+                if stratum.readable % stratum.stride == 0:
+                    stratum.kept.append(Key(place, *entry))
+                    if len(stratum.kept) > KEPT:
+                        stratum.kept = stratum.kept[::2]
+                        stratum.stride *= 2
+                stratum.readable += 1
 
     def _learn(self, least: int) -> None:
         names = [entry[0] for _, entry in self._waiting]
@@ -107,7 +141,7 @@ class Census:
         wide = Patterns(found=filter(WIDE.search, sure))
         every = Patterns(found=found)
         sure |= {every.of(name) for name in names if wide.of(name) is not OTHER}
-        room = MOST_PATTERNS - len(self.patterns.found)
+        room = max(MOST_PATTERNS - len(self.patterns.found), 0)
         new = sorted(sure, key=lambda pattern: (-found[pattern], pattern))[:room]
         self.patterns = Patterns(self.patterns.given, [*self.patterns.found, *new])
         self._count_waiting([])
@@ -119,20 +153,9 @@ class Census:
             del self._waiting[WAITING // 10 :]
 
     def _count_waiting(self, still_waiting: list[tuple[Place, Entry]] | None) -> None:
+        pages = defaultdict(list)
         for place, entry in self._waiting:
-            self._count(place, [entry], still_waiting)
+            pages[place].append(entry)
+        for place, page in pages.items():
+            self._count(place, page, still_waiting)
         self._waiting = still_waiting or []
-
-    def _drop_small_families(self) -> None:
-        keys: Counter[str] = Counter()
-        weights: Counter[str] = Counter()
-        for (pattern, *_), stratum in self._strata.items():
-            keys[pattern] += stratum.keys
-            weights[pattern] += stratum.weight
-        least = SMALL_FAMILY * weights.total()
-        shown = [
-            pattern
-            for pattern in self.patterns.found
-            if keys[pattern] >= SUPPORT or weights[pattern] >= least
-        ]
-        self.patterns = Patterns(self.patterns.given, shown)

@@ -1,5 +1,7 @@
 """Each family's memory, today and after the changes."""
 
+from typing import Any
+
 from matplotlib.ticker import FuncFormatter
 
 from keylab import units
@@ -26,21 +28,18 @@ def bars(found: Findings) -> list[tuple[str, int, int]]:
 
 def today_and_after(found: Findings) -> Chart:
     rows, total = bars(found), found.total_bytes
-    finding = f"These keys take {units.memory(total)}, and nothing is worth changing"
-    if found.saving_rows:
-        after = units.memory(total - found.total_saving)
-        finding = f"These keys take {units.memory(total)} today, and {after} after the changes"
-    footer = [summary.provenance(found)]
-    if unpriced := sum(row.keys for row in found.family_rows if row.bytes is None):
-        footer.append(f"{unpriced:,} keys could not be priced, and are not shown.")
-    chart = Chart(
-        "memory by family, today and after", finding, footer, 1.4 + 0.42 * max(len(rows), 2)
-    )
+    after = sum(row[2] for row in rows)
+    finding = f"These keys take {units.memory(total)}"
+    series = [("today", TODAY, 0.0)]
+    if after != total:
+        finding += f" today, and {units.memory(after)} after cleanups and changes"
+        series = [("today", TODAY, -0.19), ("after", AFTER, 0.19)]
+    footer = [" ".join(summary.doubts(found)), summary.provenance(found)]
+    height = 1.4 + 0.42 * max(len(rows), 2)
+    chart = Chart("memory by family, today and after", finding, list(filter(None, footer)), height)
     [axes] = chart.panels(1)
-    series = [("today", TODAY, [row[1] for row in rows], 0.0)]
-    if found.saving_rows:
-        series = [(*series[0][:3], -0.19), ("after", AFTER, [row[2] for row in rows], 0.19)]
-    for name, colour, amounts, offset in series:
+    for column, (name, colour, offset) in enumerate(series, 1):
+        amounts: list[Any] = [row[column] for row in rows]
         places = [index + offset for index in range(len(rows))]
         drawn = axes.barh(places, amounts, 0.76 / len(series), color=colour, label=name)
         axes.bar_label(drawn, list(map(units.memory, amounts)), padding=3, fontsize=8, color=GREY)
@@ -48,6 +47,5 @@ def today_and_after(found: Findings) -> Chart:
     axes.invert_yaxis()
     axes.margins(x=0.08, y=0.02)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda amount, _: units.memory(amount)))
-    if found.saving_rows:
-        axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="lower right")
     return chart

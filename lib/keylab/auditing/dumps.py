@@ -1,156 +1,140 @@
-"""A dump as a source. It is decoded twice, key by key, so its size and age don't matter."""
+"""A dump as a source, or the dumps of all of a cluster's shards."""
 
-import os
-from collections import Counter
+import struct
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-import rdb
+import numpy as np
 
-from keylab.auditing.dump_streams import loaded
-from keylab.auditing.keys import Entry, Facts, Item, Key, Place, cut_for
+from keylab.auditing.dump_files import CHUNK, loaded, mapped
+from keylab.auditing.keys import UNKNOWN_IDLE, Entry, Facts, Item, Key, Place
 from keylab.auditing.live import Live
+from keylab.auditing.rdb import Rdb, UnknownType
 from keylab.errors import FormatError
-from keylab.servers.processes import Binary
+from keylab.lab.machine import free_memory
 
-PAGE = 2_000
-CONTENT = {
-    "string": "value", "hash": "values", "list": "values", "set": "members", "sorted_set": "values",
-}  # fmt: skip
+EMPTY_SERVER_BYTES = 1_000_000
+IN_A_SERVER = 0  # the offset of a key that is read from a server's copy of the dump
+FULLY_KNOWN = b"REDIS0012"  # up to this version, the only type that Rdb lacks is the zipmap
+ZIPMAP = 9
 
 
-class Dump:
-    def __init__(self, path: str | os.PathLike[str], binary: Binary = None) -> None:
-        self.path, self._binary = Path(path), binary
-        self._open = ExitStack()
-        self._streams: Live | None = None
-        self.facts = Facts("dump")
-        if self.path.exists() and not self.path.is_file():
-            raise FormatError(f"{self.path} is not a file: name a dump, such as dump.rdb")
-        # One descriptor for both passes, because a server replaces its dump whenever it saves.
-        self._file = self._open.enter_context(self.path.open("rb", buffering=0))
+class Dumps:
+    def __init__(self, paths: list[Path], program: str) -> None:
+        self._paths, self._program = paths, program
+        with ExitStack() as stack:
+            self._files = [Rdb(stack.enter_context(mapped(path))) for path in paths]
+            # A hash of every name, to answer `existing` in memory that does not grow with them.
+            self._hashes = stack.enter_context(tempfile.TemporaryFile())
+            for node, file in enumerate(self._files):
+                with self._refusing_damage(node):
+                    file.read_header()
+            self._stack = stack.pop_all()
+        self._copies: dict[int, Live] = {}
+        self.facts = _facts([file.about for file in self._files])
 
     def close(self) -> None:
-        self._open.close()
+        self._stack.close()
+
+    def confirm(self) -> None:
+        """A file stays as it was."""
 
     def entries(self) -> Iterator[tuple[Place, list[Entry]]]:
-        place = Place(0, 0)
-        page: list[Entry] = []
-        missing: Counter[int] = Counter()
-        about: dict[bytes, bytes] = {}
-        for record in self._records():
-            kind = record["type"]
-            if kind == "string":
-                name = record["key"]
-                weight = len(name) + len(record["value"]) + 64
-                page.append((name, kind, weight, record["expiry"] is not None))
-            elif kind in CONTENT:
-                name = record["key"]
-                weight = len(name) + _weight(kind, record[CONTENT[kind]]) + 80
-                kind = "zset" if kind == "sorted_set" else kind
-                page.append((name, kind, weight, record["expiry"] is not None))
-            elif kind == "resize_db":
-                missing[place.db] += record["db_size"]
-                self.facts.keys += record["db_size"]
-            elif kind == "aux_field":
-                about[record["key"]] = record["value"]
-            if len(page) == PAGE or kind in ("select_db", "checksum"):
-                missing[place.db] -= len(page)
-                yield place, page
-                place, page = Place(0, record.get("db", place.db)), []
-        self._describe(about)
-        # The decoder passes over streams and module values without a word.
-        for place, page in self._stream_entries(sorted(+missing)):
-            missing[place.db] -= len(page)
-            yield place, page
-        self.facts.skipped = dict(+missing)
+        for node, file in enumerate(self._files):
+            file.lean, counted, keys_before = self.facts.is_lean, 0, self.facts.keys
+            for db, page in self._pages(node):
+                names = [entry[0] for entry in page]
+                if node and not counted and len(self.existing(db, names)) > len(names) / 2:
+                    raise FormatError(
+                        f"{self._paths[node]} has the keys of another of these files. Name the "
+                        "shards of one backup together, and an older dump with --since or since=."
+                    )
+                self._hashes.write(_hashed(db, names).tobytes())
+                counted += len(page)
+                self.facts.keys = keys_before + file.declared_keys
+                if self.facts.no_idle_times and any(each[4] != UNKNOWN_IDLE for each in page):
+                    self.facts.no_idle_times = ""
+                yield Place(node, db), page
+            self.facts.unread += max(file.declared_keys - counted, 0)
 
-    def _stream_entries(self, dbs: list[int]) -> Iterator[tuple[Place, list[Entry]]]:
-        if dbs and (copy := loaded(self._file, self.facts.used_memory, dbs, self._binary)):
-            self._open.enter_context(copy)
-            self._streams = self._open.enter_context(closing(Live(copy)))
-            yield from self._streams.entries("stream")
-
-    def read(self, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
-        if self._streams:
-            yield from self._streams.read([key for key in keys if key.type == "stream"])
-        wanted: dict[int, dict[bytes, Key]] = {}
+    def read(self, keys: list[Key], effort: int = 1) -> Iterator[Item]:
         for key in keys:
-            wanted.setdefault(key.place.db, {})[key.name] = key
-        here = wanted.get(0, {})
-        for record in self._records():
-            if record.get("key") in here and record["type"] in CONTENT:
-                key = here[record["key"]]
-                value = record[CONTENT[record["type"]]]
-                if value or key.type == "string":  # old servers could save an empty collection
-                    yield key, _item(key, value)
-            elif record["type"] == "select_db":
-                here = wanted.get(record["db"], {})
+            if key.offset != IN_A_SERVER:
+                with self._refusing_damage(key.place.node):
+                    item = self._files[key.place.node].item(key)
+                if item.members or item.type == "stream":  # old servers saved empty collections
+                    yield item
+        for node, copy in self._copies.items():
+            there = [key for key in keys if key.offset == IN_A_SERVER and key.place.node == node]
+            yield from copy.read([key._replace(place=Place(0, key.place.db)) for key in there])
 
-    def _records(self) -> Iterator[Any]:
-        self._file.seek(0)
-        header = self._file.read(9)
-        self._file.seek(0)
-        if not header.startswith((b"REDIS", b"VALKEY")):
-            raise FormatError(f"{self.path} is not a Redis dump (if it is compressed, unpack it)")
-        try:
-            decoder = rdb.RdbDecoder(f"/dev/fd/{self._file.fileno()}")
-        except ValueError:
-            raise FormatError(
-                f"{self.path} is cut short, or newer than the dumps of Redis 8.6 and Valkey 8: "
-                "audit the running server instead"
-            ) from None
-        record: Any = {}
-        try:
-            for record in decoder:
-                yield record
-        except (ValueError, OSError):  # the decoder's own words may quote the data
-            record = {}
-        if len(record.get("checksum", b"?")) != (8 if decoder.version >= 5 else 0):
-            raise FormatError(
-                f"{self.path} is cut short or damaged, or holds a type that cannot be read"
+    def existing(self, db: int, names: list[bytes]) -> set[bytes]:
+        wanted = _hashed(db, names)
+        found = np.zeros(len(names), bool)
+        self._hashes.seek(0)
+        while chunk := self._hashes.read(CHUNK):
+            present = np.sort(np.frombuffer(chunk, np.int64))
+            found |= present.take(present.searchsorted(wanted), mode="clip") == wanted
+        return {name for name, is_found in zip(names, found, strict=True) if is_found}
+
+    def _pages(self, node: int) -> Iterator[tuple[int, list[Entry]]]:
+        file = self._files[node]
+        with self._refusing_damage(node):
+            try:
+                yield from file.pages()
+                return
+            except UnknownType as unknown:
+                if file.data[:9] <= FULLY_KNOWN and unknown.args != (ZIPMAP,):
+                    raise ValueError from None
+        fits = int(file.about.get(b"used-mem", 0)) < free_memory() / 2
+        if fits and (server := loaded(file.data, self._program)):
+            copy = Live(self._stack.enter_context(server))
+            self._copies[node] = self._stack.enter_context(closing(copy))
+            yield from self._not_yet_counted(copy)
+        else:
+            self.facts.unread = max(self.facts.unread, 1)  # later databases declare their own keys
+            self.facts.notes.append(
+                "The dump was read only as far as a type that keylab does not know. To read the "
+                f"rest, name the server program of {self.facts.version} with binary= or "
+                "KEYLAB_SERVER, on a machine with the memory to load the dump."
             )
 
-    def _describe(self, about: dict[bytes, bytes]) -> None:
-        for field, program in ((b"redis-ver", "Redis"), (b"valkey-ver", "Valkey")):
-            numbers = about.get(field, b"").split(b".")
-            if all(map(bytes.isdigit, numbers)):
-                self.facts.version = f"{program} {about[field].decode()}"
-                first_with_field_ttls = (7, 4) if program == "Redis" else (9, 0)
-                self.facts.has_field_ttls = self.facts.release >= first_with_field_ttls
-        if about.get(b"used-mem", b"").isdigit():
-            self.facts.used_memory = int(about[b"used-mem"])
-        if self.facts.has_field_ttls:
-            self.facts.notes.append("TTLs on hash fields, if any, were not read and not priced.")
+    def _not_yet_counted(self, copy: Live) -> Iterator[tuple[int, list[Entry]]]:
+        rest: list[Entry] = []
+        db = 0
+        for place, page in chain(copy.entries(), [(Place(0, -1), [])]):
+            if place.db != db or len(rest) > 100_000:  # each look-up reads all the hashes
+                counted = self.existing(db, [entry[0] for entry in rest])
+                yield db, [entry for entry in rest if entry[0] not in counted]
+                db, rest = place.db, []
+            rest += [(*entry[:4], UNKNOWN_IDLE, IN_A_SERVER) for entry in page]
+
+    @contextmanager
+    def _refusing_damage(self, node: int) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, OverflowError, RuntimeError, struct.error):
+            raise FormatError(f"{self._paths[node]} is cut short or damaged") from None
 
 
-def _weight(kind: str, value: Any) -> int:
-    """Rough, but with the step between encodings, so that each side of it is sampled."""
-    length = len(value)
-    if kind == "hash":
-        sizes = [*map(len, value), *map(len, value.values())]
-        per_member = 4 if length <= 512 and max(sizes, default=0) <= 64 else 64
-    elif kind == "sorted_set":
-        sizes = [len(member) for _, member in value]
-        per_member = 10 if length <= 128 and max(sizes, default=0) <= 64 else 100
-    elif kind == "set" and length <= 512 and b"".join(value).isdigit():
-        return 4 * length
-    else:
-        sizes = list(map(len, value))
-        per_member = 48 if kind == "set" else 3
-    return sum(sizes) + per_member * length
+def _hashed(db: int, names: list[bytes]) -> np.ndarray:
+    return np.fromiter(map(hash, names), np.int64, len(names)) ^ db
 
 
-def _item(key: Key, value: Any) -> Item:
-    cut = cut_for(len(value), key.weight, key.type)
-    if key.type == "string":
-        value = value[: len(value) // cut]
-    elif key.type == "hash":
-        value = dict(list(value.items())[::cut])
-    elif key.type == "zset":
-        value = {member: score for score, member in value[::cut]}
-    else:
-        value = value[::cut]
-    return Item(key.name, key.type, value, key.expires, cut)
+def _facts(abouts: list[dict[bytes, bytes]]) -> Facts:
+    facts = Facts("dump", nodes=len(abouts), clustered=len(abouts) > 1)
+    for field, program in ((b"redis-ver", "Redis"), (b"valkey-ver", "Valkey")):
+        if all(map(bytes.isdigit, abouts[0].get(field, b"").split(b"."))):
+            facts.version = f"{program} {abouts[0][field].decode()}"
+    facts.has_field_ttls = facts.is_from(redis=(7, 4), valkey=(9, 0))
+    if all(about.get(name, b"").isdigit() for about in abouts for name in (b"used-mem", b"ctime")):
+        facts.used_memory = sum(int(about[b"used-mem"]) for about in abouts)
+        facts.now = min(int(about[b"ctime"]) for about in abouts)
+    facts.not_data = {"the empty server": EMPTY_SERVER_BYTES * len(abouts)}
+    facts.no_idle_times = (
+        "a dump has idle times only under an LRU policy. Audit the running primary"
+    )
+    return facts

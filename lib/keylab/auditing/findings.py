@@ -1,43 +1,82 @@
 """What an audit found, and the ways to look at it and keep it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from html import escape
 from typing import Any
 
 import msgspec
 import pandas as pd
 
-from keylab.auditing import chart, report, summary
+from keylab.auditing import chart, screen, summary
 from keylab.auditing.patterns import Patterns
-from keylab.auditing.records import FamilyRow, Findings, Saving, Setup
+from keylab.auditing.records import Cleanup, FamilyRow, Findings, LargeKey, Saving, Setup
+from keylab.auditing.stand_ins import legend, without_names
 from keylab.results import files
 from keylab.show.figure import Chart
+from keylab.show.pages import render
+
+SAVED: Any = tuple[
+    Setup, list[FamilyRow], list[LargeKey], list[Cleanup], list[Saving],
+    dict[str, str], int, int, list[str],
+]  # fmt: skip
+FIGURES = ["bytes", "bytes_after", "ttl_share", "largest_bytes", "largest_members", "lasting_bytes"]
 
 
 @dataclass(frozen=True, repr=False)
 class Audit(Findings):
-    """Patterns and figures. It holds no value, no variable part of a name and no password."""
+    """Names and figures. It holds no value and no password."""
 
     @property
     def families(self) -> pd.DataFrame:
+        """A row for each pattern, database and type, the largest first.
+
+        `keys` and `ttl_share` are counted, and the rest come from a sample. `bytes_after` is with
+        the cleanups and the changes that are in the total, and `lasting_bytes` is in keys with no
+        TTL. `basis` is "rebuilt" on a private server, "reported" by the source, or "not priced".
+        With `since`, `growth` is in bytes.
+        """
         table = pd.DataFrame(self.family_rows, columns=FamilyRow._fields)
-        optional = ["bytes", "bytes_after", "ttl_share", "largest_bytes", "largest_members"]
-        table[optional] = table[optional].apply(pd.to_numeric)
+        table[[*FIGURES, "growth"]] = table[[*FIGURES, "growth"]].apply(pd.to_numeric)
         table.insert(5, "share", table["bytes"] / max(self.total_bytes, 1))
-        return table
+        return table if self.setup.since else table.drop(columns="growth")
+
+    @property
+    def largest_keys(self) -> pd.DataFrame:
+        """The largest first, by name."""
+        return pd.DataFrame(self.key_rows, columns=LargeKey._fields)
+
+    @property
+    def cleanups(self) -> pd.DataFrame:
+        """What need not be there, the largest first. `command` is a cure to run in a shell."""
+        return pd.DataFrame(self.cleanup_rows, columns=Cleanup._fields).drop(columns="related")
 
     @property
     def savings(self) -> pd.DataFrame:
+        """Settings, and then rewrites, for what the cleanups leave. Each was measured by itself.
+
+        `in_total` marks those that were made together for `total_saving`; others are alternatives.
+        """
         table = pd.DataFrame(self.saving_rows, columns=Saving._fields)
         first = ["pattern", "change", "bytes_saved", "gives_up"]
         return table[[*first, *table.columns.drop(first)]]
+
+    @property
+    def summary(self) -> str:
+        """The first screen: the answer, health, where the memory is and what can go."""
+        return screen.first(self)
 
     @property
     def notes(self) -> list[str]:
         """What deserves a look but is no saving, and what the audit could not see."""
         return summary.notes(self)
 
+    @property
+    def legend(self) -> dict[str, str]:
+        """The word behind each stand-in of a report or a saved audit."""
+        return {stand_in: word for word, stand_in in legend(self).items()}
+
     def family_of(self, key: str | bytes) -> str:
-        """The pattern that a key's name falls under."""
+        """The pattern that a key's name falls under. A stand-in fits any word."""
         return self.patterns.of(
             key.encode(errors="surrogateescape") if isinstance(key, str) else key
         )
@@ -45,45 +84,46 @@ class Audit(Findings):
     def plot(self) -> Chart:
         return chart.today_and_after(self)
 
-    def report(self, path: files.FilePath) -> None:
-        files.write_atomically(path, report.page(self))
+    def report(self, path: files.FilePath, names: bool = False) -> None:
+        """Write a page to pass on. With `names`, it shows all that the screen does."""
+        found = self if names else without_names(self)
+        page = render("audit.html", found=found, words=summary, chart=found.plot())
+        files.write_atomically(path, page)
 
-    def save(self, path: files.FilePath) -> None:
+    def save(self, path: files.FilePath, names: bool = False) -> None:
+        """Write what `keylab.load` and `since=` open. With `names`, no word has a stand-in."""
+        found = self if names else without_names(self)
         content = {
-            "setup": self.setup._asdict(),
-            "patterns": {"given": self.patterns.given, "found": self.patterns.found},
-            "families": [row._asdict() for row in self.family_rows],
-            "savings": [row._asdict() for row in self.saving_rows],
-            "config": self.config,
-            "config_saving": self.config_saving,
-            "total_saving": self.total_saving,
-            "source_notes": self.source_notes,
+            "setup": found.setup._asdict(),
+            "patterns": {"given": found.patterns.given, "found": found.patterns.found},
+            "families": [row._asdict() for row in found.family_rows],
+            "largest_keys": [row._asdict() for row in found.key_rows],
+            "cleanups": [row._asdict() for row in found.cleanup_rows],
+            "savings": [row._asdict() for row in found.saving_rows],
+            "config": found.config,
+            "config_saving": found.config_saving,
+            "total_saving": found.total_saving,
+            "source_notes": found.source_notes,
         }
         files.save(path, "audit", content)
 
     def __repr__(self) -> str:
-        return summary.screen(self)
+        return screen.whole(self)
 
     def _repr_html_(self) -> str:
-        return report.for_a_notebook(self)
+        return f'<pre style="white-space: pre; overflow-x: auto">{escape(repr(self))}</pre>'
 
 
 def from_saved(content: dict[str, Any]) -> Audit:
-    """The audit whose `save` wrote this content."""
-    rows = (
+    """The audit whose `save` wrote this content. Format 1 lacks two tables and some fields."""
+    fields = (
         Setup(**content["setup"]),
         [FamilyRow(**row) for row in content["families"]],
+        [LargeKey(**row) for row in content.get("largest_keys", [])],
+        [Cleanup(**row) for row in content.get("cleanups", [])],
         [Saving(**row) for row in content["savings"]],
+        *(content[name] for name in ("config", "config_saving", "total_saving", "source_notes")),
     )
-    setup, families, savings = msgspec.convert(rows, tuple[Setup, list[FamilyRow], list[Saving]])
-    return Audit(
-        setup,
-        Patterns(**msgspec.convert(content["patterns"], dict[str, list[str]])),
-        families,
-        savings,
-        msgspec.convert(content["config"], dict[str, str]),
-        msgspec.convert(content["config_saving"], int),
-        msgspec.convert(content["total_saving"], int),
-        msgspec.convert(content["source_notes"], list[str]),
-        recorded=True,
-    )
+    setup, *rest = msgspec.convert(fields, SAVED)
+    patterns = Patterns(**msgspec.convert(content["patterns"], dict[str, list[str]]))
+    return replace(Audit(setup, patterns, *rest), recorded=True)

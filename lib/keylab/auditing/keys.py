@@ -1,6 +1,8 @@
 """What the audit knows about keys, and what it asks of a source."""
 
+import math
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -8,12 +10,13 @@ from typing import Any, NamedTuple, Protocol
 REBUILT = ("string", "list", "set", "zset", "hash", "stream")  # the types that the lab can store
 COMPACT = ("listpack", "listpackex", "ziplist", "intset")
 LARGE = ("hashtable", "skiplist")
-LOOKED_AT = 1_000  # members, by MEMORY USAGE of a sampled key
-MOST_MEMBERS, MOST_BYTES = 32_768, 2**21  # of one key, that a sample takes
+UNKNOWN_IDLE = -1
 
-# A name, a type, a weight and whether it has a TTL. The weight is a rough size in bytes, which
-# steers the sampling and is never reported as a cost. There is one for every key: plain tuples.
-Entry = tuple[bytes, str, int, bool]
+# The fields of Key after `place`. There is one for every key, and a plain tuple is quicker to make.
+Entry = tuple[bytes, str, int, bool, int, int]
+# A string's value, a member, a field and its value, a member and its score, or an entry's id
+# followed by its fields and values.
+Member = tuple[Any, ...]
 
 
 class Place(NamedTuple):
@@ -25,33 +28,34 @@ class Key(NamedTuple):
     place: Place
     name: bytes
     type: str
-    weight: int
+    weight: int  # the source's own figure for its bytes: MEMORY USAGE, or an estimate from a dump
     expires: bool
+    idle: int  # seconds since it was last used
+    offset: int  # of its record in a dump
+
+
+class ConsumerGroup(NamedTuple):
+    delivered: int  # the first part of the last id that it was given
+    consumers: int
+    pending: int
+    sample: list[tuple[bytes, float]]  # of the pending entries: each id, and when it was delivered
 
 
 class Item(NamedTuple):
-    """A key with its value.
-
-    The value is bytes for a string, and a list for a list or set. It is a dict for the rest: of
-    values for a hash, scores for a zset, and lists of fields and values for a stream.
-    """
+    """A key with its value, or with an even sample of a large value."""
 
     name: bytes
     type: str
-    value: Any
+    members: list[Member]
     expires: bool = False
-    cut: int = 1  # the value is one part in this many of a very large key
+    length: int = 0  # members of the whole key
+    times: float = 1  # the whole key takes this many times the memory of `members`
     encoding: str = ""  # at the source, if it can tell
-    fields_expire: bool = False
-    reported: int = 0  # by the source's MEMORY USAGE, for a key in a large encoding
-    room: int = 0  # bytes that a string has to grow in, as APPEND and SETBIT leave it
-
-    @property
-    def content(self) -> Any:
-        """The value, in a form that is equal for equal values."""
-        if isinstance(self.value, dict):
-            return sorted(self.value.items())
-        return sorted(self.value) if self.type == "set" else self.value
+    weight: int = 0  # as in Key
+    size: float = 0  # the best figure for the whole key's bytes that needs no rebuild
+    misjudged: bool = False  # whether `weight` came from members that may not be typical
+    expiring_fields: float = 0  # as a share of the members
+    groups: tuple[ConsumerGroup, ...] = ()
 
 
 @dataclass
@@ -60,20 +64,31 @@ class Facts:
 
     kind: str  # "dump" or "server"
     version: str = "an unnamed server"
+    now: float = field(default_factory=time.time)  # for a dump, when it was written
     keys: int = 0
     nodes: int = 1
     clustered: bool = False
     allocator: str = ""
     used_memory: int | None = None
     not_data: dict[str, int] = field(default_factory=dict)  # parts of used_memory
+    scripts: int = 0
     settings: dict[str, str] = field(default_factory=dict)
     has_field_ttls: bool = False
-    skipped: dict[int, int] = field(default_factory=dict)  # by db: keys whose names are unknown
+    readable_within: float = math.inf  # reading a key idle for longer would destroy evidence
+    no_idle_times: str = ""  # why they can't be had, and which source would have them
+    unread: int = 0  # keys that the source has, and did not give
+    health: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def is_from(self, redis: tuple[int, int], valkey: tuple[int, int]) -> bool:
+        """Whether it is that release of its program, or a later one."""
+        release = tuple(map(int, re.findall(r"\d+", self.version)[:2]))
+        return release >= (valkey if self.version.startswith("Valkey") else redis)
+
     @property
-    def release(self) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", self.version)[:2]))
+    def is_lean(self) -> bool:
+        """Whether it stores a key or a member in one allocation with its value."""
+        return self.is_from(redis=(8, 2), valkey=(8, 1))
 
 
 class Source(Protocol):
@@ -84,16 +99,13 @@ class Source(Protocol):
     def entries(self) -> Iterator[tuple[Place, list[Entry]]]:
         """Every key, a page at a time."""
 
-    def read(self, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
-        """The values of those keys that still exist."""
+    def read(self, keys: list[Key], effort: int = 1) -> Iterator[Item]:
+        """The values of those keys that still exist. More effort reads more of a large one."""
+
+    def existing(self, db: int, names: list[bytes]) -> set[bytes]:
+        """Those of the names that a key has."""
+
+    def confirm(self) -> None:
+        """Raise if what was read did not all come from one set of data."""
 
     def close(self) -> None: ...
-
-
-def cut_for(length: int, weight: int, kind: str) -> int:
-    """Into how many parts to cut a key. A power of two leaves tables and allocations as full."""
-    cut = 1
-    too_long = MOST_BYTES if kind == "string" else MOST_MEMBERS
-    while length > cut * too_long or (weight > cut * MOST_BYTES and length >= cut * 64):
-        cut *= 2
-    return cut

@@ -1,74 +1,62 @@
-"""Choose how far to raise the encoding limits: as far as it saves memory, and calls stay quick."""
+"""Choose which settings to try: no higher than saves memory, and no higher than a fixed ceiling.
 
-from collections.abc import Mapping
+A compact key is searched and moved whole, so each ceiling keeps that to some microseconds.
+"""
+
+from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import NamedTuple
 
-from keylab.auditing.keys import Item
 from keylab.auditing.sampling import Family
-from keylab.auditing.settings import LIMITS, fits, power_of_two
-from keylab.auditing.slowdown import Slowdown, slowdown
+from keylab.auditing.settings import COMPRESS_DEPTH, LIMITS, fits, power_of_two
 
-HIGHEST = {"hash": (4_096, 1_024), "zset": (4_096, 1_024), "set": (4_096, 512), "intset": (32_768,)}
-HURTS_US = 25  # added to the server's time for one call
+CEILINGS = {"hash": (1_024, 256), "zset": (256, 128), "set": (256, 128), "intset": (8_192,)}
 ENOUGH = 0.97  # of the most that could be saved: the last of it is not worth a higher limit
 MEMBER_BYTES = 50  # roughly what each saves. It only guides the choice: the saving is measured.
+GEOHASH = 1e14  # scores from here up may be places
+SEARCHED_WHOLE = "server time: each command searches a compact key from its start"
+GIVES_UP = {
+    **dict.fromkeys(("hash", "zset", "set"), SEARCHED_WHOLE),
+    "intset": "server time: each write moves the members after it",
+    "list": "server time: reading or changing a list away from its two ends unpacks a node",
+}
 
 
-class Candidate(NamedTuple):
-    item: Item
-    needs: dict[str, int]
-    gain: float
+def settings_to_try(
+    families: list[Family], settings: Mapping[str, str], least: float
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """For each kind in GIVES_UP, the settings that may save `least` bytes."""
+    sorted_sets = (item for each in families if each.id.type == "zset" for item in each.items)
+    has_places = any(item.members[0][1] >= GEOHASH for item in sorted_sets)
+    for kind, names in LIMITS.items():
+        # GEOSEARCH reads a compact key several times over, and takes tens of times as long.
+        if names[0] in settings and not (kind == "zset" and has_places):
+            yield kind, _higher_limits(kind, families, settings, least)
+    if settings[COMPRESS_DEPTH] == "0":
+        yield "list", {COMPRESS_DEPTH: "1"}
 
 
-class Raised(NamedTuple):
-    settings: dict[str, str]
-    slowdown: Slowdown
-    stopped: bool  # a higher limit would save more, and hurt
-
-
-def raise_limits(
-    kind: str, families: list[Family], settings: Mapping[str, str], program: str, least: float
-) -> Raised | None:
-    """Higher limits for a kind in LIMITS, if they may save `least` bytes."""
+def _higher_limits(
+    kind: str, families: list[Family], settings: Mapping[str, str], least: float
+) -> dict[str, str]:
     names = LIMITS[kind]
-    if names[0] not in settings:
-        return None
-    candidates = [
-        Candidate(item, needed, tier.scale * MEMBER_BYTES * (len(item.value) + 2))
+    gains = [
+        (needed, tier.scale * MEMBER_BYTES * (item.length + 2))
         for family in families
-        if family.id.type == kind.removeprefix("int")
         for tier in family.tiers
         for item, needed in zip(tier.items, tier.needs, strict=True)
         if names[0] in needed and not fits(needed, settings)
     ]
-    ladders = [
-        _ladder(int(settings[name]), highest)
-        for name, highest in zip(names, HIGHEST[kind], strict=True)
-    ]
+    ladders = map(_ladder, (int(settings[name]) for name in names), CEILINGS[kind])
     options = [dict(zip(names, map(str, each), strict=True)) for each in product(*ladders)]
-    helped = [[each for each in candidates if fits(each.needs, option)] for option in options]
-    choices = [
-        (option, keys, sum(each.gain for each in keys))
-        for option, keys in zip(options, helped, strict=True)
-    ]
-    stopped = False
-    while choices and (best := max(gain for _, _, gain in choices)) >= least:
-        option, keys, _ = next(choice for choice in choices if choice[2] >= ENOUGH * best)
-        longest = max((each.item for each in keys), key=lambda item: len(item.value))
-        raised = {name: value for name, value in option.items() if value != settings[name]}
-        slower = slowdown(longest, settings, raised, program)
-        if slower.added_us <= HURTS_US:
-            return Raised(raised, slower, stopped)
-        # The time grows with the members, so skip the limits that would still hurt.
-        most = len(longest.value) * min(1.5 * HURTS_US / slower.added_us, 0.99)
-        choices = [c for c in choices if all(len(each.item.value) <= most for each in c[1])]
-        stopped = True
-    return None
+    totals = [sum(gain for needed, gain in gains if fits(needed, option)) for option in options]
+    if max(totals) < least:
+        return {}
+    enough = (each for each, n in zip(options, totals, strict=True) if n >= ENOUGH * max(totals))
+    return {name: value for name, value in next(enough).items() if value != settings[name]}
 
 
-def _ladder(today: int, highest: int) -> list[int]:
+def _ladder(today: int, ceiling: int) -> list[int]:
     steps = [today]
-    while (step := power_of_two(steps[-1] + 1)) <= highest:
+    while (step := power_of_two(steps[-1] + 1)) <= ceiling:
         steps.append(step)
     return steps

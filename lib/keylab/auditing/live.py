@@ -1,208 +1,147 @@
 """A running server, or a whole cluster, as a source."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
-from itertools import count
+from contextlib import ExitStack
+from typing import Any
 
 import redis
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from keylab import units
-from keylab.auditing.keys import Entry, Facts, Item, Key, Place
-from keylab.auditing.lines import Line, Pace, refused
+from keylab.auditing.keys import UNKNOWN_IDLE, Entry, Item, Key, Place
+from keylab.auditing.nodes import connect, databases, info_of
+from keylab.auditing.read_only import NEEDS, RateLimit, ReadOnlyConnection, code_of, refused
 from keylab.auditing.settings import ASKED, relevant
-from keylab.auditing.values import read_values
+from keylab.auditing.values import LiveValues, in_brief_batches
+from keylab.auditing.vitals import facts_from, refuse_a_change
+from keylab.auditing.weights import LOOKED_AT
 from keylab.errors import ServerError
 
-NEEDS = "An audit needs the permissions +@read +@connection +info."
 UNREADABLE = "unreadable"
-NOT_DATA = {
-    "the empty server": ("used_memory_startup",),
-    "clients' buffers": ("mem_clients_normal", "mem_cluster_links"),
-    "replication": ("mem_clients_slaves", "mem_replication_backlog"),
-    "the AOF's buffer": ("mem_aof_buffer",),
-    "scripts": ("used_memory_scripts",),
-}
+SMALL_KEY = 400  # bytes; a collection that seems larger is weighed again, by more of its members
+RESTING = 12 * 3_600  # seconds. A daily audit must not keep a key from ever growing idle.
+REDIRECTED = {"MOVED", "ASK", "TRYAGAIN"}
 
 
 class Live:
-    def __init__(self, client: redis.Redis | redis.RedisCluster, rate: float | None = None) -> None:
-        self._lines: list[Line] = []
-        try:
-            self._connect(client, Pace(rate))
-            self._infos = [_info(line) for line in self._lines]
-            self.facts = self._facts()
-        except BaseException:
-            self.close()
-            raise
+    def __init__(
+        self, client: redis.Redis | redis.RedisCluster, rate: float | None = None, keep: float = 0
+    ) -> None:
+        with ExitStack() as stack:
+            self._nodes = connect(client, RateLimit(rate), stack)
+            self._infos = [info_of(node) for node in self._nodes]
+            self.facts, self._keep = facts_from(self._infos, keep), keep
+            self._ask_what_it_can_do(self._nodes[0])
+            self._stack = stack.pop_all()
 
     def close(self) -> None:
-        for line in self._lines:
-            line.close()
+        self._stack.close()
 
-    def entries(self, only_type: str = "") -> Iterator[tuple[Place, list[Entry]]]:
-        only = ("TYPE", only_type) if only_type else ()
+    def entries(self) -> Iterator[tuple[Place, list[Entry]]]:
         gone = 0
-        for node, (line, info) in enumerate(zip(self._lines, self._infos, strict=True)):
-            for db in _databases(info):
-                self._select(Place(node, db))
-                cursor = None
+        for index, info in enumerate(self._infos):
+            for db in databases(info):
+                node, cursor = self._select(Place(index, db)), None
                 while cursor != b"0":
-                    reply = line.ask("SCAN", cursor or 0, "COUNT", line.pace.batch, *only)
+                    reply = node.ask("SCAN", cursor or 0, "COUNT", node.limit.batch)
                     if refused(reply):
-                        raise ServerError(f"The server refused SCAN ({_code(reply)}). {NEEDS}")
+                        self.confirm()
+                        raise ServerError(f"The server refused SCAN ({code_of(reply)}). {NEEDS}")
                     cursor, names = reply
-                    page = _entries(line, names)
+                    page = self._entries(node, names)
                     gone += len(names) - len(page)
-                    yield Place(node, db), page
-        if gone:
-            self.facts.notes.append(
-                f"Keys that vanished or moved while they were counted: {gone:,}."
-            )
+                    yield Place(index, db), page
+        self.confirm()
+        if gone > self.facts.keys / 100:
+            self.facts.notes.append(f"{gone:,} keys vanished or moved while they were counted.")
 
-    def read(self, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
+    def read(self, keys: list[Key], effort: int = 1) -> Iterator[Item]:
         groups = defaultdict(list)
         for key in keys:
             groups[key.place, key.type].append(key)
-        for (place, kind), alike in groups.items():
-            yield from read_values(self._select(place), kind, alike)
+        for (place, _), alike in groups.items():
+            yield from LiveValues(self._select(place), self.facts, effort).read(alike)
 
-    def _select(self, place: Place) -> Line:
-        line = self._lines[place.node]
-        if refused(reply := line.ask("SELECT", place.db)) and place.db:
-            raise ServerError(f"The server refused SELECT ({_code(reply)}). {NEEDS}")
-        return line
+    def existing(self, db: int, names: list[bytes]) -> set[bytes]:
+        """A name that the user may not read is taken to exist."""
+        found = set()
+        for index in range(len(self._nodes)):
+            [replies] = self._select(Place(index, db)).ask_about(["EXISTS"], names)
+            pairs = zip(names, replies, strict=True)
+            found |= {name for name, reply in pairs if reply and code_of(reply) != "MOVED"}
+        return found
 
-    def _connect(self, client: redis.Redis | redis.RedisCluster, pace: Pace) -> None:
-        if isinstance(client, redis.RedisCluster):
-            for node in client.get_primaries():
-                self._lines.append(Line(client.get_redis_connection(node).connection_pool, pace))
-        else:
-            self._lines.append(first := Line(client.connection_pool, pace))
-            if _info(first).get("cluster_enabled") == "1":
-                owners = _owners(first)
-                if "" not in owners:  # a replica: its primary is among the others
-                    self._lines.pop().close()
-                for address in sorted(owners - {""}):
-                    self._lines.append(Line(client.connection_pool, pace, address))
-        for line in self._lines:  # from Redis 7.2, reading then leaves the order of eviction alone
-            line.ask("CLIENT NO-TOUCH", "ON")
+    def confirm(self) -> None:
+        for node, before in zip(self._nodes, self._infos, strict=True):
+            refuse_a_change(before, info_of(node))
 
-    def _facts(self) -> Facts:
-        line, first = self._lines[0], self._infos[0]
-        facts = Facts("server", nodes=len(self._lines), allocator=first.get("mem_allocator", ""))
-        facts.version = f"Redis {first.get('redis_version', '')}"
-        if "valkey_version" in first:
-            facts.version = f"Valkey {first['valkey_version']}"
-        facts.clustered = first.get("cluster_enabled") == "1"
-        facts.keys = sum(sum(_databases(info).values()) for info in self._infos)
-        facts.used_memory = self._total("used_memory") or None
-        facts.not_data = {name: self._total(*fields) for name, fields in NOT_DATA.items()}
-        known = line.ask("COMMAND INFO", "HEXPIRE")
+    def _select(self, place: Place) -> ReadOnlyConnection:
+        node = self._nodes[place.node]
+        if refused(reply := node.ask("SELECT", place.db)) and place.db:
+            raise ServerError(f"The server refused SELECT ({code_of(reply)}). {NEEDS}")
+        return node
+
+    def _ask_what_it_can_do(self, first: ReadOnlyConnection) -> None:
+        facts = self.facts
+        # Without this, which came with Redis 7.2, reading a value resets its idle time.
+        answers = [node.ask("CLIENT NO-TOUCH", "ON") for node in self._nodes]
+        if any(map(refused, answers)):
+            facts.readable_within = min(RESTING, self._keep)
+        known = first.ask("COMMAND INFO", "HEXPIRE")
         facts.has_field_ttls = not refused(known) and known != [None]
-        told = {
-            name: first.get(name.replace("-", "_")) for name in ("maxmemory", "maxmemory-policy")
-        }
-        for reply in line.ask_each("CONFIG GET", [(pattern,) for pattern in ASKED]):
+        for reply in first.ask_each("CONFIG GET", [(pattern,) for pattern in ASKED]):
             if not refused(reply):
                 words = [word.decode() for word in reply]
-                told |= dict(zip(words[::2], words[1::2], strict=True))
-        facts.settings = relevant({name: value for name, value in told.items() if value})
-        if (wasted := self._total("allocator_frag_bytes")) > max(
-            self._total("used_memory") / 10, 1e7
+                facts.settings |= relevant(dict(zip(words[::2], words[1::2], strict=True)))
+
+    def _entries(self, node: ReadOnlyConnection, names: list[bytes]) -> list[Entry]:
+        commands = ["TYPE", "MEMORY USAGE", "PTTL", "OBJECT IDLETIME"]
+        kinds, weights, ttls, idle_times = node.ask_about(commands, names)
+        large = [
+            (index, weight)
+            for index, (kind, weight) in enumerate(zip(kinds, weights, strict=True))
+            if kind != b"string" and type(weight) is int and weight > SMALL_KEY
+        ]
+        for batch in in_brief_batches(large):
+            rows = [(names[index], "SAMPLES", LOOKED_AT) for index in batch]
+            for index, weight in zip(batch, node.ask_each("MEMORY USAGE", rows), strict=True):
+                weights[index] = weight
+        page = []
+        idle_times = self._trusted(node, names, idle_times)
+        for name, kind, weight, ttl, idle in zip(
+            names, kinds, weights, ttls, idle_times, strict=True
         ):
-            facts.notes.append(
-                f"Fragmentation takes ≈{units.memory(wasted)} on top of used_memory. "
-                "activedefrag or a restart gives it back."
-            )
-        stale = max(float(info.get("expired_stale_perc", 0)) for info in self._infos)
-        if stale >= 1:
-            facts.notes.append(
-                f"By the server's estimate, ≈{units.share(stale / 100)} of the keys with a TTL "
-                "have expired and are not yet freed."
-            )
-        return facts
+            if type(weight) is int and type(kind) is bytes and type(ttl) is int:
+                if kind != b"none" and ttl != -2:
+                    page.append((name, kind.decode(), weight, ttl >= 0, idle, 0))
+            elif code_of(kind) == "NOPERM":  # the user may read only some keys
+                page.append((name, UNREADABLE, 1, False, UNKNOWN_IDLE, 0))
+            else:
+                self._refuse({"TYPE": kind, "MEMORY USAGE": weight, "PTTL": ttl})
+        return page
 
-    def _total(self, *fields: str) -> int:
-        return sum(int(info.get(field, 0)) for info in self._infos for field in fields)
+    def _trusted(
+        self, node: ReadOnlyConnection, names: list[bytes], replies: list[Any]
+    ) -> list[int]:
+        """The idle times, where they are evidence."""
+        if self.facts.no_idle_times:
+            return [UNKNOWN_IDLE] * len(names)
+        times = [reply if type(reply) is int else UNKNOWN_IDLE for reply in replies]
+        if replies and all(refused(each) and "command" in str(each) for each in replies):
+            self.facts.no_idle_times = "the server refused OBJECT. Allow it, or audit an LRU dump"
+        # Keys that hold the same small integer may share one object, and so one idle time.
+        idle = [index for index, seconds in enumerate(times) if seconds > self._keep]
+        [users] = node.ask_about(["OBJECT REFCOUNT"], [names[index] for index in idle])
+        for index, count in zip(idle, users, strict=True):
+            if count != 1:
+                times[index] = UNKNOWN_IDLE
+        return times
 
-
-def from_url(url: str) -> redis.Redis:
-    try:
-        parts = redis.connection.parse_url(url)
-        if "host" in parts or "path" in parts:  # redis-py would take localhost for no host
-            return redis.Redis.from_url(url)
-    except (ValueError, TypeError):
-        pass  # its message may quote the password
-    raise ValueError(
-        "a URL looks like redis://user:password@host:6379, rediss://host or unix:///path, "
-        "with any / ? # or @ in the password percent-encoded"
-    )
-
-
-def _entries(line: Line, names: list[bytes]) -> list[Entry]:
-    rows = [(name,) for name in names]
-    replies = line.ask_all(("TYPE", "MEMORY USAGE", "PTTL"), rows)
-    page = []
-    for name, kind, weight, ttl in zip(names, *replies, strict=True):
-        if type(weight) is int and type(kind) is bytes and type(ttl) is int:
-            if kind != b"none" and ttl != -2:
-                page.append((name, kind.decode(), weight, ttl >= 0))
-            continue
-        codes = {_code(reply) for reply in (kind, weight, ttl) if refused(reply)}
-        if codes == {"NOPERM"} and refused(kind):  # the user may read only some keys
-            page.append((name, UNREADABLE, 1, False))
-        elif codes - {"MOVED", "ASK", "TRYAGAIN"}:
-            raise ServerError(f"The server refused MEMORY USAGE or PTTL ({min(codes)}). {NEEDS}")
-    return page
-
-
-def _info(line: Line) -> dict[str, str]:
-    if refused(reply := line.ask("INFO")):
-        if _code(reply) == "NOAUTH":
-            raise ServerError("The server needs a password.")
-        raise ServerError(f"The server refused INFO ({_code(reply)}). {NEEDS}")
-    rows = (row.partition(":") for row in reply.decode(errors="replace").splitlines())
-    return {name: value for name, _, value in rows}
-
-
-def _databases(info: dict[str, str]) -> Counter[int]:
-    """How many keys each holds, from lines such as `db0:keys=5,expires=0`."""
-    return Counter({
-        int(name[2:]): int(value.split(",")[0].removeprefix("keys="))
-        for name, value in info.items()
-        if name.startswith("db") and name[2:].isdigit()
-    })  # fmt: skip
-
-
-def _owners(line: Line) -> set[str]:
-    """The primaries' addresses, and "" for this node if it is one.
-
-    CLUSTER SLOTS takes more than the right to read, so ask for a key in each slot and see where
-    the node sends us.
-    """
-    owners = set()
-    for reply in line.ask_each("EXISTS", _a_key_in_each_slot()):
-        if not refused(reply) or _code(reply) == "ASK":
-            owners.add("")
-        elif _code(reply) == "MOVED":
-            owners.add(str(reply).split()[2])
-        else:
-            raise ServerError(f"Cannot find the cluster's nodes ({_code(reply)}). {NEEDS}")
-    return owners
-
-
-@cache
-def _a_key_in_each_slot() -> list[tuple[bytes]]:
-    names: dict[int, tuple[bytes]] = {}
-    numbers = count()
-    while len(names) < REDIS_CLUSTER_HASH_SLOTS:
-        name = b"keylab:%d" % next(numbers)
-        names[key_slot(name)] = (name,)
-    return list(names.values())
-
-
-def _code(refusal: object) -> str:
-    """Its first word. The rest may quote a key."""
-    return str(refusal).partition(" ")[0]
+    def _refuse(self, replies: dict[str, Any]) -> None:
+        """Raise for a refusal, unless it only says that the key has moved."""
+        for command, reply in replies.items():
+            if refused(reply) and code_of(reply) not in REDIRECTED:
+                self.confirm()
+                raise ServerError(
+                    f"The server refused {command} ({code_of(reply)}), which an audit needs for "
+                    "every key. Allow it, or audit a dump: some hosted services have no MEMORY."
+                )

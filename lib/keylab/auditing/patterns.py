@@ -18,7 +18,9 @@ VARIABLES = {
     "<bytes>": rf"(?!(?:{CHARACTER})*\Z).+",
     "<any>": r".*",
 }
-VARIABLE = re.compile(rf"({'|'.join(VARIABLES)}|<\d{{1,4}} chars>)")
+# A word of a name, which a stand-in such as <word3> may take the place of in a file.
+WORD = r"[^\x00-/:-@\[-`{-\x7f]+"
+VARIABLE = re.compile(rf"({'|'.join(VARIABLES)}|<\d{{1,4}} chars>|<word\d+>)")
 WIDE = re.compile(r"<(?:text|bytes|any|\d+ chars)>")
 
 
@@ -30,8 +32,14 @@ class Patterns:
         self.found = sorted(set(found), key=_width)
         self._texts = [*self.given, *self.found]
         # An empty group closes each alternative, so `lastindex` says which one matched.
-        choices = b"|".join(_expression(text) + b"()" for text in self._texts)
+        choices = b"|".join(expression(text) + b"()" for text in self._texts)
         self._match = re.compile(choices or b"(?!)", re.DOTALL).fullmatch
+
+    def exactly(self, pattern: str) -> bytes:
+        """A regular expression for the names that fall under it, and under no earlier pattern."""
+        earlier = self._texts[: self._texts.index(pattern)]
+        rivals = [expression(other) for other in earlier if _may_overlap(pattern, other)]
+        return b"".join(rb"(?!%b\Z)" % rival for rival in rivals) + expression(pattern)
 
     def of(self, name: bytes) -> str:
         match = self._match(name)
@@ -65,19 +73,29 @@ def variables(pattern: str) -> list[str]:
 
 def splitter(pattern: str) -> re.Pattern[bytes]:
     """Matches the pattern's names, with a group for each variable."""
-    return re.compile(_expression(pattern, opening="("), re.DOTALL)
+    return re.compile(expression(pattern, opening="("), re.DOTALL)
 
 
-def _expression(pattern: str, opening: str = "(?:") -> bytes:
+def expression(pattern: str, opening: str = "(?:") -> bytes:
     parts = []
     for index, part in enumerate(VARIABLE.split(pattern)):
         if index % 2 == 0:
             parts.append(re.escape(part))
         elif part in VARIABLES:
             parts.append(f"{opening}{VARIABLES[part]})")
+        elif part.startswith("<word"):
+            parts.append(f"{opening}{WORD})")
         else:
             parts.append(rf"{opening}[\w+=-]{{{part[1:].split()[0]}}})")
     return "".join(parts).encode(errors="surrogateescape")
+
+
+def _may_overlap(one: str, other: str) -> bool:
+    """Whether a name could fit both, going by the fixed text at their ends."""
+    first, second = literals(one), literals(other)
+    fronts = zip(first[0], second[0], strict=False)
+    backs = zip(first[-1][::-1], second[-1][::-1], strict=False)
+    return all(ours == theirs for ours, theirs in [*fronts, *backs])
 
 
 def _width(pattern: str) -> tuple[int, list[int], str]:

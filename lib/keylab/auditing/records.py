@@ -1,9 +1,12 @@
-"""The rows of an audit. They hold patterns and figures, and are all that outlives the samples."""
+"""The rows of an audit. They hold names and figures, and are all that outlives the samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from keylab.auditing.patterns import Patterns
+
+LEAST_GAP, GAP_SHARE = 1_500_000, 0.1  # between the source's total and ours, to be worth a word
 
 
 class FamilyRow(NamedTuple):
@@ -12,17 +15,42 @@ class FamilyRow(NamedTuple):
     type: str
     keys: int
     bytes: int | None = None  # None if it cannot be priced
-    bytes_after: int | None = None  # with every change that is in the total
+    bytes_after: int | None = None  # with the cleanups, and every change that is in the total
     encodings: str = ""
     ttl_share: float | None = None
     largest_bytes: int | None = None
     largest_members: int | None = None
     owner: str = ""
     basis: str = "not priced"  # or "rebuilt" on a private server, or "reported" by the source
+    lasting_bytes: int | None = None  # in keys with no TTL
+    remark: str = ""
+    growth: int | None = None
+
+
+class LargeKey(NamedTuple):
+    key: str
+    pattern: str
+    db: int
+    type: str
+    bytes: int
+
+
+class Cleanup(NamedTuple):
+    """Data of one family that need not be there. Rows with the same command are one step."""
+
+    pattern: str
+    db: int
+    type: str
+    cause: str
+    evidence: str
+    action: str
+    bytes_freed: int
+    command: str
+    related: Sequence[str] = ()  # the other patterns that it speaks of
 
 
 class Saving(NamedTuple):
-    """One change to one family, measured by itself against today."""
+    """One change to what the cleanups leave of one family, measured by itself."""
 
     pattern: str
     db: int
@@ -48,6 +76,13 @@ class Setup(NamedTuple):
     cpu: str
     date: str
     keylab: str
+    taken: float | None = None  # the Unix time that the data is from
+    keep: float | None = None  # seconds; None if no cleanup was looked for
+    since: float | None = None  # the Unix time that growth is counted from
+    unread: int = 0  # keys, at least
+    has_idle_times: bool = True
+    health: Sequence[str] = ()
+    names: bool = True  # False if stand-ins have taken the place of words
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +90,8 @@ class Findings:
     setup: Setup
     patterns: Patterns
     family_rows: list[FamilyRow]  # the largest first
+    key_rows: list[LargeKey]
+    cleanup_rows: list[Cleanup]
     saving_rows: list[Saving]  # settings first, and then by size
     config: dict[str, str]
     config_saving: int
@@ -68,5 +105,12 @@ class Findings:
         return sum(row.bytes or 0 for row in self.family_rows)
 
     @property
-    def total_keys(self) -> int:
-        return sum(row.keys for row in self.family_rows)
+    def cleanup_saving(self) -> int:
+        """The bytes that the cleanups free together. No two free the same."""
+        return sum(row.bytes_freed for row in self.cleanup_rows)
+
+
+def unexplained(used_memory: int | None, not_data: dict[str, int], in_keys: float) -> float:
+    """What the source uses beyond all that is known, or falls short of it, if that is much."""
+    gap = used_memory - sum(not_data.values()) - in_keys if used_memory else 0
+    return gap if abs(gap) > max(LEAST_GAP, GAP_SHARE * (used_memory or 0)) else 0

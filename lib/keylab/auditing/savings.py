@@ -1,32 +1,26 @@
-"""Try each change on each family's sample, and then the best of them together."""
+"""Try settings, and then rewrites, on what the cleanups leave of each family."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from keylab import units
-from keylab.auditing.census import FamilyId
-from keylab.auditing.changes import CHANGES, Change, Rewrite, Sample
-from keylab.auditing.frameworks import owner_of
-from keylab.auditing.keys import Facts, Item
-from keylab.auditing.keyspace import Cost, Keyspace
-from keylab.auditing.limits import HURTS_US, Raised, raise_limits
+from keylab.auditing.changes import CHANGES, Rewrite, Sample
+from keylab.auditing.keys import Source
+from keylab.auditing.limits import GIVES_UP, settings_to_try
 from keylab.auditing.patterns import OTHER
-from keylab.auditing.pricing import Scales, reloaded
+from keylab.auditing.pricing import Pricer, reloaded
 from keylab.auditing.records import Saving
-from keylab.auditing.sampling import Family
-from keylab.auditing.settings import LIMITS
+from keylab.auditing.sampling import Family, Tier
+from keylab.auditing.sizing import Size
 
-# What makes a change worth the trouble.
-LEAST_BYTES, LEAST_OF_ALL, LEAST_OF_FAMILY = 20_000, 0.005, 0.1
-READ_BACK = 100  # keys of each rewritten sample
-ORDER = ("values", "layout", "names")  # in which rewrites are stacked
-
-
-class Offer(NamedTuple):
-    change: Change
-    rewrite: Rewrite
-    cost: Cost
+LEAST_OF_FAMILY = 0.1  # that a rewrite must save, to be worth the trouble
+SPARES, SPARE_BYTES = 1_000, 1_000_000
+RELOAD = (
+    "a failover or a restart",
+    "Keys keep the room, the tables or the large encoding that they once needed.",
+    "Fail over to a replica that has just synced, or restart from a dump.",
+)
+Bytes = dict[Family, float]
 
 
 class Advice(NamedTuple):
@@ -34,191 +28,108 @@ class Advice(NamedTuple):
     config: dict[str, str]
     config_saving: int
     total_saving: int
-    saved: dict[FamilyId, float]  # each family's part of the total
+    saved: Bytes  # each family's part of the total
 
 
 class Adviser:
+    """`left` is the bytes that the cleanups leave of each family that may get advice."""
+
     def __init__(
-        self, scales: Scales, keyspace: Keyspace, facts: Facts, today: dict[FamilyId, Cost]
+        self, source: Source, pricer: Pricer, sizes: dict[Family, Size], left: Bytes, least: float
     ) -> None:
-        self.scales, self.keyspace, self.facts, self.today = scales, keyspace, facts, today
-        self.settings = dict(scales.settings)
-        self.bytes = {
-            family: cost.own + keyspace.share(family.db, cost) for family, cost in today.items()
-        }
-        self.least = max(LEAST_BYTES, LEAST_OF_ALL * sum(self.bytes.values()))
+        self._source, self._pricer, self._sizes = source, pricer, sizes
+        self._left, self._least, self._settings = left, least, dict(pricer.settings)
 
-    def advise(self, families: list[Family], done: Callable[[float], object]) -> Advice:
+    def advise(self, done: Callable[[float], object]) -> Advice:
         """`done` is told what share of the work each step was."""
-        fresh = self._after_restart(families, {})
-        savings = list(self._reloads(fresh))
-        config, tuned, rows = self._raise_limits(families, fresh)
-        reached = {family: cost for family, cost in tuned.items() if cost != fresh[family]}
-        config_saving = self._together(reached)
-        final = dict(tuned if config or savings else self.today)
-        savings += rows
-        for family in families:
-            self.scales.configure(self.settings)
-            offers = list(self._offers(family, fresh[family.id]))
-            self.scales.configure(self.settings | config)
-            retuned = any(name.startswith(family.id.type) for name in config)
-            names, final[family.id] = self._best_plan(family, offers, final[family.id], retuned)
-            for _, rewrite, cost in offers:
-                saved = round(self._saving(family.id, cost))
-                texts = rewrite.gives_up, rewrite.before, rewrite.after
-                savings.append(
-                    Saving(
-                        *family.id, "rewrite", rewrite.name, saved, *texts, rewrite.name in names
-                    )
-                )
-            done(1 / len(families))
-        kinds = ["setting", "reload", "rewrite"]
-        savings.sort(key=lambda row: (kinds.index(row.kind), -row.bytes_saved))
-        saved_by = {family: self._saving(family, cost) for family, cost in final.items()}
-        return Advice(savings, self._named(config), config_saving, self._together(final), saved_by)
+        fresh = self._after_restart({})
+        config, rows = self._settings_that_save(fresh)
+        tuned = self._after_restart(config)
+        saved = {family: tuned[family] for family in tuned if tuned[family] != fresh[family]}
+        config_saving = round(sum(saved.values()))
+        for family, gain in fresh.items():
+            if self._is_worthwhile(family, gain):
+                rows.append(Saving(*family.id, "reload", "reload", round(gain), *RELOAD))
+                saved[family] = tuned[family]
+        self._pricer.configure(self._settings)
+        rewritten = []
+        for family in self._left:
+            for gain, rewrite in sorted(self._rewrites(family), key=lambda offer: -offer[0]):
+                if self._is_worthwhile(family, gain - fresh[family]):
+                    # A family's rewrite is made instead of its setting, if it saves more.
+                    is_best = gain > saved.get(family, 0)
+                    saved[family] = max(gain, saved.get(family, 0))
+                    texts = rewrite.gives_up, rewrite.before, rewrite.after
+                    row = Saving(*family.id, "rewrite", rewrite.name, round(gain), *texts)
+                    rewritten.append(row._replace(in_total=is_best))
+            done(1 / len(self._left))
+        rows += sorted(rewritten, key=lambda row: -row.bytes_saved)
+        return Advice(rows, self._named(config), config_saving, round(sum(saved.values())), saved)
 
-    def _saving(self, family: FamilyId, after: Cost) -> float:
-        return self.keyspace.saving(family.db, self.today[family], after)
+    def _is_worthwhile(self, family: Family, gain: float) -> bool:
+        return gain >= max(self._least, LEAST_OF_FAMILY * self._left[family])
 
-    def _together(self, after: dict[FamilyId, Cost]) -> int:
-        """A database's tables shrink in steps, so its families' changes are taken as one."""
-        pairs: dict[int, tuple[Cost, Cost]] = defaultdict(lambda: (Cost(), Cost()))
-        for family, cost in after.items():
-            was, will_be = pairs[family.db]
-            pairs[family.db] = was + self.today[family], will_be + cost
-        return round(sum(self.keyspace.saving(db, *pair) for db, pair in pairs.items()))
+    def _saving(self, family: Family, price: Callable[[Tier], float]) -> float:
+        """The rebuild shows what share is saved, of what is left at the source."""
+        size = self._sizes[family]
+        saved = sum(size.tiers[t] * (1 - price(t) / today) for t, today in size.rebuilt.items())
+        return saved * self._left[family] / size.bytes
 
-    def _after_restart(
-        self, families: list[Family], raised: dict[str, str]
-    ) -> dict[FamilyId, Cost]:
-        self.scales.configure(self.settings | raised)
-        return {
-            family.id: sum((self.scales.as_stored(tier, True) for tier in family.tiers), Cost())
-            for family in families
-        }
+    def _after_restart(self, changed: dict[str, str]) -> Bytes:
+        self._pricer.configure(self._settings | changed)
+        price = partial(self._pricer.as_stored, restarted=True)
+        return {family: self._saving(family, price) for family in self._left}
 
-    def _reloads(self, fresh: dict[FamilyId, Cost]) -> Iterator[Saving]:
-        for family, cost in fresh.items():
-            if (saved := self._saving(family, cost)) >= self.least:
-                before = (
-                    "Keys keep the room, the tables or the large encoding that they once needed."
-                )
-                after = "Restart from a dump, or fail over to a replica that has just synced."
-                yield Saving(*family, "reload", "reload", round(saved), "a restart", before, after)
-
-    def _raise_limits(
-        self, families: list[Family], fresh: dict[FamilyId, Cost]
-    ) -> tuple[dict[str, str], dict[FamilyId, Cost], list[Saving]]:
-        """The settings, each family's cost under all of them, and the rows."""
+    def _settings_that_save(self, fresh: Bytes) -> tuple[dict[str, str], list[Saving]]:
         config: dict[str, str] = {}
         rows = []
-        for kind in LIMITS:
-            if kind == "set" and self.facts.release < (7, 2):  # it lacks these settings
+        has_set_listpacks = self._source.facts.is_from(redis=(7, 2), valkey=(7, 2))
+        for kind, changed in settings_to_try(list(self._sizes), self._settings, self._least / 2):
+            if not changed or (kind == "set" and not has_set_listpacks):
                 continue
-            raised = raise_limits(
-                kind, families, self.settings, self.scales.program, self.least / 2
-            )
-            if raised is None:
-                continue
-            costs = self._after_restart(families, raised.settings)
-            gains = {family: fresh[family].own - cost.own for family, cost in costs.items()}
-            if sum(gains.values()) >= self.least:
-                config |= raised.settings
-                helped = [family for family, gain in gains.items() if gain >= self.least / 10]
-                rows += [self._setting(family, raised, costs[family]) for family in helped]
-        return config, self._after_restart(families, config), rows
-
-    def _setting(self, family: FamilyId, raised: Raised, cost: Cost) -> Saving:
-        before, after = (
-            "\n".join(f"{name} {value}" for name, value in self._named(each).items())
-            for each in ({name: self.settings[name] for name in raised.settings}, raised.settings)
-        )
-        slower = raised.slowdown
-        gives_up = (
-            f"server time: {slower.command} on {slower.members:,} members goes from "
-            f"≈{units.duration(slower.before_us)} to ≈{units.duration(slower.after_us)}"
-        )
-        if raised.stopped:
-            gives_up += f"; a higher limit would add over {HURTS_US} µs"
-        saved = round(self._saving(family, cost))
-        return Saving(*family, "setting", after.replace("\n", ", "), saved, gives_up, before, after)
+            saved = self._after_restart(changed)
+            if sum(saved.values()) - sum(fresh.values()) >= self._least:
+                config |= changed
+                before, after = (
+                    "\n".join(f"{name} {value}" for name, value in self._named(each).items())
+                    for each in ({name: self._settings[name] for name in changed}, changed)
+                )
+                change, texts = after.replace("\n", ", "), (GIVES_UP[kind], before, after)
+                rows += [
+                    Saving(*family.id, "setting", change, round(gain), *texts)
+                    for family, gain in saved.items()
+                    if gain - fresh[family] >= self._least / 10
+                ]
+        return config, sorted(rows, key=lambda row: -row.bytes_saved)
 
     def _named(self, config: dict[str, str]) -> dict[str, str]:
         """As the source knows them."""
-        old = bool(self.facts.release) and self.facts.release < (7, 0)
-        return {
-            name.replace("listpack", "ziplist") if old else name: value
-            for name, value in config.items()
-        }
+        if self._source.facts.is_from(redis=(7, 0), valkey=(7, 0)):
+            return config
+        return {name.replace("listpack", "ziplist"): value for name, value in config.items()}
 
-    def _offers(self, family: Family, fresh: Cost) -> Iterator[Offer]:
-        whole = self.bytes[family.id]
-        if whole < self.least or family.id.pattern == OTHER or not family.items or owner_of(family):
+    def _rewrites(self, family: Family) -> Iterator[tuple[float, Rewrite]]:
+        left = self._left[family]
+        if left < self._least or family.id.pattern == OTHER or family.library:
             return
-        sample = self._sample(family)
-        for change in CHANGES:
-            rewrite = change(sample)
-            if rewrite and self._reads_back_equal(sample.items, rewrite):
-                cost = self._cost(family, [rewrite])
-                saved = self.keyspace.saving(family.id.db, fresh, cost)
-                if saved >= max(self.least, LEAST_OF_FAMILY * whole):
-                    yield Offer(change, rewrite, cost)
-
-    def _best_plan(
-        self, family: Family, offers: list[Offer], unchanged: Cost, retuned: bool
-    ) -> tuple[list[str], Cost]:
-        """The rewrites that save most on top of the settings, and the cost with them."""
-        if retuned:
-            offers = [offer._replace(cost=self._cost(family, [offer.rewrite])) for offer in offers]
-        offers = sorted(offers, key=lambda offer: -self._saving(family.id, offer.cost))
-        plans = [([offer.rewrite], offer.cost) for offer in offers[:1]]
-        if len({offer.rewrite.alters for offer in offers}) > 1:
-            stack = self._stack(family, offers)
-            plans.append((stack, self._cost(family, stack)))
-        best: tuple[list[Rewrite], Cost] = [], unchanged
-        for plan in plans:
-            if self.keyspace.saving(family.id.db, best[1], plan[1]) >= self.least / 2:
-                best = plan
-        return [rewrite.name for rewrite in best[0]], best[1]
-
-    def _stack(self, family: Family, offers: list[Offer]) -> list[Rewrite]:
-        """The best of each sort, each made for what the one before has left."""
-        sample, stack = self._sample(family), []
-        for alters in ORDER:
-            best = next((offer for offer in offers if offer.rewrite.alters == alters), None)
-            if best and (rewrite := best.change(sample)):
-                stack.append(rewrite)
-                items = rewrite.apply(sample.items)
-                sample = sample._replace(items=items, type=items[0].type, spares=[], largest=None)
-        return stack
-
-    def _sample(self, family: Family) -> Sample:
-        return Sample(
+        whole, share = family.whole, left / self._sizes[family].bytes
+        spares = []
+        if whole.weight / whole.keys > 100 and family.id.type in ("string", "list", "hash"):
+            count = max(min(SPARES, SPARE_BYTES * whole.keys // whole.weight), 1)
+            spares = list(self._source.read(whole.spread(count, offset=0.1)))
+        sample = Sample(
             family.id.pattern,
             family.id.type,
-            family.keys,
-            family.expiring,
+            round(whole.keys * share),
+            whole.expiring,
             reloaded(family.items),
-            family.spares,
-            self.settings,
-            self.facts.has_field_ttls and self.scales.has_field_ttls,
-            family.largest,
+            spares,
+            self._settings,
+            self._source.facts.has_field_ttls and self._pricer.has_field_ttls,
         )
+        for rewrite in filter(None, (change(sample) for change in CHANGES)):
+            gain = self._saving(family, partial(self._price, rewrite))
+            yield gain - rewrite.shared_bytes, rewrite
 
-    def _cost(self, family: Family, rewrites: list[Rewrite]) -> Cost:
-        def changed(items: list[Item]) -> list[Item]:
-            items = reloaded(items)
-            for rewrite in rewrites:
-                items = rewrite.apply(items)
-            return items
-
-        shared = [item for rewrite in rewrites for item in rewrite.shared]
-        tiers = (self.scales.tier(tier, changed(tier.items)) for tier in family.tiers)
-        return sum(tiers, self.scales.items(shared))
-
-    def _reads_back_equal(self, items: list[Item], rewrite: Rewrite) -> bool:
-        whole = [item for item in items if item.cut == 1] or [items[0]._replace(cut=1)]
-        tried = whole[:: -(-len(whole) // READ_BACK)]
-        restored = rewrite.undo(self.scales.read_back(rewrite.apply(tried)))
-        before, after = ({item.name: item.content for item in each} for each in (tried, restored))
-        return before == after
+    def _price(self, rewrite: Rewrite, tier: Tier) -> float:
+        return self._pricer.price(tier, rewrite.apply(reloaded(tier.items)))

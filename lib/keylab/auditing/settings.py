@@ -13,9 +13,10 @@ LIMITS = {
     "set": ("set-max-listpack-entries", "set-max-listpack-value"),
     "intset": ("set-max-intset-entries",),
 }
+COMPRESS_DEPTH = "list-compress-depth"
 ENCODING = (
     *(name for names in LIMITS.values() for name in names),
-    "list-max-listpack-size", "list-compress-depth",
+    "list-max-listpack-size", COMPRESS_DEPTH,
     "stream-node-max-bytes", "stream-node-max-entries",
 )  # fmt: skip
 EVICTION = ("maxmemory", "maxmemory-policy")  # under LRU and LFU, keys don't share small integers
@@ -29,24 +30,14 @@ def relevant(config: Mapping[str, Any]) -> dict[str, str]:
     return {name: str(renamed[name]) for name in (*ENCODING, *EVICTION) if name in renamed}
 
 
-def for_the_lab(settings: Mapping[str, str]) -> dict[str, str]:
-    """The same costs, with no eviction."""
-    if settings.get("maxmemory", "0") == "0":
-        return dict(settings)
-    return {**settings, "maxmemory": str(2**50)}
-
-
 def needs(item: Item) -> dict[str, int]:
     """The least limits under which this key is compact. None are, for a string or a list."""
     if item.type not in LIMITS:
         return {}
-    length = len(item.value) * item.cut
-    if item.type == "set" and all_integers(item.value):
-        return {LIMITS["intset"][0]: length}
-    longest = max(map(len, item.value), default=0)
-    if item.type == "hash":
-        longest = max([longest, *map(len, item.value.values())])
-    return dict(zip(LIMITS[item.type], (length, longest), strict=True))
+    texts = [text for member in item.members for text in member if type(text) is bytes]
+    if item.type == "set" and all_integers(texts):
+        return {LIMITS["intset"][0]: item.length}
+    return dict(zip(LIMITS[item.type], (item.length, max(map(len, texts))), strict=True))
 
 
 def fits(needed: Mapping[str, int], settings: Mapping[str, str]) -> bool:
@@ -54,14 +45,18 @@ def fits(needed: Mapping[str, int], settings: Mapping[str, str]) -> bool:
 
 
 def evident(items: Iterable[Item], assumed: Mapping[str, str]) -> dict[str, str]:
-    """Limits that must be higher than assumed, since keys past them are compact at the source."""
-    raised = dict(assumed)
+    """The assumed settings, changed where the source's keys show that they must be others."""
+    settings = dict(assumed)
     for item in items:
         if item.encoding in COMPACT:
             for name, least in needs(item).items():
-                if name in raised and least > int(raised[name]):
-                    raised[name] = str(power_of_two(least))
-    return raised
+                if name in settings and least > int(settings[name]):
+                    settings[name] = str(power_of_two(least))
+        if item.type == "list" and COMPRESS_DEPTH in settings and not item.misjudged:
+            text = item.times * sum(len(member) for (member,) in item.members if len(member) > 20)
+            if item.weight < 0.75 * text:
+                settings[COMPRESS_DEPTH] = "1"
+    return settings
 
 
 def power_of_two(least: int) -> int:

@@ -1,27 +1,29 @@
-"""An audit in words: the finding, the steps to take and the notes, and all of it on one screen."""
+"""An audit in words, for the screen and the report alike."""
 
-import textwrap
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Generic, NamedTuple, TypeVar
 
 from keylab import units
-from keylab.auditing.patterns import OTHER
-from keylab.auditing.records import FamilyRow, Findings, Saving
+from keylab.auditing.patterns import OTHER, variables
+from keylab.auditing.records import Cleanup, FamilyRow, Findings, LargeKey, Saving, unexplained
 
-WIDTH, MOST_FAMILIES, MOST_STEPS, LONGEST_PATTERN = 120, 10, 7, 46
-STALLS_A_DEL = 100_000  # members
-COLUMNS = ("family", "type", "keys", "memory", "share", "with TTL", "largest key", "encodings")
-TO_THE_RIGHT = COLUMNS[2:7]
-RESTART = "Existing keys change over at the next restart, or when they are written afresh."
+R = TypeVar("R", Cleanup, Saving)
+
+LONGEST_PATTERN = 46
+WORTH_A_WORD = 0.02  # of the memory
+RESTART = (
+    "A setting reaches existing keys only when they are loaded again. A restart can empty a "
+    "server that does not persist, and a managed node such as ElastiCache's: fail over instead."
+)
 
 
-class Step(NamedTuple):
-    """One thing to do. A setting is one step, however many families it reaches."""
+class Step(NamedTuple, Generic[R]):
+    """One thing to do, with a row for each family that it reaches, the largest first."""
 
-    saving: Saving
-    families: list[str]
-    bytes_saved: int
-    alternatives: list[Saving]
+    rows: list[R]
+    bytes: int
 
 
 def size(amount: float | None) -> str:
@@ -29,21 +31,24 @@ def size(amount: float | None) -> str:
 
 
 def percent(fraction: float | None) -> str:
+    """Only none is 0%, and only all is 100%."""
     if fraction is None:
         return ""
-    if 0 < fraction < 0.005:
-        return "<1%"
-    return ">99%" if 0.995 <= fraction < 1 else f"{fraction:.0%}"
+    return f"{fraction if fraction in (0, 1) else min(max(fraction, 0.01), 0.99):.0%}"
 
 
-def label(found: Findings, row: FamilyRow | Saving) -> str:
-    """Its pattern, with what it takes to tell it from the other rows."""
-    text = row.pattern
-    if len({each.type for each in found.family_rows if each.pattern == row.pattern}) > 1:
-        text += f" ({row.type})"
-    if row.db != 0:
-        text += f" (db {row.db})"
+def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def label(found: Findings, row: FamilyRow | LargeKey | Cleanup | Saving) -> str:
+    """Its name, with what it takes to tell it from the other rows."""
+    text = row.pattern
+    if isinstance(row, LargeKey):
+        text = row.key or (f"one of {text}" if variables(text) else text)
+    elif len({each.type for each in found.family_rows if each.pattern == row.pattern}) > 1:
+        text += f" ({row.type})"
+    return printable(f"{text} (db {row.db})" if row.db else text)
 
 
 def shortened(text: str) -> str:
@@ -52,228 +57,194 @@ def shortened(text: str) -> str:
     return f"{text[: LONGEST_PATTERN - 17]}…{text[-16:]}"
 
 
-def headline(found: Findings) -> str:
-    total = found.total_bytes
-    if not found.family_rows:
-        return "It holds no keys."
-    takes = f"take {size(total)}"
-    if found.setup.source_version != found.setup.measured_on:
-        takes = f"would take {size(total)} on {found.setup.measured_on}"
-    holds = f"{found.total_keys:,} keys {takes}."
+def headline(found: Findings) -> list[str]:
+    setup, total = found.setup, found.total_bytes
+    whole = max(setup.used_memory or 0, total, 1)
+    keys = sum(row.keys for row in found.family_rows)
+    sentences = [f"Its keys, {keys:,} in all, take {size(total)}." if keys else "It holds no keys."]
+    if found.cleanup_rows:
+        first = cleanup_steps(found)[0].rows
+        sentences = [
+            f"{size(found.cleanup_saving)} of its {size(whole)} "
+            f"(≈{found.cleanup_saving / whole:.0%}) may not need to be there.",
+            f"The main cause, in {families_of(found, first)}: {first[0].cause}.",
+        ]
+    if found.total_saving:
+        more = " more" if found.cleanup_rows else ""
+        share = f"≈{found.total_saving / whole:.0%}"
+        sentences.append(f"Storing it otherwise saves {size(found.total_saving)}{more} ({share}).")
+    unsure = list(doubts(found))
+    if keys and not (unsure or found.cleanup_rows or found.saving_rows):
+        sentences.append("Nothing worth changing.")
+    return sentences + unsure
+
+
+def doubts(found: Findings) -> Iterator[str]:
+    """Whatever bars saying that nothing is worth changing."""
+    setup = found.setup
+    if setup.unread:
+        yield f"Only a part of the dump could be read: at least {setup.unread:,} keys were not."
     if unpriced := sum(row.keys for row in found.family_rows if row.bytes is None):
-        holds = (
-            f"Of {found.total_keys:,} keys, {unpriced:,} cannot be priced, and the rest {takes}."
+        yield f"Of its keys, {unpriced:,} cannot be priced."
+    gap = unexplained(setup.used_memory, setup.not_data, found.total_bytes)
+    if gap > 0:
+        yield f"{size(gap)} of the memory in use is unexplained."
+    elif gap < 0:
+        yield f"These figures come to {size(-gap)} more than the source used, which is unexplained."
+    lasting = sum(row.lasting_bytes or 0 for row in found.family_rows)
+    if not (setup.has_idle_times or found.cleanup_rows) and lasting > found.total_bytes / 2:
+        yield "This source does not show which keys are unused."
+    unadvised = sum(row.bytes or 0 for row in found.family_rows if row.basis == "reported")
+    if unadvised > found.total_bytes / 2 and not (found.cleanup_rows or found.saving_rows):
+        yield "Most of it could not be rebuilt here, so few changes could be tried."
+
+
+def health(found: Findings) -> list[str]:
+    setup = found.setup
+    used, policy = setup.used_memory, setup.settings.get("maxmemory-policy")
+    lines = [f"It uses {size(used)}." if used else "It does not say how much memory it uses."]
+    limit = setup.nodes * int(setup.settings.get("maxmemory", -1))
+    if used and limit > 0:
+        lines = [f"It uses {size(used)} of its maxmemory, {size(limit)} (≈{used / limit:.0%})."]
+    lasting = sum(row.lasting_bytes or 0 for row in found.family_rows)
+    if limit == 0:
+        lines.append(
+            "It has no maxmemory, so it evicts nothing and grows until the machine is full."
         )
-    if not found.saving_rows:
-        where = " in those" if unpriced else ""
-        return f"{holds} Nothing worth changing{where}."
-    by_settings, by_all = (
-        f"{size(saved)} (≈{saved / total:.0%})"
-        for saved in (found.config_saving, found.total_saving)
-    )
-    if not found.config:
-        return f"{holds} The changes below save {by_all}."
-    if not any(row.in_total for row in found.saving_rows if row.kind != "setting"):
-        return f"{holds} Settings alone save {by_settings}."
-    return f"{holds} Settings alone save {by_settings}, and all changes together {by_all}."
+    elif policy is None:
+        lines.append("Its maxmemory and policy are not known: --config or config= gives them.")
+    elif policy == "noeviction":
+        lines.append(f"At the limit it refuses writes ({policy}): nothing can be evicted.")
+    elif policy.startswith("volatile"):
+        lines.append(
+            f"At the limit it evicts keys that have a TTL ({policy}), and then refuses writes."
+        )
+        lines.append(f"It can never evict the {size(lasting)} in keys without one.")
+    else:
+        lines.append(f"At the limit it evicts any key ({policy}), jobs and sessions included.")
+    if (limit == 0 or policy in (None, "noeviction")) and lasting:
+        lines.append(
+            f"{size(lasting)} is in keys that have no TTL, and so never leave by themselves."
+        )
+    least = max(WORTH_A_WORD * (used or 0), 2e6)
+    if large := [f"{size(n)} for {name}" for name, n in setup.not_data.items() if n >= least]:
+        lines.append(f"Memory that is not keys: {units.listing(large)}.")
+    return [*lines, *setup.health]
 
 
-def cells(found: Findings, row: FamilyRow) -> list[str]:
-    """In the order of COLUMNS."""
-    name = label(found, row)
-    if row.bytes is None:
-        return [name, row.type, f"{row.keys:,}", "not priced", "", "", "", ""]
-    share = f"≈{row.bytes / max(found.total_bytes, 1):.1%}"
-    figures = [size(row.bytes), share, percent(row.ttl_share), size(row.largest_bytes)]
-    return [name, row.type, f"{row.keys:,}", *figures, row.encodings]
+def family_table(found: Findings, rows: list[FamilyRow]) -> list[list[str]]:
+    """Headings and cells. Every column after the second holds figures."""
+    table = [["family", "type", "keys", "memory", "share", "with TTL", "largest key", "growth"]]
+    for row in rows:
+        share = "" if row.bytes is None else f"≈{row.bytes / max(found.total_bytes, 1):.1%}"
+        growth = (
+            "" if row.growth is None else ("−" if row.growth < 0 else "+") + size(abs(row.growth))
+        )
+        figures = [size(row.bytes) or "not priced", share, percent(row.ttl_share)]
+        table.append(
+            [
+                label(found, row),
+                row.type,
+                f"{row.keys:,}",
+                *figures,
+                size(row.largest_bytes),
+                growth,
+            ]
+        )
+    return table if found.setup.since else [cells[:-1] for cells in table]
 
 
-def steps(found: Findings) -> list[Step]:
-    groups: dict[object, list[Saving]] = {}
-    for row in found.saving_rows:
-        if row.in_total:
-            groups.setdefault(row if row.kind == "rewrite" else row.change, []).append(row)
-    spare = [row for row in found.saving_rows if not row.in_total]
-    listed = []
-    for first, *others in groups.values():
-        rows = [first, *others]
-        same_family = [row for row in spare if row[:3] == first[:3]]
-        is_last = not any(row[:3] == first[:3] for row in _later_rewrites(found, first))
-        alternatives = same_family if is_last else []
-        saved = sum(row.bytes_saved for row in rows)
-        listed.append(Step(first, [label(found, row) for row in rows], saved, alternatives))
-    order = ["setting", "reload", "rewrite"]
-    return sorted(listed, key=lambda step: (order.index(step.saving.kind), -step.bytes_saved))
+def growth(found: Findings) -> str:
+    most = max(found.family_rows, key=lambda row: row.growth or 0, default=None)
+    if not found.setup.since or not most or (most.growth or 0) <= 0:
+        return ""
+    when = f"{datetime.fromtimestamp(found.setup.since, UTC):%Y-%m-%d %H:%M} UTC"
+    return f"Since {when}, {shortened(label(found, most))} has grown most: by {size(most.growth)}."
 
 
-def _later_rewrites(found: Findings, row: Saving) -> list[Saving]:
-    later = found.saving_rows[found.saving_rows.index(row) + 1 :]
-    return [each for each in later if each.in_total and each.kind == "rewrite"]
+def cleanup_steps(found: Findings) -> list[Step[Cleanup]]:
+    groups = defaultdict(list)
+    for row in found.cleanup_rows:
+        groups[row.cause, row.action].append(row)
+    steps = [Step(rows, sum(row.bytes_freed for row in rows)) for rows in groups.values()]
+    return sorted(steps, key=lambda step: -step.bytes)
+
+
+def commands(step: Step[Cleanup]) -> list[str]:
+    return list(dict.fromkeys(row.command for row in step.rows))
+
+
+def saving_steps(found: Findings) -> list[Step[Saving]]:
+    """Settings first, and last the alternatives that are not in the total."""
+    groups = defaultdict(list)
+    for row in sorted(found.saving_rows, key=lambda row: not row.in_total):
+        groups[row if row.kind == "rewrite" else row.change].append(row)
+    return [Step(rows, sum(row.bytes_saved for row in rows)) for rows in groups.values()]
+
+
+def overlaps(found: Findings, step: Step[Saving]) -> list[str]:
+    """The other changes to the same families, whose savings don't add to this one's."""
+    families = {(row.pattern, row.db, row.type) for row in step.rows}
+    others = (row for row in found.saving_rows if row not in step.rows)
+    return sorted({row.change for row in others if (row.pattern, row.db, row.type) in families})
+
+
+def families_of(found: Findings, rows: Sequence[Cleanup | Saving]) -> str:
+    first = shortened(label(found, rows[0]))
+    return first if len(rows) == 1 else f"{first} and {len(rows) - 1} more"
 
 
 def notes(found: Findings) -> list[str]:
     if not found.family_rows:
         return found.source_notes
-    return [
-        *_about_keys(found),
-        *found.source_notes,
-        *_about_the_total(found),
-        *_about_the_source(found),
-    ]
+    return [*_about_keys(found), *found.source_notes, *_about_the_source(found)]
 
 
 def _about_keys(found: Findings) -> Iterator[str]:
-    owned: dict[str, int] = {}
+    cleaned = {row.pattern for row in found.cleanup_rows}
     for row in found.family_rows:
         name = shortened(label(found, row))
-        if row.owner:
-            owned[row.owner] = owned.get(row.owner, 0) + (row.bytes or 0)
-        if row.ttl_share and 0.5 <= row.ttl_share < 1 and row.pattern != OTHER:
-            lasting = round(row.keys * (1 - row.ttl_share))
+        if row.remark:
+            yield f"{name}: {row.remark}"
+        if 0.5 <= (row.ttl_share or 0) < 1 and row.pattern not in (OTHER, *cleaned):
+            lasting = round(row.keys * (1 - (row.ttl_share or 0)))
             yield f"{name}: no TTL on {lasting:,} of its keys, where the others have one."
-        if (row.largest_members or 0) >= STALLS_A_DEL and row.type in ("set", "zset", "hash"):
-            members = units.count(row.largest_members or 0)
-            yield (
-                f"{name}: a DEL of its largest key, of ≈{members} members, "
-                "would stall the server. Use UNLINK."
-            )
-        if row.basis == "reported":
-            yield f"{name}: a module's values, shown at the source's own MEMORY USAGE."
     unnamed = sum(row.bytes or 0 for row in found.family_rows if row.pattern == OTHER)
     if unnamed > found.total_bytes / 10:
         yield (
-            f"{size(unnamed)} is in keys whose names fit no pattern, or might give a person away. "
-            "redis-cli --memkeys names the largest, and --pattern or patterns= gives them a row."
-        )
-    if owned:
-        owners = units.listing([f"{name} ({size(owned[name])})" for name in sorted(owned)])
-        yield f"No rewrite is offered for the keys that belong to {owners}."
-    unpriced = {row.type for row in found.family_rows if row.bytes is None}
-    if "unknown" in unpriced:
-        yield (
-            "The dump's streams and module values are only counted, since the server here "
-            "could not load it. Audit the running server to price them."
-        )
-    if unpriced - {"unknown"}:
-        yield "This user may not read some keys, which are only counted."
-
-
-def _about_the_total(found: Findings) -> Iterator[str]:
-    used, not_data = found.setup.used_memory, found.setup.not_data
-    if not used:
-        yield "The source does not give its used_memory, so the total could not be checked."
-        return
-    known = {"these keys": found.total_bytes, **not_data}
-    rest = used - sum(known.values())
-    if found.setup.source == "dump":
-        yield (
-            f"When it wrote the dump, the server's used_memory was {size(used)}. These keys are "
-            f"≈{found.total_bytes / used:.0%} of that; the server itself takes about 1 MB."
-        )
-    else:
-        parts = [f"{size(n)} for {name}" for name, n in known.items() if n >= used / 1_000]
-        yield (
-            f"The source's used_memory is {size(used)}, of which ≈{1 - rest / used:.0%} is "
-            f"accounted for: {units.listing(parts or ['nothing'])}."
-        )
-    if abs(rest) > max(0.05 * used, 2_000_000):
-        yield (
-            f"That leaves a gap of {size(abs(rest))}. It can come from other settings, another "
-            "server version or allocator, buffers, what was not priced, or room to spare in tables."
+            f"{size(unnamed)} is in keys whose names fit no pattern, and no cleanup is looked for "
+            "among them. --pattern or patterns= gives them a family."
         )
 
 
 def _about_the_source(found: Findings) -> Iterator[str]:
     setup = found.setup
-    if setup.assumed:
-        why = (
-            "A dump holds no settings"
-            if setup.source == "dump"
-            else "CONFIG did not give every setting"
-        )
-        values = ", ".join(f"{name} {setup.settings[name]}" for name in setup.assumed)
-        yield f"{why}, so these were assumed (--config or config= gives others): {values}."
-    if setup.source_version != setup.measured_on:
+    if setup.keep is None:
+        yield "This audit is of format 1, which has no cleanups. Audit the source again for those."
+    if unexplained(setup.used_memory, setup.not_data, found.total_bytes):
         yield (
-            f"The source is {setup.source_version}, but the figures are for {setup.measured_on}, "
-            "the program installed here. Name another with binary= or KEYLAB_SERVER."
+            "Memory can go unexplained through settings that were not given, another release or "
+            "allocator, spare room, search indexes, and in a dump, scripts and clients' buffers."
+        )
+    if setup.assumed and found.saving_rows:
+        values = ", ".join(f"{name} {setup.settings[name]}" for name in setup.assumed)
+        yield f"These settings were assumed (--config or config= gives others): {values}."
+    if setup.source_version.rpartition(".")[0] != setup.measured_on.rpartition(".")[0]:
+        yield (
+            f"The source is {setup.source_version} and the server here is {setup.measured_on}, so "
+            "most sizes are the source's own, good to about a third, and changes are tried only "
+            f"where the two agree. For more, name the program of {setup.source_version} with "
+            "binary= or KEYLAB_SERVER."
         )
 
 
 def provenance(found: Findings) -> str:
     setup = found.setup
-    source = f"a dump from {setup.source_version}"
-    if setup.source == "server":
-        source = f"a running {setup.source_version}"
+    source = f"{'a dump from' if setup.source == 'dump' else 'a running'} {setup.source_version}"
     if setup.nodes > 1:
-        source += f", a cluster of {setup.nodes} primaries"
+        source += f", a cluster of {setup.nodes} shards"
     recorded = " (recorded)" if found.recorded else ""
     return (
         f"Measured on {setup.measured_on}, {setup.date}{recorded}, "
         f"from a sample of each family in {source}."
     )
-
-
-def screen(found: Findings) -> str:
-    blocks = [textwrap.fill(headline(found), WIDTH)]
-    if found.family_rows:
-        blocks.append(_family_table(found))
-    if listed := steps(found):
-        lines = ["What to change (each saving is by itself, and they overlap):"]
-        for number, step in enumerate(listed[:MOST_STEPS], 1):
-            lines += _step_lines(number, step)
-        if len(listed) > MOST_STEPS:
-            lines.append(f"    … and {len(listed) - MOST_STEPS} more, in the report")
-        if found.config:
-            lines.append(f"A new setting frees nothing at once. {RESTART}")
-        blocks.append("\n".join(lines))
-    wrapped = (
-        textwrap.fill(
-            note, WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
-        )
-        for note in notes(found)
-    )
-    return "\n\n".join([*blocks, "\n".join([*wrapped, provenance(found)])])
-
-
-def _family_table(found: Findings) -> str:
-    shown = [
-        row
-        for rank, row in enumerate(found.family_rows)
-        if rank < MOST_FAMILIES or row.bytes is None
-    ]
-    rows = [list(COLUMNS), *(cells(found, row) for row in shown)]
-    if rest := [row for row in found.family_rows if row not in shown]:
-        keys, total = sum(row.keys for row in rest), sum(row.bytes or 0 for row in rest)
-        rows.append(cells(found, FamilyRow("", 0, "", keys, total)))
-        rows[-1][0] = f"… {len(rest)} smaller families"
-    for row in rows:
-        row[0] = shortened(row[0])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if name in TO_THE_RIGHT else cell.ljust(width)
-            for name, cell, width in zip(COLUMNS, row, widths, strict=True)
-        ).rstrip()
-        for row in rows
-    )
-
-
-def _step_lines(number: int, step: Step) -> list[str]:
-    saving = step.saving
-    families = shortened(step.families[0])
-    if len(step.families) > 1:
-        families += f" and {len(step.families) - 1} more"
-    indent = " " * 14
-    if saving.kind == "setting":
-        lines = [f"redis.conf: {saving.change}  (for {families})"]
-    else:
-        command = next(
-            (line for line in saving.after.splitlines() if line[:3].isupper()), saving.after
-        )
-        lines = [
-            f"{families}: {saving.change}",
-            indent + textwrap.shorten(command, WIDTH - 14, placeholder=" …"),
-        ]
-    lines[0] = f"{number:>2}. {size(step.bytes_saved):>8}  {lines[0]}"
-    return [*lines, f"{indent}gives up: {saving.gives_up}"]

@@ -1,134 +1,173 @@
 """Read values from a running server, in pieces so small that no command holds it up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
-from keylab.auditing.keys import COMPACT, LARGE, LOOKED_AT, Item, Key, cut_for
-from keylab.auditing.lines import Line, refused
+from keylab.auditing.keys import LARGE, ConsumerGroup, Facts, Item, Key, Member
+from keylab.auditing.read_only import ReadOnlyConnection, refused
+from keylab.auditing.weights import (
+    MOST_BYTES,
+    OVERHEAD,
+    halvings,
+    keeps_pending,
+    sampled,
+    weight_of,
+)
+
+T = TypeVar("T")
 
 LENGTH = {
     "string": "STRLEN", "list": "LLEN", "set": "SCARD", "zset": "ZCARD", "hash": "HLEN",
     "stream": "XLEN",
 }  # fmt: skip
 PIECE_MEMBERS, PIECE_BYTES = 256, 65_536
-LONG_STRING = 1_024
-LONG_INTSET = 4_096  # SSCAN returns a compact set whole, whatever its COUNT
+MOST_READ_MEMBERS, MOST_READ_BYTES = 300_000, 2**27  # of one key, at the least effort
+FIELDS_ASKED = 32  # for their TTLs
 
 
 class Gone(Exception):
     """The key vanished or changed its type while it was being read."""
 
 
-def read_values(line: Line, kind: str, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
-    """`keys` are of one type, in the database that the line has selected."""
-    for key, item in _values(line, kind, keys):
-        if item.encoding in LARGE:
-            usage = line.ask("MEMORY USAGE", key.name, "SAMPLES", LOOKED_AT)
-            item = item._replace(reported=usage if isinstance(usage, int) else 0)
-        yield key, item
+def in_brief_batches(weighed: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+    """A server runs a pipeline without a break, so each may cover only so many bytes of keys."""
+    batch, total = [], 0
+    for each, weight in weighed:
+        batch.append(each)
+        total += min(weight, PIECE_BYTES)
+        if total > 4 * PIECE_BYTES:
+            yield batch
+            batch, total = [], 0
+    yield batch
 
 
-def _values(line: Line, kind: str, keys: list[Key]) -> Iterator[tuple[Key, Item]]:
-    names = [(key.name,) for key in keys]
-    lengths = line.ask_each(LENGTH[kind], names)
-    encodings = line.ask_each("OBJECT ENCODING", names)
-    small: list[tuple[Key, str]] = []
-    members = size = 0
-    for key, length, encoding in zip(keys, lengths, encodings, strict=True):
-        if refused(length) or not isinstance(encoding, bytes):
-            continue
-        if key.weight > PIECE_BYTES or (kind != "string" and length > PIECE_MEMBERS):
-            try:
-                yield key, _in_pieces(line, key, length, encoding.decode())
-            except Gone:
-                continue
-        else:
-            small.append((key, encoding.decode()))
-            members += 1 if kind == "string" else length
-            size += key.weight
-        if members > 4 * PIECE_MEMBERS or size > 4 * PIECE_BYTES:
-            yield from _at_once(line, kind, small)
-            small, members, size = [], 0, 0
-    yield from _at_once(line, kind, small)
+class LiveValues:
+    """Reads keys of one type, in the database that the connection has selected."""
 
+    def __init__(self, node: ReadOnlyConnection, facts: Facts, effort: int) -> None:
+        self._node, self._facts, self._effort = node, facts, effort
+        self._lean = facts.is_lean
 
-def _at_once(line: Line, kind: str, keys: list[tuple[Key, str]]) -> Iterator[tuple[Key, Item]]:
-    most = 2 * PIECE_MEMBERS  # a limit even here, since a key may have grown
-    command, *arguments = {
-        "string": ("GETRANGE", 0, PIECE_BYTES),
-        "list": ("LRANGE", 0, most),
-        "set": ("SSCAN", 0, "COUNT", most),
-        "zset": ("ZRANGE", 0, most, "WITHSCORES"),
-        "hash": ("HSCAN", 0, "COUNT", most),
-        "stream": ("XRANGE", "-", "+", "COUNT", most),
-    }[kind]
-    replies = line.ask_each(str(command), [(key.name, *arguments) for key, _ in keys])
-    for (key, encoding), reply in zip(keys, replies, strict=True):
-        if refused(reply):
-            continue
-        flat = reply[1] if kind in ("set", "hash") else reply
-        if flat or kind in ("string", "stream"):
-            yield key, _item(key, _value(kind, flat), 1, encoding)
+    def read(self, keys: list[Key]) -> Iterator[Item]:
+        kind = keys[0].type
+        for batch in in_brief_batches((key, key.weight) for key in keys):
+            names = [key.name for key in batch]
+            lengths, encodings = self._node.ask_about([LENGTH[kind], "OBJECT ENCODING"], names)
+            most = PIECE_BYTES if kind == "string" else PIECE_MEMBERS
+            small = [
+                key.name
+                for key, length in zip(batch, lengths, strict=True)
+                if not refused(length) and length <= most and key.weight <= PIECE_BYTES
+            ]
+            command, *arguments = _request(kind, 0, 2 * most)  # a limit, since a key may have grown
+            replies = self._node.ask_each(command, [(name, *arguments) for name in small])
+            whole = dict(zip(small, replies, strict=True))
+            read = self._string if kind == "string" else self._collection
+            for key, length, reply in zip(batch, lengths, encodings, strict=True):
+                with suppress(Gone):
+                    item = read(key, _checked(length), _checked(whole.get(key.name)))
+                    encoding = reply.decode() if type(reply) is bytes else ""
+                    # MEMORY USAGE is up to half out on hash tables, and further on odd members.
+                    size = item.size if item.misjudged or encoding in LARGE else key.weight
+                    yield item._replace(encoding=encoding, size=size)
 
-
-def _in_pieces(line: Line, key: Key, length: int, encoding: str) -> Item:
-    def ask(command: str, *arguments: Any) -> Any:
-        reply = line.ask(command, key.name, *arguments)
-        if refused(reply):
+    def _string(self, key: Key, length: int, whole: bytes | None) -> Item:
+        times = halvings(length, MOST_BYTES)
+        if whole is None:
+            starts = range(0, length // times, PIECE_BYTES)
+            pieces = (self._ask(key, *_request("string", at, PIECE_BYTES)) for at in starts)
+            whole = b"".join(pieces)[: length // times]
+        if not whole and not self._ask(key, "EXISTS"):
             raise Gone
-        return reply
+        return Item(key.name, "string", [(whole,)], key.expires, 1, times, weight=key.weight)
 
-    cut = cut_for(length, key.weight, key.type)
-    long_intset = key.type == "set" and encoding in COMPACT and length > LONG_INTSET
-    if long_intset:
-        cut = max(cut, 2)
-    wanted = -(-length // cut)
-    step = min(max(PIECE_BYTES * length // key.weight, 1), PIECE_MEMBERS)
-    flat: Any = []
-    if key.type == "string":
-        starts = range(0, wanted, PIECE_BYTES)
-        flat = b"".join(ask("GETRANGE", at, min(at + PIECE_BYTES, wanted) - 1) for at in starts)
-    elif key.type in ("list", "zset"):
-        command, *options = ("LRANGE",) if key.type == "list" else ("ZRANGE", "WITHSCORES")
-        for at in range(0, wanted, step):  # spread over the whole key
-            flat += ask(command, at * cut, at * cut + min(step, wanted - at) - 1, *options)
-    elif key.type == "stream":
-        start = b"-"
-        while page := ask("XRANGE", start, "+", "COUNT", step):
-            flat += page
-            start = b"(" + page[-1][0]
-            if len(flat) >= wanted:
-                break
-    elif long_intset:
-        for _ in range(0, 2 * wanted, step):  # enough draws to see half of the members
-            flat += ask("SRANDMEMBER", -step)
-    else:
-        command, words = ("SSCAN", 1) if key.type == "set" else ("HSCAN", 2)
-        cursor = None
-        while cursor != b"0" and len(flat) < wanted * words:
-            cursor, page = ask(command, cursor or 0, "COUNT", step)
-            flat += page
-    if not flat:
+    def _collection(self, key: Key, length: int, whole: Any) -> Item:
+        members = self._in_pieces(key, length) if whole is None else _members(key.type, whole)
+        item = sampled(key, members, self._lean, length)
+        if key.type == "stream":  # MEMORY USAGE is several times out on pending entries
+            groups = tuple(self._groups(key))
+            return item._replace(groups=groups, misjudged=item.misjudged or bool(groups))
+        if not item.members:
+            raise Gone
+        if key.type == "hash" and self._facts.has_field_ttls:
+            fields = [field for field, _ in item.members[:: len(item.members) // FIELDS_ASKED + 1]]
+            ttls = self._ask(key, "HTTL", "FIELDS", len(fields), *fields)
+            share = sum(ttl >= 0 for ttl in ttls) / len(ttls)
+            size = item.size + share * length * OVERHEAD["field ttl"][self._lean]
+            return item._replace(expiring_fields=share, size=size)
+        return item
+
+    def _in_pieces(self, key: Key, length: int) -> Iterator[Member]:
+        """A part that is spread over the whole key. A stream has no ranks, so it is read whole."""
+        stride = max(
+            halvings(length, MOST_READ_MEMBERS * self._effort),
+            halvings(key.weight, MOST_READ_BYTES * self._effort),
+        )
+        if key.type == "zset":  # the highest score says whether any lies ahead
+            yield from _members("zset", self._ask(key, *_request("zset", length - 1, 1)))
+            length -= 1
+        wanted = length if key.type == "stream" else -(-length // stride)
+        yield from islice(self._from_the_start(key, stride), wanted)
+
+    def _from_the_start(self, key: Key, stride: int) -> Iterator[Member]:
+        at: Any = 0
+        count = 4
+        while at != b"0":
+            reply = self._ask(key, *_request(key.type, at, count))
+            members = _members(key.type, reply)
+            yield from members
+            if key.type in ("set", "hash"):
+                at = reply[0]
+            elif not members:
+                return
+            else:
+                at = b"(" + members[-1][0] if key.type == "stream" else at + count * stride
+            fitting = PIECE_BYTES * count // max(weight_of(key.type, members), 1)
+            count = max(min(fitting, 4 * count, PIECE_MEMBERS), 1)
+
+    def _groups(self, key: Key) -> Iterator[ConsumerGroup]:
+        for reply in self._ask(key, "XINFO GROUPS"):
+            group = dict(zip(reply[::2], reply[1::2], strict=True))
+            sample, start, index = [], b"-", 0
+            while index < group[b"pending"] and (
+                page := self._ask(key, "XPENDING", group[b"name"], start, "+", PIECE_MEMBERS)
+            ):
+                for entry, _, idle_ms, _ in page:
+                    if keeps_pending(index, group[b"pending"]):
+                        sample.append((entry, self._facts.now - idle_ms / 1_000))
+                    index += 1
+                start = b"(" + page[-1][0]
+            delivered = int(group[b"last-delivered-id"].split(b"-")[0])
+            yield ConsumerGroup(delivered, group[b"consumers"], group[b"pending"], sample)
+
+    def _ask(self, key: Key, command: str, *arguments: Any) -> Any:
+        return _checked(self._node.ask(command, key.name, *arguments))
+
+
+def _checked(reply: Any) -> Any:
+    if refused(reply):
         raise Gone
-    value = _value(key.type, flat)
-    value = dict(islice(value.items(), wanted)) if isinstance(value, dict) else value[:wanted]
-    return _item(key, value, cut, encoding)
+    return reply
 
 
-def _item(key: Key, value: Any, cut: int, encoding: str) -> Item:
-    room = 0
-    if key.type == "string" and len(value) > LONG_STRING:
-        # Just short of its allocation, which MEMORY USAGE gives along with the key's own bytes.
-        room = (key.weight - len(key.name) * 5 // 4 - 96) // cut - 16
-    return Item(key.name, key.type, value, key.expires, cut, encoding, room=room)
-
-
-def _value(kind: str, flat: Any) -> Any:
-    if kind == "hash":
-        return dict(zip(flat[::2], flat[1::2], strict=True))
+def _request(kind: str, at: Any, count: int) -> tuple[Any, ...]:
+    """The command and arguments that read `count` members from a rank, a cursor or an id."""
+    if kind in ("set", "hash"):
+        return "SSCAN" if kind == "set" else "HSCAN", at, "COUNT", count
+    if kind == "stream":
+        return "XRANGE", at or "-", "+", "COUNT", count
     if kind == "zset":
-        return dict(zip(flat[::2], map(float, flat[1::2]), strict=True))
-    if kind == "set":
-        return list(dict.fromkeys(flat))
-    return dict(flat) if kind == "stream" else flat
+        return "ZRANGE", at, at + count - 1, "WITHSCORES"
+    return "GETRANGE" if kind == "string" else "LRANGE", at, at + count - 1
+
+
+def _members(kind: str, reply: Any) -> list[Member]:
+    if kind == "stream":
+        return [(entry, *fields) for entry, fields in reply]
+    if kind == "zset":
+        return list(zip(reply[::2], map(float, reply[1::2]), strict=True))
+    if kind == "hash":
+        return list(zip(reply[1][::2], reply[1][1::2], strict=True))
+    return [(member,) for member in (reply[1] if kind == "set" else reply)]

@@ -11,7 +11,7 @@ import msgspec
 from keylab.errors import FormatError
 
 FilePath = str | os.PathLike[str]
-VERSION = 1
+NEWEST = {"audit": 2}  # every other kind is at version 1
 
 
 def write_atomically(path: FilePath, text: str) -> None:
@@ -32,7 +32,7 @@ def write_atomically(path: FilePath, text: str) -> None:
 
 
 def save(path: FilePath, kind: str, content: dict[str, Any]) -> None:
-    document = {"format": f"keylab-{kind}", "version": VERSION, **content}
+    document = {"format": f"keylab-{kind}", "version": NEWEST.get(kind, 1), **content}
     plain = msgspec.to_builtins(document, enc_hook=float)  # NumPy's numbers
     write_atomically(path, json.dumps(plain, allow_nan=False, separators=(",", ":")) + "\n")
 
@@ -46,7 +46,7 @@ def read(path: FilePath) -> tuple[str, dict[str, Any]]:
         raise FormatError(
             f"{os.fspath(path)} is not a result saved by keylab, or is cut short"
         ) from None
-    if version != VERSION:
+    if version not in range(1, NEWEST.get(kind, 1) + 1):
         raise FormatError(
             f"{os.fspath(path)} has format version {version}: upgrade keylab to open it"
         )

@@ -2,7 +2,9 @@
 
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import hiredis
@@ -14,17 +16,19 @@ from keylab.servers.wire import pack
 
 # All that an audit sends, after redis-py's handshake.
 COMMANDS = frozenset({
-    "INFO", "SELECT", "CONFIG GET", "COMMAND INFO", "CLIENT NO-TOUCH", "SCAN", "TYPE", "PTTL",
-    "EXISTS", "MEMORY USAGE", "OBJECT ENCODING", "STRLEN", "LLEN", "SCARD", "ZCARD", "HLEN", "XLEN",
-    "GETRANGE", "LRANGE", "SSCAN", "SRANDMEMBER", "ZRANGE", "HSCAN", "XRANGE",
+    "INFO", "SELECT", "READONLY", "CONFIG GET", "COMMAND INFO", "CLIENT NO-TOUCH", "SCAN", "TYPE",
+    "PTTL", "EXISTS", "MEMORY USAGE", "OBJECT ENCODING", "OBJECT IDLETIME", "OBJECT REFCOUNT",
+    "STRLEN", "LLEN", "SCARD", "ZCARD", "HLEN", "XLEN", "GETRANGE", "LRANGE", "SSCAN", "ZRANGE",
+    "HSCAN", "HTTL", "XRANGE", "XINFO GROUPS", "XPENDING",
 })  # fmt: skip
+NEEDS = "An audit needs the permissions +@read +@connection +info."
 TIMEOUT_SECONDS, BATCH = 30, 400
 # What a client's options say about reaching the server. The rest is about using it.
 REACHING = ("host", "port", "path", "username", "password", "credential_provider", "ssl_")
 
 
-class Pace:
-    """Spaces commands out, over all the lines that share it."""
+class RateLimit:
+    """Spaces commands out, over all the connections that share it."""
 
     def __init__(self, per_second: float | None) -> None:
         self.per_second = per_second
@@ -38,10 +42,10 @@ class Pace:
             self._free_at = time.monotonic() + commands / self.per_second
 
 
-class Line:
+class ReadOnlyConnection:
     """A connection of its own, made as the pool would make one. The pool is left as it was."""
 
-    def __init__(self, pool: redis.ConnectionPool, pace: Pace, address: str = "") -> None:
+    def __init__(self, pool: redis.ConnectionPool, limit: RateLimit, address: str = "") -> None:
         given = pool.connection_kwargs
         options = {name: value for name, value in given.items() if name.startswith(REACHING)}
         kind = pool.connection_class
@@ -58,15 +62,15 @@ class Line:
             socket_timeout=TIMEOUT_SECONDS,
             socket_connect_timeout=given.get("socket_connect_timeout") or TIMEOUT_SECONDS,
         )
-        self.pace = pace
-        self._reader = hiredis.Reader()
+        self.limit = limit
+        self._reader = hiredis.Reader(notEnoughData=...)
         try:
             self._connection.connect()
         except redis.AuthenticationError:
             raise ServerError("The server refused the user name or password.") from None
         except (redis.RedisError, OSError) as error:
             raise ServerError(f"Cannot reach the server: {_cause(error)}.") from None
-        # redis-py takes longer over a reply than the server does, and there are three for each key.
+        # redis-py takes longer over a reply than the server does, and there are four for each key.
         self._socket = self._connection._sock
         if not isinstance(self._socket, socket.socket):
             raise ServerError("An audit needs a real server, and this client has none.")
@@ -76,34 +80,38 @@ class Line:
 
     def ask_each(self, command: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
         """One reply for each row of arguments. A refusal is returned, as a `hiredis.ReplyError`."""
-        return self.ask_all([command], rows)[0]
-
-    def ask_all(self, commands: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> list[list[Any]]:
-        """The same for several commands. The server works on one while the next is packed."""
-        if unlisted := set(commands) - COMMANDS:
-            raise ValueError(f"an audit does not send {unlisted.pop()}")
-        replies: list[list[Any]] = [[] for _ in commands]
-        try:
-            for batch in batched(rows, self.pace.batch):
-                for command in commands:
-                    words = tuple(command.encode().split())
-                    self.pace.wait(len(batch))
-                    self._socket.sendall(b"".join([pack(words + row) for row in batch]))
-                for so_far in replies:
-                    so_far += self._receive(len(batch))
-        except (OSError, hiredis.ProtocolError) as error:
-            raise ServerError(f"Lost the server: {_cause(error)}.") from None
+        replies = []
+        for batch in batched(rows, self.limit.batch):
+            words = _words(command)
+            self._send(b"".join([pack(words + row) for row in batch]), len(batch))
+            replies += self._receive(len(batch))
         return replies
 
+    def ask_about(self, commands: Sequence[str], names: list[bytes]) -> list[list[Any]]:
+        """Each command's replies for the keys. It runs for every key, so names are packed once."""
+        replies: list[list[Any]] = [[] for _ in commands]
+        for batch in batched(names, self.limit.batch):
+            arguments = [b"$%d\r\n%b\r\n" % (len(name), name) for name in batch]
+            for command in commands:
+                start = pack((*_words(command), b"")).removesuffix(b"$0\r\n\r\n")
+                self._send(start + start.join(arguments), len(batch))
+            for so_far in replies:
+                so_far += self._receive(len(batch))
+        return replies
+
+    def _send(self, commands: bytes, count: int) -> None:
+        self.limit.wait(count)
+        with _reporting_loss():
+            self._socket.sendall(commands)
+
     def _receive(self, count: int) -> list[Any]:
-        replies: list[Any] = []
-        while len(replies) < count:
-            if (reply := self._reader.gets()) is not False:
-                replies.append(reply)
-            elif received := self._socket.recv(65_536):
+        with _reporting_loss():
+            replies = list(islice(iter(self._reader.gets, ...), count))
+            while len(replies) < count:
+                if not (received := self._socket.recv(65_536)):
+                    raise ConnectionResetError(0, "it closed the connection")
                 self._reader.feed(received)
-            else:
-                raise ConnectionResetError(0, "it closed the connection")
+                replies += islice(iter(self._reader.gets, ...), count - len(replies))
         return replies
 
     def close(self) -> None:
@@ -112,6 +120,25 @@ class Line:
 
 def refused(reply: Any) -> bool:
     return isinstance(reply, hiredis.ReplyError)
+
+
+def code_of(refusal: object) -> str:
+    """Its first word. The rest may quote a key."""
+    return str(refusal).partition(" ")[0]
+
+
+def _words(command: str) -> tuple[bytes, ...]:
+    if command not in COMMANDS:
+        raise ValueError(f"an audit does not send {command}")
+    return tuple(command.encode().split())
+
+
+@contextmanager
+def _reporting_loss() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, hiredis.ProtocolError) as error:
+        raise ServerError(f"Lost the server: {_cause(error)}.") from None
 
 
 def _cause(error: BaseException) -> str:

@@ -1,0 +1,109 @@
+"""Streams and sorted sets that nothing trims, and entries that are never acknowledged."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from keylab import units
+from keylab.auditing import cures, finished_jobs
+from keylab.auditing.inquiry import Inquiry
+from keylab.auditing.keys import ConsumerGroup, Item, Member
+from keylab.auditing.records import Cleanup
+from keylab.auditing.sampling import Family
+from keylab.auditing.weights import share_freed
+
+UNITS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds"}
+LONG_BACKLOG = 0.1  # of a stream's entries
+
+
+def outdated(inquiry: Inquiry, family: Family) -> Iterator[Cleanup]:
+    """The command that trims a stream also acknowledges, so one serves both causes."""
+    is_stream, steps = family.id.type == "stream", cures.ACKNOWLEDGE
+    if (unit := _unit_of_time(inquiry, family)) and (
+        share := _share_to_trim(inquiry, family, unit)
+    ):
+        steps = (cures.TRIM_STREAM if is_stream else cures.TRIM_SORTED_SET).format(unit=unit)
+        cause, action = "nothing trims it", "trim with ZREMRANGEBYSCORE as you add."
+        if is_stream:
+            action = "give XADD a MINID or a MAXLEN, and trim what is there with XTRIM."
+        elif family.library and family.library.holds == "jobs":
+            cause, action = finished_jobs.CAUSE, family.library.advice
+        yield Cleanup(
+            *family.id,
+            cause,
+            f"Its {'ids' if is_stream else 'scores'} are past times in {UNITS[unit]}, and what is "
+            f"over {inquiry.period} old is ≈{share:.0%} of it.",
+            f"If you need only the last {inquiry.period}: {action}",
+            round(share * sum(inquiry.sizes[family].tiers.values())),
+            inquiry.command_for_each_key(family, steps),
+        )
+    pending = stale = 0.0
+    for tier in family.tiers:
+        for item in tier.items:
+            for group in filter(lambda group: group.sample, item.groups):
+                lost = len(group.sample) - len(_in_hand(item, group, inquiry.old))
+                pending += tier.scale * group.pending
+                stale += tier.scale * group.pending * lost / len(group.sample)
+    if stale:
+        yield Cleanup(
+            *family.id,
+            "never acknowledged",
+            f"Its consumer groups have ≈{units.count(stale)} pending entries that are over "
+            f"{inquiry.period} old, or have been trimmed away.",
+            "If nothing will retry them: XACK each entry once it is handled, or read with NOACK.",
+            round(inquiry.sizes[family].pending * stale / pending),
+            inquiry.command_for_each_key(family, steps),
+        )
+
+
+def _unit_of_time(inquiry: Inquiry, family: Family) -> int | None:
+    """The parts of a second in which every sampled id or score is a past time, if there is one."""
+    if family.id.type not in ("stream", "zset"):
+        return None
+    times = [_time_of(member) for item in family.items for member in item.members]
+    if not times:
+        return None
+    now = inquiry.source.facts.now + cures.CLOCK_SKEW
+    for unit in UNITS:
+        # North America's geohashes pass for microseconds, so those must still be arriving.
+        newest = inquiry.old if unit == 10**6 and family.id.type == "zset" else cures.EARLIEST
+        if min(times) >= cures.EARLIEST * unit and newest * unit <= max(times) <= now * unit:
+            return unit
+    return None
+
+
+def _share_to_trim(inquiry: Inquiry, family: Family, unit: int) -> float:
+    share_of = partial(_share_of_key, inquiry.old, unit)
+    for item in family.items:
+        delivered = min((group.delivered for group in item.groups), default=math.inf)
+        waiting = sum(_time_of(member) > delivered for member in item.members)
+        if waiting > LONG_BACKLOG * len(item.members):
+            inquiry.backlogs.add(family)
+    if not any(map(share_of, family.items)):
+        return 0
+    return sum(each.verdict * each.share for each in inquiry.survey(family, share_of))
+
+
+def _share_of_key(old: float, unit: int, item: Item) -> float:
+    """What a group has not been given, or is still working on, stays."""
+    needed: list[float] = [group.delivered for group in item.groups]
+    needed += [at for group in item.groups for at in _in_hand(item, group, old)]
+    until = min([old * unit, *needed])
+    return share_freed(item, [member for member in item.members if _time_of(member) < until])
+
+
+def _in_hand(stream: Item, group: ConsumerGroup, old: float) -> list[float]:
+    """The times in the ids of the sampled pending entries that a consumer may be working on."""
+    first = _time_of(stream.members[0]) if stream.members else math.inf
+    newest = len(group.sample) * (1 - cures.IN_HAND / max(group.pending, 1))
+    entries = enumerate((_time_of((entry,)), delivered) for entry, delivered in group.sample)
+    return [
+        at
+        for index, (at, delivered) in entries
+        if at >= first and delivered >= old and (at >= old * 1_000 or index >= newest)
+    ]
+
+
+def _time_of(member: Member) -> float:
+    """A score, or the first part of an id."""
+    return member[-1] if type(member[-1]) is float else int(member[0].partition(b"-")[0])
