@@ -260,13 +260,16 @@ def three_of_each(r):
         (lambda r: r.zrandmember("zset"), {"a", "b", "c"}),
         (lambda r: r.randomkey(), {"set", "hash", "zset"}),
         (lambda r: r.spop("missing"), {None}),
+        (lambda r: r.spop("set", 2), {"ab", "ac", "ba", "bc", "ca", "cb"}),
+        (lambda r: r.hrandfield("hash", 1), {"a", "b", "c"}),
+        (lambda r: r.zrandmember("zset", 9), {"abc"}),
+        (lambda r: r.spop("missing", 2), {""}),
     ],
 )
 def test_every_random_pick_is_tried(pick, picks):
     seen = set()
-    found = keylab.explore(
-        three_of_each, [sending(pick)], noting(seen), decode_responses=True, db=2
-    )
+    joined = noting(seen, lambda picked: picked if picked is None else "".join(picked))
+    found = keylab.explore(three_of_each, [sending(pick)], joined, decode_responses=True, db=2)
     assert (found.ok, found.schedules, found.notes, seen) == (True, len(picks), (), picks)
 
 
@@ -285,10 +288,31 @@ def test_spop_takes_its_member_and_a_crash_loses_it():
     assert "WRONGTYPE" in wrong.counterexample.failure
 
 
+def test_a_worker_may_poll_with_spop():
+    async def worker(r):
+        while not await r.spop("set"):
+            pass
+
+    clients = [worker, sending(lambda r: r.sadd("set", 1, 2))]
+    found = keylab.explore(nothing, clients, lambda r, results: r.scard("set") == 1, max_tries=9)
+    assert found.ok
+    assert "at random" not in repr(found)
+
+
+def test_a_client_may_close_its_pool_without_harm_to_another():
+    async def closes(r):
+        await r.ping()
+        await r.connection_pool.disconnect()
+
+    async def adds(r):
+        await r.incr("n")
+
+    assert keylab.explore(nothing, [with_watch, closes, adds], total_is(2)).ok
+
+
 @pytest.mark.parametrize(
     "pick",
     [
-        lambda r: r.spop("many", 2),
         lambda r: r.pipeline().spop("many").execute(),
         lambda r: r.eval("return redis.call('SPOP', 'many')", 0),
     ],

@@ -5,6 +5,7 @@ import signal
 import threading
 
 import pytest
+import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -44,7 +45,9 @@ def test_it_finds_the_jobs_pitfalls(job, layout, scenario, faults, broken):
 def test_a_really_resent_claim_returns_its_users():
     """No simulation here: the server is paused past the client's timeout."""
     with keylab.server() as r:
-        impatient = r.connect(socket_timeout=0.2, retry=Retry(NoBackoff(), 100))
+        impatient = r.connect(
+            socket_timeout=0.2, retry=Retry(NoBackoff(), 100), retry_on_error=[redis.TimeoutError]
+        )
         pool = reminders.SortedSet(impatient)
         pool.visit("42", utc(2026, 1, 1))
         pool.claim_due(utc(2026, 1, 1))

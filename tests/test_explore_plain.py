@@ -53,7 +53,12 @@ def test_plain_and_asyncio_clients_race_each_other():
     assert (found.failures, found.schedules) == (6, 8)
 
 
-@pytest.mark.parametrize("make", [lambda r: r.connect(), lambda r: r.client()])
+unlocked = pytest.mark.skipif(redis.VERSION < (6,), reason="its lock is not reentrant")
+
+
+@pytest.mark.parametrize(
+    "make", [lambda r: r.connect(), pytest.param(lambda r: r.client(), marks=unlocked)]
+)
 def test_a_race_through_a_plain_client_of_setups_is_found(make):
     made = []
     clients = [lambda r: plain["get_then_set"](made[-1])] * 2

@@ -9,7 +9,7 @@ from typing import Any
 
 import redis
 
-from keylab.explorer.client import Function, RunningClient
+from keylab.explorer.client import RunningClient
 from keylab.explorer.connection import PendingStep
 from keylab.explorer.story import LOST, masked_requests
 
@@ -20,12 +20,8 @@ TIMER_SLACK = 1e-6  # so that rounding never leaves a timer just short of its en
 class AsyncioClient(RunningClient):
     """Its loop runs until every task waits. Each task's request is then a step to choose from."""
 
-    def __init__(self, name: str, function: Function, r: object) -> None:
-        super().__init__(name, function, r)
-        self.loop = ClientLoop(self)
-
     def call(self) -> object:
-        self.loop.set_exception_handler(self._note_error)
+        self.loop = ClientLoop(self)
         with closing(self.loop):
             main = self.loop.create_task(self.function(self.r))
             main.add_done_callback(asyncio.Task.result)  # an error ends the schedule at once
@@ -44,9 +40,6 @@ class AsyncioClient(RunningClient):
             if task._log_traceback:  # it raised, and no other task asked for its result
                 task.result()
         return None if main.cancelled() else main.result()
-
-    def _note_error(self, loop: object, context: dict[str, Any]) -> None:
-        self.error = self.error or context.get("exception")
 
     async def turn(self, step: PendingStep) -> None:
         """Awaited by a task. It returns once the scheduler has taken the step."""
@@ -96,6 +89,9 @@ class ClientLoop(asyncio.SelectorEventLoop):
         task = super().create_task(*args, **options)
         self.number(task)
         return task
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        self._client.error = self._client.error or context.get("exception")
 
     def time(self) -> float:
         return self._client.skipped

@@ -1,4 +1,4 @@
-"""Commands that pick at random. Where the pick is one item, the search makes it instead."""
+"""Commands that pick at random. Where it can, the search makes the pick, and so tries each."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,39 +8,45 @@ from keylab.explorer.connection import PendingStep
 from keylab.explorer.data import DataState
 from keylab.servers.wire import Request
 
-# For each: how many words it has without a count, and the command that lists its candidates.
-CANDIDATES: dict[bytes, tuple[int, str, list[str]]] = {
-    b"SPOP": (2, "SMEMBERS", []),
-    b"SRANDMEMBER": (2, "SMEMBERS", []),
-    b"HRANDFIELD": (2, "HKEYS", []),
-    b"ZRANDMEMBER": (2, "ZRANGE", ["0", "-1"]),
-    b"RANDOMKEY": (1, "KEYS", ["*"]),
+# The command that lists each one's candidates, and the arguments that follow the key.
+CANDIDATES: dict[bytes, list[str]] = {
+    b"SPOP": ["SMEMBERS"],
+    b"SRANDMEMBER": ["SMEMBERS"],
+    b"HRANDFIELD": ["HKEYS"],
+    b"ZRANDMEMBER": ["ZRANGE", "0", "-1"],
+    b"RANDOMKEY": ["KEYS", "*"],
 }
-PICK = b"if KEYS[1] and ARGV[1] then redis.call('SREM', KEYS[1], ARGV[1]) end return ARGV[1]"
+# Only SPOP passes its key.
+REMOVE_PICKED = (
+    b"if KEYS[1] then for _, pick in ipairs(ARGV) do redis.call('SREM', KEYS[1], pick) end end "
+)
 
 
-def with_pick_made(
+def with_picks_made(
     step: PendingStep, data: DataState, choose: Callable[[int], int]
 ) -> list[Request]:
-    """The step's requests, or a script that does the same with the candidate that is chosen."""
-    name, *key = step.requests[0]
-    words, command, arguments = CANDIDATES.get(name.upper(), (0, "", []))
-    if len(step.requests[0]) == words:
+    """The step's requests, or a script that does the same with the candidates that are chosen."""
+    request = step.requests[0]
+    name, key, count = request[0].upper(), request[1:2], b" ".join(request[2:])
+    if name in CANDIDATES and (count.isdigit() or not count):
         data.side.ask("SELECT", step.connection.plain.db)
-        with suppress(ServerError):  # a key of another type, which the client is to be told of
-            candidates = sorted(data.side.ask(command, *key, *arguments))
-            picked = [candidates[choose(len(candidates))]] if candidates else []
-            popped = key if name.upper() == b"SPOP" else []
-            return [[b"EVAL", PICK, b"%d" % len(popped), *popped, *picked]]
+        with suppress(ServerError):  # the key is of another type, as the client is to be told
+            command, *arguments = CANDIDATES[name]
+            picks = left = sorted(data.side.ask(command, *key, *arguments))
+            if int(count or 1) < len(left):
+                picks = [left.pop(choose(len(left))) for _ in range(int(count or 1))]
+            script = REMOVE_PICKED + (b"return ARGV" if count else b"return ARGV[1]")
+            keys = key if name == b"SPOP" else []
+            return [[b"EVAL", script, b"%d" % len(keys), *keys, *picks]]
     return step.requests
 
 
 def picks_left_to_the_server(data: DataState) -> str:
     """A sentence on the commands that did pick at random, or "" if none did."""
     names = [name.upper().decode() for name in sorted(data.calls()) if name.upper() in CANDIDATES]
+    if not names:
+        return ""
     return (
-        f"{' and '.join(names)} picked at random. Every pick is tried only where the command has "
-        "no count, and is outside MULTI and scripts."
-        if names
-        else ""
+        f"{' and '.join(names)} picked at random: not every pick can be tried in MULTI, in a "
+        "script, with a negative count or with values or scores."
     )

@@ -11,6 +11,7 @@ from keylab.explorer.client import RunningClient
 from keylab.explorer.clock import real_clock_readings
 from keylab.explorer.connection import PendingStep
 from keylab.explorer.data import DataState
+from keylab.explorer.picks import with_picks_made
 from keylab.explorer.story import RUNS, TakenStep, masked, masked_requests
 from keylab.explorer.watchdog import Watchdog
 from keylab.servers.wire import SCRIPT_COMMANDS
@@ -84,7 +85,7 @@ class Poll:
     def _advance(self) -> bool:
         """Take the pending step, and let time pass until the loop has another. False if never."""
         client, taken, earlier = self.client, self.pending, list(self.client.pending)
-        taken.connection.take(taken.requests)
+        taken.connection.take(with_picks_made(taken, self.data, lambda _: 0))
         client.resume(taken, RUNS)
         for _ in range(LONGEST_TRY):
             for step in client.pending:

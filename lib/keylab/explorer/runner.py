@@ -1,25 +1,18 @@
 """A private server on which one schedule after another is set up, run and judged."""
 
-import asyncio
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import redis.asyncio
-from redis.asyncio.retry import Retry as AsyncRetry
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
-from keylab.coroutines import is_async, running_loop_set_aside
+from keylab.coroutines import running_loop_set_aside
 from keylab.errors import ExploreError
-from keylab.explorer.asyncio_client import AsyncioClient
 from keylab.explorer.asyncio_connection import carrying
-from keylab.explorer.client import Function, RunningClient
+from keylab.explorer.client import Function
 from keylab.explorer.clock import Clock
 from keylab.explorer.data import DataState, TtlRanOut
+from keylab.explorer.functions import PooledFunction
 from keylab.explorer.invariant import Invariant, failure_of, require_finished
 from keylab.explorer.polling import Ending
 from keylab.explorer.router import Router
@@ -29,8 +22,6 @@ from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.servers.single import Server
 from keylab.servers.wire import SideLine, intercept
 
-# As redis-py 8's `Redis(...)` does. Before 6, an error is retried only if it is named.
-RESENDING = {"retry": Retry(NoBackoff(), 10), "retry_on_error": [redis.TimeoutError]}
 ATTEMPTS = 5  # at a schedule during which a real TTL runs out
 MOST_SCRIPTS = 100
 
@@ -61,8 +52,8 @@ def running(subject: Subject) -> Iterator["ScheduleRunner"]:
     with subject.start_server() as r, SideLine.to(r) as side:
         for script in subject.scripts:
             r.script_load(script)
+        runner = ScheduleRunner(subject, r, side)
         with (
-            closing(ScheduleRunner(subject, r, side)) as runner,
             intercept(r, runner.router.send, runner.router.read),
             carrying(r.process.socket_path),
             running_loop_set_aside(),
@@ -78,20 +69,9 @@ class ScheduleRunner:
     def __init__(self, subject: Subject, r: Server, side: SideLine) -> None:
         self.subject, self.r, self.side = subject, r, side
         self.router, self.clock, self.watchdog = Router(side), Clock(), Watchdog(subject.patience)
-        functions = [subject.setup, *subject.clients.values(), subject.invariant]
-        self._async = [each for each in functions if is_async(each)]
-        options = {"socket_timeout": None, **subject.client_options}
-        options["max_connections"] = 2**31  # a crash may leak one
-        if "retry" not in options:
-            options |= RESENDING
-        # Connecting takes longer than a schedule, so the pools last.
-        self._pool = r.connect(**_with_retry(options, Retry)).connection_pool
-        self._asyncio_pool = redis.asyncio.Redis(
-            unix_socket_path=r.process.socket_path, **_with_retry(options, AsyncRetry)
-        ).connection_pool
-
-    def close(self) -> None:
-        self._pool.disconnect()
+        pooled = partial(PooledFunction, r=r, given=subject.client_options)
+        self._setup, self._invariant = pooled(subject.setup), pooled(subject.invariant)
+        self._clients = {name: pooled(function) for name, function in subject.clients.items()}
 
     def run(self, prefix: Sequence[Choice]) -> Schedule:
         """One schedule, run again if the real clock had a say in it."""
@@ -110,16 +90,11 @@ class ScheduleRunner:
         subject, data = self.subject, DataState(self.side)
         self.clock.clients = ()
         self.side.ask("FLUSHALL")
-        require_finished(self._call(subject.setup), "setup")
+        require_finished(self._setup.call(), "setup")
         if self._discount_setup:
             self.side.unseen_bytes()
         data.look()
-        clients = [
-            (AsyncioClient if each in self._async else RunningClient)(
-                name, each, self._redis_for(each)
-            )
-            for name, each in subject.clients.items()
-        ]
+        clients = [function.as_client(name) for name, function in self._clients.items()]
         scheduler = Scheduler(clients, prefix, subject.bounds, data, subject.loops, self.watchdog)
         schedule = scheduler.schedule
         try:
@@ -127,7 +102,7 @@ class ScheduleRunner:
             self._refuse_unseen_bytes()
             self._restart_for_new_scripts(schedule)
             if results and not schedule.failure:
-                call = partial(self._call, subject.invariant, results)
+                call = partial(self._invariant.call, results)
                 schedule.failure = failure_of(subject.invariant, call)
                 if not is_last:  # an invariant may itself wait for a key to expire
                     data.check_real_expiry()
@@ -190,34 +165,3 @@ class ScheduleRunner:
                     "pass what varies as ARGV."
                 )
             raise Restart
-
-    def _call(self, function: Callable[..., Any], *args: object) -> object:
-        """Run setup or the invariant to its end."""
-        returned = function(self._redis_for(function), *args)
-        if function not in self._async:
-            return returned
-        with (
-            warnings.catch_warnings(record=True, action="always") as caught,
-            asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner,
-        ):
-            returned = runner.run(returned)
-        for warning in caught:  # `assert r.get(key)` without its await would always hold
-            if "never awaited" in str(warning.message):
-                raise ExploreError(f"{warning.filename}, line {warning.lineno}: {warning.message}.")
-        return returned
-
-    def _redis_for(self, function: object) -> object:
-        """A new client each time, since libraries cache things on one."""
-        if function in self._async:
-            return redis.asyncio.Redis(connection_pool=self._asyncio_pool)
-        client = Server(connection_pool=self._pool)
-        client.process = self.r.process
-        return client
-
-
-def _with_retry(options: dict[str, Any], kind: Callable[..., object]) -> dict[str, Any]:
-    """Either kind of client needs its own kind of Retry, and never retries with the other."""
-    retry = options["retry"]
-    return options | {
-        "retry": retry and kind(retry._backoff, retry._retries, retry._supported_errors)
-    }

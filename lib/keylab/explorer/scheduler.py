@@ -12,7 +12,7 @@ from keylab.explorer.client import RunningClient
 from keylab.explorer.connection import PendingStep
 from keylab.explorer.data import DataState, Key
 from keylab.explorer.invariant import require_finished
-from keylab.explorer.picks import picks_left_to_the_server, with_pick_made
+from keylab.explorer.picks import picks_left_to_the_server, with_picks_made
 from keylab.explorer.polling import FEW_TRIES, Ending, Poll, repeated_round
 from keylab.explorer.story import (
     DIES_AFTER,
@@ -188,7 +188,7 @@ class Scheduler:
             raise ExploreError(
                 f"{client.name} seems to loop for ever: it passed max_steps={self.bounds.max_steps}"
             )
-        requests = with_pick_made(pending, self.data, self._choose)
+        requests = with_picks_made(pending, self.data, self._choose)
         step = self._record(client, pending, fate)
         step.reply = copy(pending.connection.take(requests))  # redis-py edits some replies in place
         self._catch_up(client)
