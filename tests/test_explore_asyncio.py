@@ -134,7 +134,9 @@ def test_a_task_that_only_sleeps_does_not_hold_up_the_others():
         while not work.done():
             await asyncio.sleep(0.1)
 
-    assert explore(nothing, [client], total_is(1)).ok
+    found = explore(nothing, [client], total_is(1))
+    assert found.ok
+    assert "only as many sleeps could end" in repr(found)
 
 
 async def with_wait_for(work):

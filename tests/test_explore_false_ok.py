@@ -44,7 +44,7 @@ def test_a_race_through_any_other_client_is_found(kind, made_in):
     assert (found.failures, found.schedules) == (4, 6)
 
 
-async def with_a_process(r):
+async def with_a_process(r, results=None):
     program = (
         "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); "
         "s.send(b'INCR n\\r\\n'); s.recv(9)"
@@ -69,8 +69,18 @@ def test_what_cannot_be_paused_is_refused(hidden, message):
         keylab.explore(nothing, [client], nothing, patience=20)
 
 
-def test_setup_may_load_data_in_any_way():
-    assert keylab.explore(with_a_process, [steps(1)], total_is(2)).ok
+def test_what_cannot_be_paused_is_refused_although_one_schedule_alone_has_it():
+    async def client(r):
+        if await r.get("n") == b"2":
+            await with_a_process(r)
+
+    with pytest.raises(keylab.ExploreError, match="another process"):
+        keylab.explore(nothing, [steps(4), client], nothing, patience=20)
+
+
+def test_setup_and_the_invariant_may_use_any_kind_of_client():
+    assert keylab.explore(with_a_process, [steps(1), steps(3)], total_is(5)).ok
+    assert keylab.explore(nothing, [steps(1), steps(3)], with_a_process).ok
 
 
 def test_other_servers_are_left_alone_but_are_not_enough(r):

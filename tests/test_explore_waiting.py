@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 import keylab
+from keylab.servers.single import has_command
 from tests.racing import get_then_set, nothing, noting, sending, steps, total_is
 
 explore = partial(keylab.explore, max_tries=200)
@@ -314,3 +315,14 @@ def test_it_runs_under_a_profiler_and_leaves_it_running():
 def test_a_count_of_faults_is_checked():
     with pytest.raises(ValueError, match="expiries"):
         explore(nothing, [go], nothing, expiries=-1)
+
+
+def test_the_expiry_of_hash_fields_is_said_to_be_left_out(r):
+    if not has_command(r, "HEXPIRE"):
+        pytest.skip("this server has no HEXPIRE")
+
+    async def client(r):
+        await r.hset("h", "a", 1)
+        await r.execute_command("HEXPIRE", "h", 60, "FIELDS", 1, "a")
+
+    assert "Hash fields had TTLs" in repr(explore(nothing, [client], nothing))

@@ -42,7 +42,7 @@ class AsyncioClient(RunningClient):
         return None if main.cancelled() else main.result()
 
     async def turn(self, step: PendingStep) -> None:
-        """Awaited by a task. It returns once the scheduler has taken the step."""
+        """Awaited by a task. It returns once the interleaver has taken the step."""
         step.task, step.fate = asyncio.current_task(), self.loop.create_future()
         step.task_number = self.loop.number(step.task)
         step.frames = _frames(step.task.get_coro())

@@ -52,7 +52,7 @@ class RunningClient(greenlet):  # type: ignore[misc]
         return self.function(self.r)
 
     def wait_for_turn(self, step: PendingStep) -> None:
-        """Called by the client. It returns once the scheduler has taken the step."""
+        """Called by the client. It returns once the interleaver has taken the step."""
         step.frames = self._frames()
         self.pending.append(step)
         if self.parent.switch() == LOST:

@@ -1,4 +1,4 @@
-"""What the scheduler knows of the data: whether it changed, and which keys may expire."""
+"""What the interleaver knows of the data: whether it changed, and which keys may expire."""
 
 import re
 import time
@@ -53,9 +53,10 @@ class DataState:
         self.add_changes(changes)
         if not changes:
             return
+        keyspace = info.rpartition(b"# Keyspace")[2]  # a search of all the rest would be slow
         deadlines = {
             (int(database), name): deadline
-            for database in DATABASES_WITH_TTLS.findall(info)
+            for database in DATABASES_WITH_TTLS.findall(keyspace)
             for name, deadline in self.side.ask("EVAL", DEADLINES, 0, database)
         }
         self.ttls = {key: ttl for key, ttl in self.ttls.items() if key in deadlines}
@@ -63,7 +64,7 @@ class DataState:
             if key not in self.ttls or self.ttls[key].deadline_ms != deadlines[key]:
                 self.ttls[key] = Ttl(deadlines[key], (deadlines[key] - _now_ms()) / 1000, client)
         self.had_ttls |= bool(self.ttls)
-        self.had_field_ttls |= bool(FIELDS_WITH_TTLS.search(info))
+        self.had_field_ttls |= bool(FIELDS_WITH_TTLS.search(keyspace))
 
     def add_changes(self, changes: int) -> None:
         """Enough in place of `look`, after a step that is known to touch no TTL."""

@@ -11,12 +11,13 @@ from typing import Any
 from keylab.errors import ExploreError
 
 Invariant = Callable[[Any, Any], object]
+NOT_RUN_YET = (Awaitable, Generator, AsyncGenerator)
 
 
 def require_finished(returned: object, who: str) -> None:
     if inspect.iscoroutine(returned):
         returned.close()  # or Python warns that it was never awaited
-    if isinstance(returned, Awaitable | Generator | AsyncGenerator):
+    if isinstance(returned, NOT_RUN_YET):
         raise ExploreError(
             f"{who} returned a {type(returned).__name__}, whose code has not run. Write a def or "
             "an async def, without yield. To give an async def arguments, use functools.partial."

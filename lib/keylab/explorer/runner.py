@@ -13,10 +13,10 @@ from keylab.explorer.client import Function
 from keylab.explorer.clock import Clock
 from keylab.explorer.data import DataState, TtlRanOut
 from keylab.explorer.functions import PooledFunction
+from keylab.explorer.interleaver import Bounds, Choice, Interleaver, Restart, Schedule
 from keylab.explorer.invariant import Invariant, failure_of, require_finished
 from keylab.explorer.polling import Ending
 from keylab.explorer.router import Router
-from keylab.explorer.scheduler import Bounds, Choice, Restart, Schedule, Scheduler
 from keylab.explorer.story import TIME, story
 from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.servers.single import Server
@@ -64,7 +64,9 @@ def running(subject: Subject) -> Iterator["ScheduleRunner"]:
 
 
 class ScheduleRunner:
-    _discount_setup = False  # it takes time, so it is done only once unseen bytes have turned up
+    # Setup and the invariant may load data from another process. If they do, the server's bytes
+    # must be counted around each schedule. If not, one count after the last will do.
+    _count_each_time = True
 
     def __init__(self, subject: Subject, r: Server, side: SideLine) -> None:
         self.subject, self.r, self.side = subject, r, side
@@ -78,7 +80,7 @@ class ScheduleRunner:
         attempts = 1
         while True:
             try:
-                return self._attempt(prefix, is_last=attempts == ATTEMPTS)
+                return self._attempt(prefix, last_attempt=attempts == ATTEMPTS)
             except Restart:
                 continue
             except TtlRanOut:
@@ -86,25 +88,27 @@ class ScheduleRunner:
                     raise
                 attempts += 1
 
-    def _attempt(self, prefix: Sequence[Choice], is_last: bool) -> Schedule:
+    def _attempt(self, prefix: Sequence[Choice], last_attempt: bool) -> Schedule:
         subject, data = self.subject, DataState(self.side)
         self.clock.clients = ()
         self.side.ask("FLUSHALL")
         require_finished(self._setup.call(), "setup")
-        if self._discount_setup:
-            self.side.unseen_bytes()
+        if self._count_each_time:
+            self._count_each_time = bool(self.side.unseen_bytes()) or not prefix
         data.look()
         clients = [function.as_client(name) for name, function in self._clients.items()]
-        scheduler = Scheduler(clients, prefix, subject.bounds, data, subject.loops, self.watchdog)
-        schedule = scheduler.schedule
+        interleaver = Interleaver(
+            clients, prefix, subject.bounds, data, subject.loops, self.watchdog
+        )
+        schedule = interleaver.schedule
         try:
-            results = self._play(scheduler)
-            self._refuse_unseen_bytes()
-            self._restart_for_new_scripts(schedule)
+            results = self._play(interleaver)
+            self._refuse_unseen_bytes(schedule)
+            self._restart_for_new_scripts(schedule, len(prefix))
             if results and not schedule.failure:
                 call = partial(self._invariant.call, results)
                 schedule.failure = failure_of(subject.invariant, call)
-                if not is_last:  # an invariant may itself wait for a key to expire
+                if not last_attempt:  # an invariant may itself wait for a key to expire
                     data.check_real_expiry()
             if self.router.refusal:
                 raise ExploreError(self.router.refusal)
@@ -117,14 +121,14 @@ class ScheduleRunner:
             schedule.notes.add("Hash fields had TTLs, and their expiry cannot be explored.")
         return schedule
 
-    def _play(self, scheduler: Scheduler) -> ClientResults | None:
+    def _play(self, interleaver: Interleaver) -> ClientResults | None:
         """What the clients returned, or None if some did not end."""
-        clients = scheduler.clients
+        clients = interleaver.clients
         self.clock.start(clients)
         with self.router.serving(clients):
             try:
                 with self.watchdog:
-                    scheduler.play()
+                    interleaver.play()
                 results = ClientResults(client.result for client in clients)
                 results.crashed = frozenset(i for i, each in enumerate(clients) if each.crashed)
                 return None if any(client.pending for client in clients) else results
@@ -138,22 +142,20 @@ class ScheduleRunner:
                     with suppress(Stuck), self.watchdog:
                         client.kill()
 
-    def _refuse_unseen_bytes(self) -> None:
-        if self.side.unseen_bytes():
-            if not self._discount_setup:  # setup and the invariant may use any kind of client
-                self._discount_setup = True
-                raise Restart
+    def _refuse_unseen_bytes(self, schedule: Schedule) -> None:
+        is_last = all(choice.taken + 1 == choice.of for choice in schedule.choices)
+        if (self._count_each_time or is_last) and self.side.unseen_bytes():
             raise ExploreError(
                 "The server received commands that could not be paused, as from another process "
                 "or another library. Clients must use redis-py."
             )
 
-    def _restart_for_new_scripts(self, schedule: Schedule) -> None:
+    def _restart_for_new_scripts(self, schedule: Schedule, replayed: int) -> None:
         """A script's first use takes steps that it takes neither on replay nor in production."""
         sent = {
             request[2] if request[0].upper() == b"SCRIPT" else request[1]
             for step in schedule.steps
-            if step.client != TIME
+            if step.depth >= replayed and step.client != TIME
             for request in step.requests
             if b" ".join(request[:2]).upper().startswith((b"EVAL ", b"EVAL_RO ", b"SCRIPT LOAD"))
         }

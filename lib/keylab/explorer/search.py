@@ -12,10 +12,10 @@ from keylab.errors import ExploreError
 from keylab.explorer.client import Function
 from keylab.explorer.data import DataState
 from keylab.explorer.findings import Counterexample, Exploration
+from keylab.explorer.interleaver import Bounds, Choice, NotRepeatable, Schedule
 from keylab.explorer.invariant import Invariant
 from keylab.explorer.picks import picks_left_to_the_server
 from keylab.explorer.runner import ScheduleRunner, Subject, running
-from keylab.explorer.scheduler import Bounds, Choice, NotRepeatable, Schedule
 from keylab.explorer.story import RUNS, STUCK
 from keylab.servers.processes import Binary
 from keylab.servers.single import describe, server

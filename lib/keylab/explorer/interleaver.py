@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -45,7 +45,7 @@ class Restart(Exception):
 class Choice(NamedTuple):
     taken: int
     of: int
-    pending: list[list[Request]]  # what each client was about to send
+    pending: list[tuple[str, list[Request]]]  # who was about to send what
     changes: int | None = None  # made by the step chosen, if known and it touched no TTL
 
 
@@ -67,7 +67,7 @@ class Schedule:
     notes: set[str] = field(default_factory=set)  # what was assumed
 
 
-class Scheduler:
+class Interleaver:
     """Follows the prefix, then takes the first option at every further choice."""
 
     def __init__(
@@ -81,7 +81,7 @@ class Scheduler:
     ) -> None:
         self.clients, self.prefix, self.bounds, self.data = clients, prefix, bounds, data
         self.loops, self.watchdog = loops, watchdog
-        self.left, self.schedule = copy(bounds), Schedule()
+        self.left, self.schedule = replace(bounds), Schedule()
 
     def play(self) -> None:
         for client in self.clients:
@@ -223,7 +223,7 @@ class Scheduler:
         Redis sees nothing of a death or a timer, so they are tried here only, and not again
         between the other clients' steps.
         """
-        while isinstance(client, AsyncioClient) and _timer_may_end(client) and self._choose(2):
+        while isinstance(client, AsyncioClient) and self._timer_may_end(client) and self._choose(2):
             self._end_timer(client)
         if client.refusal:
             raise ExploreError(f"{client.name} {client.refusal}.")
@@ -242,6 +242,20 @@ class Scheduler:
         if not client.pending:
             require_finished(client.result, client.name)
             self.data.version += 1  # another client may be waiting for this, outside Redis
+
+    def _timer_may_end(self, client: AsyncioClient) -> bool:
+        """A sleep may end before another task's request, and a timeout before a blocked one."""
+        if not client.pending or not client.timer:
+            return False
+        if not client.loop.next_timer_is_sleep() and not any(s.blocked for s in client.pending):
+            return False
+        # Without a bound, a task that only sleeps would hold the request back for ever.
+        if any(step.overtaken < client.loop.task_count for step in client.pending):
+            return True
+        self.schedule.notes.add(
+            "While a request waited, only as many sleeps could end as its client had tasks."
+        )
+        return False
 
     def _wait_for_timer(self, client: AsyncioClient) -> None:
         client.slept += client.timer or 0
@@ -287,19 +301,12 @@ class Scheduler:
 
     def _choose(self, count: int) -> int:
         choices = self.schedule.choices
-        pending = [
-            [request for step in client.pending for request in step.requests]
-            for client in self.clients
-        ]
+        pending = [(each.name, step.requests) for each in self.clients for step in each.pending]
         choice = Choice(0, count, pending)
         if len(choices) < len(self.prefix):
             choice = self.prefix[len(choices)]
-            for client, old, new in zip(self.clients, choice.pending, pending, strict=True):
-                if old != new and masked_requests(old) != masked_requests(new):
-                    self._not_repeatable(
-                        f"{client.name} behaved differently on replay: it first sent "
-                        f"{_quoted(old)}, and now sends {_quoted(new)}"
-                    )
+            if choice.pending != pending:
+                self._compare(choice.pending, pending)
             if choice.of != count:
                 self._not_repeatable(
                     "The clients behaved differently on replay: "
@@ -308,6 +315,18 @@ class Scheduler:
         choices.append(choice)
         return choice.taken
 
+    def _compare(self, *runs: list[tuple[str, list[Request]]]) -> None:
+        for client in self.clients:
+            old, new = (
+                [each for name, requests in run if name == client.name for each in requests]
+                for run in runs
+            )
+            if old != new and masked_requests(old) != masked_requests(new):
+                self._not_repeatable(
+                    f"{client.name} behaved differently on replay: it first sent "
+                    f"{_quoted(old)}, and now sends {_quoted(new)}"
+                )
+
     def _not_repeatable(self, how: str) -> NoReturn:
         if picks := picks_left_to_the_server(self.data):
             raise NotRepeatable(f"{picks} {how}.")
@@ -315,18 +334,6 @@ class Scheduler:
             f"{how}. Reset all state in setup, pass in anything random, and sort what KEYS, SCAN "
             "and SMEMBERS return (tokens and timestamps may vary)."
         )
-
-
-def _timer_may_end(client: AsyncioClient) -> bool:
-    """A sleep may end before another task's request, and a timeout before a blocked one.
-
-    A request is overtaken at most once for each task, or one that only sleeps would starve it.
-    """
-    return (
-        bool(client.timer)
-        and any(step.overtaken < client.loop.task_count for step in client.pending)
-        and (client.loop.next_timer_is_sleep() or any(step.blocked for step in client.pending))
-    )
 
 
 def _quoted(requests: list[Request]) -> str:
