@@ -38,6 +38,11 @@ class Measurements:
     def sizes(self) -> list[int]:
         return sorted([*self.measured_sizes, *self.forecast_sizes])
 
+    @property
+    def commands(self) -> str:
+        """How to make the pick, and what it sends. Only advice knows that."""
+        return ""
+
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row per `layout`, `size` and `operation`.

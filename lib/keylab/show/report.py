@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from keylab import units
+from keylab.results.measurements import Measurements
 from keylab.results.tables import METRICS, SAMPLED
 from keylab.show import pages, panels, summaries, titles
 from keylab.show.comparisons import VERDICT_METRICS, View, default_title, verdict_bars
 from keylab.show.figure import MEDIANS, Chart
-from keylab.show.result import Result
 
 Captioned = tuple[str, Chart]
 PHONE_INCHES = 4  # each panel is a picture of its own, so narrow that a phone shows it whole
@@ -35,7 +35,7 @@ TERMS = {
 }
 
 
-def page(result: Result) -> str:
+def page(result: Measurements) -> str:
     verdict = result.verdict()
     if result.constraints.get("size"):  # a forecast for an earlier question would only confuse
         result = replace(result, forecast_sizes=[]).forecast(verdict.rows[0].run.size)
@@ -62,13 +62,13 @@ def page(result: Result) -> str:
     )
 
 
-def _growth(result: Result) -> list[Captioned]:
+def _growth(result: Measurements) -> list[Captioned]:
     views = [View([result], "bytes_per_item", result.operations[:1], None)]
     views += [View([result], "latency_us", [name], None) for name in result.operations]
     return [_lines(view) for view in views if len({row.run.size for row in view.drawn}) > 1]
 
 
-def _neighbours(result: Result) -> list[Captioned]:
+def _neighbours(result: Measurements) -> list[Captioned]:
     views = [
         View([result], metric, [name], None, result.measured_sizes[-1])
         for name in result.operations
@@ -77,7 +77,7 @@ def _neighbours(result: Result) -> list[Captioned]:
     return [_bars(view.bars(), view.unit, view.label) for view in views if view.drawn]
 
 
-def _every_figure(result: Result) -> dict[str, dict[str, summaries.Cells]]:
+def _every_figure(result: Measurements) -> dict[str, dict[str, summaries.Cells]]:
     """By heading, a table for each measured size and operation, and one for each forecast."""
     shown = [(name, size, name) for size in result.measured_sizes for name in result.operations]
     shown += [("memory", size, result.operations[0]) for size in result.forecast_sizes]

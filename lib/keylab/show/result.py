@@ -104,11 +104,6 @@ class Result(Measurements):
         files.write_atomically(path, page(self.with_constraints(**constraints)))
 
     @property
-    def commands(self) -> str:
-        """How to make the pick, and what it sends. Only advice knows that."""
-        return ""
-
-    @property
     def provenance(self) -> str:
         return summaries.provenance(self.setup, self.recorded)
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from keylab import units
 from keylab.errors import MissingExtra
-from keylab.results.files import FilePath
+from keylab.results.files import FilePath, write_atomically
+from keylab.results.measurements import Measurements
 from keylab.results.verdicts import GOALS
 from keylab.show import pages, summaries
 from keylab.show.comparisons import verdict_chart
-from keylab.show.result import Result
+from keylab.show.report import page
 
 try:
     import ipywidgets as widgets
@@ -40,7 +41,7 @@ HIDE_COPY = (
 class WhatIf:
     """The settings of its controls become the constraints of `result`, and rewrite `report`."""
 
-    def __init__(self, result: Result, report: FilePath | None) -> None:
+    def __init__(self, result: Measurements, report: FilePath | None) -> None:
         self.result, self.report = result, report
         verdict = result.verdict()
         wanted, size = verdict.constraints, verdict.rows[0].run.size
@@ -103,7 +104,7 @@ class WhatIf:
         self.slider.value = min(self.slider.options, key=lambda stop: abs(math.log(stop / size)))
         self.slider.observe(self._slid, "value")
         if self.report:  # first, so that the file is never older than what the panel shows
-            self.result.report(self.report)
+            write_atomically(self.report, page(self.result))
         self.answer.value = pages.render(
             "what_if.html",
             chart=verdict_chart(self.result, self.verdict),
