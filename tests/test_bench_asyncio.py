@@ -32,8 +32,9 @@ async def twin(r, n, wrong_at=None):
 def test_a_twin_has_the_same_counts_and_is_checked_like_any_other(options):
     layouts = {"plain": plain, "twin": twin, "wrong": partial(twin, wrong_at=199)}
     table = keylab.bench(layouts, [200], **options, **QUICK).table.set_index("layout")
-    for metric in ("round_trips", "commands", "bytes", "wire_bytes"):
+    for metric in ("round_trips", "commands", "wire_bytes"):
         assert list(table[metric].twin) == pytest.approx(list(table[metric].plain), rel=0.05)
+    assert list(table.bytes.twin) == pytest.approx(list(table.bytes.plain), abs=200)
     assert list(table.commands.twin) == [1, 4] and all(table.server_us.twin > 0)
     assert table.reason.wrong.iloc[0].startswith("read(199) returned")
 

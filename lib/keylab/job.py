@@ -147,7 +147,7 @@ class Job(ABC):
     """
 
     name: str
-    operations: Sequence[str]  # the first is the one that charts show by default
+    operations: Sequence[str]  # the first is the one that `value` reads by default
     layouts: Sequence[type[Layout]] = ()
     palette: Sequence[type[Layout]] = ()  # the order of colours, where `layouts` varies
     base: type[Layout] = Layout

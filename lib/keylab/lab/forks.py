@@ -6,6 +6,7 @@ They are forked, since a notebook's functions and what they close over cannot be
 import gc
 import os
 import signal
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -52,6 +53,7 @@ def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float, 
             pipe.send("go")
         return _replies(pipes, patience, waited)
 
+    sys.stdout.flush()  # Otherwise a caller that prints would repeat what is still buffered.
     with ExitStack() as stack, parent_alive, held:
         for function in functions:
             ours, theirs = Pipe()
