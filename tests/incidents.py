@@ -238,3 +238,21 @@ def look_alikes(r, n=3_000):
     r.set("flag", 7)
     stream(r, (("SET", f"cache:seen:{i}", 7) for i in range(n)))
     leave_idle(r, ["flag"])
+
+
+CAUSES = {
+    stale_cache: "keys that never expire",
+    lost_ttls: "keys that never expire",
+    abandoned_feature: "a family that nothing uses",
+    namespace_set: "an index of keys that are gone",
+    tag_indexes: "an index of keys that are gone",
+    long_streams: "nothing trims it",
+    long_history: "nothing trims it",
+    never_acknowledged: "never acknowledged",
+    scripts: "a script for each value",
+    dead_sidekiq_jobs: "finished jobs",
+    horizon_jobs: "finished jobs",
+    real_bullmq: "finished jobs",
+    real_rq: "finished jobs",
+    real_celery: "finished jobs",
+}

@@ -9,26 +9,10 @@ from keylab.auditing.keys import Item
 from keylab.auditing.libraries import library_of
 from keylab.lab.loading import stream
 from tests import incidents
-from tests.incidents import DAY, leave_idle, ms_ago, run_cures
+from tests.incidents import CAUSES, DAY, leave_idle, ms_ago, run_cures
 from tests.support import dump_of
 
 LRU = {"maxmemory": "1gb", "maxmemory-policy": "volatile-lru"}  # so that a dump has idle times
-CAUSES = {
-    incidents.stale_cache: "keys that never expire",
-    incidents.lost_ttls: "keys that never expire",
-    incidents.abandoned_feature: "a family that nothing uses",
-    incidents.namespace_set: "an index of keys that are gone",
-    incidents.tag_indexes: "an index of keys that are gone",
-    incidents.long_streams: "nothing trims it",
-    incidents.long_history: "nothing trims it",
-    incidents.never_acknowledged: "never acknowledged",
-    incidents.scripts: "a script for each value",
-    incidents.dead_sidekiq_jobs: "finished jobs",
-    incidents.horizon_jobs: "finished jobs",
-    incidents.real_bullmq: "finished jobs",
-    incidents.real_rq: "finished jobs",
-    incidents.real_celery: "finished jobs",
-}
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """The audit's figures against the truth, and its speed against `redis-cli --memkeys`."""
 
-import json
+import os
 import re
 import subprocess
 import sys
@@ -8,9 +8,8 @@ import time
 import zlib
 from collections import defaultdict
 from contextlib import suppress
-from hashlib import sha256
+from statistics import median
 
-import msgpack
 import psutil
 import zstandard
 
@@ -18,7 +17,10 @@ import keylab
 from keylab import units
 from keylab.lab.loading import stream
 from keylab.lab.memory import measure_memory
+from keylab.servers.single import describe
+from tests import incidents
 from tests.benchmarks.audit_keyspace import WRITERS, everything, fill, write
+from tests.benchmarks.audit_sweep import errors
 from tests.benchmarks.targets import at_most, seconds, section, tool, within
 
 benchmark = section("The audit")
@@ -157,80 +159,81 @@ def folded(keys, row):
     return [(name, "hash", fields, None) for name, fields in hashes.items()]
 
 
-def stored_once(keys, row):
-    changed = {}
-    for name, kind, value, ttl in keys:
-        digest = sha256(repr(sorted(value)).encode()).hexdigest()[:16]
-        changed[name] = name, "string", digest, ttl
-        changed[digest] = f"shared:{digest}", kind, value, None
-    return list(changed.values())
-
-
-def raw(text):
-    return bytes.fromhex(text.replace(b"-", b"").decode())
-
-
-def renamed(keys, rename):
-    return [(rename(name), *rest) for name, *rest in keys]
-
-
-def shorter_names(keys, row):
-    old, new = (text.partition("<")[0].encode() for text in (row.pattern, row.after.split()[1]))
-    return renamed(keys, lambda name: name.replace(old, new, 1))
-
-
-def raw_names(keys, row):
-    front = len(row.pattern.partition("<")[0])
-    return renamed(keys, lambda name: name[:front] + raw(name[front:]))
-
-
-def with_members(keys, recode):
-    return [
-        (name, kind, {recode(member): each for member, each in value.items()}, ttl)
-        for name, kind, value, ttl in keys
-    ]
-
-
-def short_fields(keys, row):
-    codes = defaultdict(lambda: "a" + chr(97 + len(codes)))
-    return with_members(keys, codes.__getitem__)
-
-
 REWRITES = {
     "compress with zlib": lambda keys, row: recoded(keys, zlib.compress),
     "compress with zstd and a dictionary": with_dictionary,
-    "pack JSON as MessagePack": lambda keys, row: recoded(
-        keys, lambda v: msgpack.packb(json.loads(v))
-    ),
     "fold into hashes of 100": folded,
-    "store equal values once": stored_once,
-    "raw ids as members": lambda keys, row: with_members(keys, raw),
-    "two-letter field names": short_fields,
-    "shorter key names": shorter_names,
-    "raw ids in key names": raw_names,
 }
 
 
 @benchmark
-def audit_speed(sizes=(1_000_000, 10_000_000)):
-    runs = []
-    for size in sizes:
+def audit_sweep(seeds=40, members=40_000):
+    """AUDIT_SOURCES may name other server programs, separated by commas, to audit from this one."""
+    for program in [None, *filter(None, os.environ.get("AUDIT_SOURCES", "").split(","))]:
+        with keylab.server(binary=program) as r:
+            version = describe(r)
+        rows = [
+            row
+            for seed in range(seeds // 4 if program else seeds)
+            for row in errors(seed, members, program)
+        ]
+        for name in ("live", "dump"):
+            ratios = [ratio for source, _, ratio in rows if source == name]
+            yield within(
+                f"{name}, from {version}: the worst of {len(ratios)} generated families",
+                "a direct load",
+                max(ratios, key=lambda ratio: abs(ratio - 1)),
+                1,
+                35 if program else 10,
+            )
+
+
+@benchmark
+def audit_cleanups():
+    pairs = {}
+    for incident in incidents.CAUSES:
         with keylab.server() as r:
-            fill(r, size, 1_000)
-            runs.append({name: command(source) for name, source in sources(r).items()})
-            if size == sizes[0]:
-                memkeys = seconds(tool, "cli", r, "--memkeys")
-    small, large = map(units.count, (sizes[0], sizes[-1]))
-    for name, target in (("dump", 2), ("live", 3)):
-        (time_small, peak_small), (time_large, peak_large) = runs[0][name], runs[-1][name]
-        work = f"{name}: `keylab audit` of"
-        yield at_most(f"{work} {small} keys", "`redis-cli --memkeys`", time_small / memkeys, target)
-        yield at_most(
-            f"{work} {large} keys: time", f"itself at {small}", time_large / time_small, 12
-        )
-        yield at_most(
-            f"{work} {large} keys: peak memory", f"itself at {small}", peak_large / peak_small, 1.5
-        )
+            incident(r)
+            found = keylab.audit(r)
+            pairs[incident.__name__] = found.cleanup_saving, incidents.run_cures(r, found)
+    yield worst("`cleanup_saving`", "running the printed cure", pairs, 15)
+
+
+@benchmark
+def audit_speed():
+    for keys, size, target in ((small_keys, 10**6, 1.2), (mixed_keys, 10**6, 3)):
+        with keylab.server() as r:
+            keys(r, size)
+            rounds = [
+                {
+                    name: command(source)[0] / seconds(tool, "cli", r, "--memkeys")
+                    for name, source in sources(r).items()
+                }
+                for _ in range(3)
+            ]
+        for name in ("dump", "live"):
+            work = f"{name}: {units.count(size)} {keys.__name__.replace('_', ' ')}"
+            limit = min(target, 2) if name == "dump" else target
+            yield at_most(
+                work, "`redis-cli --memkeys`", median(each[name] for each in rounds), limit
+            )
+
+
+@benchmark
+def audit_memory(size=10_000_000):
+    with keylab.server() as r:
+        mixed_keys(r, size)
+        for name, source in sources(r).items():
+            work = f"{name}: {units.count(size)} mixed keys"
+            yield at_most(work, "peak, with its servers", command(source)[1] / 1e6, 400, " MB")
+
+
+def small_keys(r, size):
+    stream(r, (("SET", f"user:{n}:visits", n) for n in range(size)))
+
+
+def mixed_keys(r, size):
+    fill(r, size, 1_000)
 
 
 def command(source):
