@@ -143,7 +143,7 @@ def real_bullmq(r, n=900):
 
     async def work():
         queue = bullmq.Queue("invoices", {"connection": url_of(r)})
-        jobs = [{"name": "send", "data": {"ids": [token() for _ in range(20)]}} for _ in range(n)]
+        jobs = [{"name": "send", "data": {"ids": [token() for _ in range(100)]}} for _ in range(n)]
         done, finished = asyncio.Event(), []
 
         async def handle(job, _):

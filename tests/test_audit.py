@@ -87,14 +87,17 @@ def test_the_largest_keys_are_named(found):
     assert found.largest_keys.bytes[0] == pytest.approx(alone, rel=0.1)
 
 
-def test_folding_saves_what_was_forecast(found):
-    others = [key for key in shop() if not key[0].startswith("views:")]
+def test_folding_saves_what_was_forecast(r):
+    keys = [(f"views:{n}", "string", 20_000 + n, None) for n in range(30_000)]
     hashes = [
-        (f"views:b{b}", "hash", {n: 20_000 + n for n in range(b, 5_000, 50)}, None)
-        for b in range(50)
+        (f"views:b{b}", "hash", {n: 20_000 + n for n in range(b, 30_000, 300)}, None)
+        for b in range(300)
     ]
-    [saved] = found.savings.query("pattern == 'views:<n>'").bytes_saved
-    assert saved == pytest.approx(cost(shop()) - cost(others + hashes), rel=0.05)
+    others = [key for key in shop() if not key[0].startswith("views:")]
+    write(r, keys + others)
+    for source in (r, dump_of(r)):
+        [saved] = keylab.audit(source).savings.query("pattern == 'views:<n>'").bytes_saved
+        assert saved == pytest.approx(cost(keys + others) - cost(hashes + others), rel=0.05)
 
 
 def test_changes_that_overlap_are_not_added_up(found):
@@ -245,7 +248,8 @@ def test_strings_that_the_server_reads_get_no_rewrite(r):
             pipe.setbit(f"active:{n}", 364, 1).setbit(f"long:{n}", 9_000, 1)
             pipe.pfadd(f"visitors:{n}", *dice.sample(range(10**6), 5))
             pipe.set(f"lock:{n}", n).set(f"taken:{n}", 1).execute()
-    assert keylab.audit(r).savings.empty and keylab.audit(dump_of(r)).savings.empty
+    for source in (r, dump_of(r)):
+        assert "rewrite" not in set(keylab.audit(source).savings.kind)
 
 
 def test_no_recipe_drops_a_ttl_or_rewrites_a_librarys_keys(r):
@@ -262,8 +266,7 @@ def test_keys_with_ttls_are_folded_only_where_eviction_goes_on(policy):
     with keylab.server({"maxmemory": "1gb", "maxmemory-policy": policy}) as r:
         write(r, [(f"rate_of_the_day:{n}", "string", 20_000 + n, 3_600) for n in range(5_000)])
         recipes = list(keylab.audit(r).savings.after)
-        # On Valkey, a hash with field TTLs is never compact, so folding saves nothing.
-        folds = has_command(r, "hexpire") and "valkey_version" not in r.info()
+        folds = has_command(r, "hexpire")
     assert ["HEXPIRE" in each for each in recipes] == [True] * (folds and policy == "allkeys-lru")
 
 
@@ -271,7 +274,8 @@ def test_a_dense_set_becomes_a_bitmap(r):
     write(r, [("active", "set", range(0, 400_000, 4), 3_600)])
     found = keylab.audit(r)
     assert found.families.bytes_after[0] == pytest.approx(400_000 / 8, rel=0.3)
-    assert "SETBIT" in found.savings.after[0] and "EXPIRE" in found.savings.after[0]
+    [recipe] = found.savings.query("kind == 'rewrite'").after
+    assert "SETBIT" in recipe and "EXPIRE" in recipe
 
 
 PRIVATE = ["zorblat", "Quenby", "зорблат", "sad story", "example.com", "Zk3pQ9xTr7Lm"]

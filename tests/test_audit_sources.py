@@ -289,7 +289,8 @@ def test_a_whole_cluster_from_one_node_and_only_the_right_to_read():
         assert len(contents(Live(from_url(url)))) == 5_000
         found = keylab.audit(cluster)
     assert found.families[["pattern", "keys"]].values.tolist() == [["user:<n>", 5_000]]
-    assert found.families.bytes.sum() == pytest.approx(used, rel=0.05)
+    slots = found.setup.not_data["the tables of each slot"]
+    assert found.families.bytes.sum() + slots == pytest.approx(used, rel=0.05)
     assert "cluster of 2" in repr(found)
 
 

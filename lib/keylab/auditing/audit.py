@@ -70,7 +70,7 @@ def audit(
     given, own, program = relevant(config or {}), from_user(patterns), find_binary(binary)
     per_second = None if rate is None else units.parse_count(rate)
     with ExitStack() as stack:
-        pricer = Pricer(stack.enter_context(server(binary=program)))
+        pricer = Pricer(stack.enter_context(server(binary=program)), program)
         pricer.configure(given)  # a bad value is refused before the long part
         opened = stack.enter_context(closing(_open(source, per_second, seconds, program)))
         if ignored := len(config or {}) - len(given):
@@ -94,6 +94,8 @@ def _audit(
     facts, census = source.facts, Census(source, patterns, keep)
     with closing(progress_bar(100)) as bar, _no_collecting():
         census.take(_stage(bar, "counting keys", 55))
+        if facts.clustered and facts.has_release_of(pricer.version):
+            facts.not_data["the tables of each slot"] = pricer.slot_tables(census)
         examined = Examination(source, census, pricer, given)
         examined.take(_stage(bar, "pricing a sample", 20))
         sizes, setup = examined.sizes, _setup(source, pricer, examined, keep)

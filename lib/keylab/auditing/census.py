@@ -13,7 +13,6 @@ from keylab.auditing.libraries import holds_jobs
 from keylab.auditing.patterns import OTHER, WIDE, Patterns
 from keylab.auditing.weights import table
 
-CLUSTER_KEY_BYTES = 16  # for a cluster's index of its slots
 WAITING = 30_000  # keys that fit no pattern yet, before patterns are looked for among them
 SURE = 200  # of those, that make a pattern before all keys have been seen
 MOST_PATTERNS = 300
@@ -85,20 +84,17 @@ class Census:
         self.patterns = Patterns(self.patterns.given, [*self.patterns.found, *alone])
         self._count_waiting(None)
 
-    def slot_bytes(self) -> dict[int, tuple[float, float]]:
-        """For each database, what a key and a TTL bear of the tables that all its keys share."""
+    def table_share(self, counts: Counter[Place], db: int, today: float, after: float) -> float:
+        """What some keys bear of a database's tables, once there are `after` in place of `today`.
 
-        def each(counts: Counter[Place], db: int) -> float:
-            on_nodes = [entries for place, entries in counts.items() if place.db == db]
-            return sum(table(n, self._source.facts.version) for n in on_nodes) / max(
-                sum(on_nodes), 1
-            )
-
-        facts = self._source.facts  # a server's MEMORY USAGE already has the index of slots
-        in_a_slot = CLUSTER_KEY_BYTES if facts.clustered and facts.kind == "dump" else 0
-        return {
-            db: (each(self.keys, db) + in_a_slot, each(self.expiring, db)) for _, db in self.keys
-        }
+        Today that goes by their number. A table shrinks in steps, so fewer keys may free nothing.
+        """
+        on_nodes = [entries for place, entries in counts.items() if place.db == db]
+        whole, left = (
+            sum(table(round(n * share), self._source.facts.version) for n in on_nodes)
+            for share in (1, 1 - (today - after) / max(sum(on_nodes), 1))
+        )
+        return max(whole * today / max(sum(on_nodes), 1) - (whole - left), 0)
 
     def families(self) -> dict[FamilyId, dict[Level, Stratum]]:
         families: dict[FamilyId, dict[Level, Stratum]] = defaultdict(dict)

@@ -23,7 +23,7 @@ class Examination:
         self, source: Source, census: Census, pricer: Pricer, given: dict[str, str]
     ) -> None:
         self._source, self._census, self._pricer = source, census, pricer
-        pricer.slot_bytes = census.slot_bytes()
+        pricer.census = census
         self._known = source.facts.settings | given
         self.assumed = {
             name: value for name, value in pricer.defaults.items() if name not in self._known

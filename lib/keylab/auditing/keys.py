@@ -85,6 +85,9 @@ class Facts:
         release = tuple(map(int, re.findall(r"\d+", self.version)[:2]))
         return release >= (valkey if self.version.startswith("Valkey") else redis)
 
+    def has_release_of(self, version: str) -> bool:
+        return self.version.rpartition(".")[0] == version.rpartition(".")[0]
+
     @property
     def is_lean(self) -> bool:
         """Whether it stores a key or a member in one allocation with its value."""

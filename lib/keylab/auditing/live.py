@@ -17,7 +17,7 @@ from keylab.auditing.weights import LOOKED_AT
 from keylab.errors import ServerError
 
 UNREADABLE = "unreadable"
-SMALL_KEY = 400  # bytes; a collection that seems larger is weighed again, by more of its members
+SMALL_KEY = 200  # bytes; a collection that seems larger is weighed again, by more of its members
 RESTING = 12 * 3_600  # seconds. A daily audit must not keep a key from ever growing idle.
 REDIRECTED = {"MOVED", "ASK", "TRYAGAIN"}
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from redis import ResponseError
 
+from keylab.auditing.census import Census
 from keylab.auditing.keys import LARGE, Item
 from keylab.auditing.sampling import Tier
 from keylab.auditing.settings import COMPRESS_DEPTH, ENCODING, LIMITS, fits, needs
@@ -12,25 +13,28 @@ from keylab.auditing.weights import LOOKED_AT, table, weight_of
 from keylab.lab.loading import stream
 from keylab.lab.memory import bytes_of, measure_memory
 from keylab.layout import Command, batched, flat
+from keylab.servers.cluster import cluster
 from keylab.servers.single import Server, describe, has_command
 
 TTL_SECONDS = 30 * 86_400
 ADD = {"set": "SADD", "hash": "HSET", "zset": "ZADD", "list": "RPUSH"}
 REMOVE = {"set": "SREM", "hash": "HDEL", "zset": "ZREM"}
+FILLS_THE_SLOTS = 50_000  # keys
 FILLS_A_NODE = b"x" * 70_000
 
 
 class Pricer:
     """Prices items on a server that keylab started."""
 
-    def __init__(self, server: Server) -> None:
-        self.server = server
+    census: Census  # of the source whose keys are being priced
+
+    def __init__(self, server: Server, program: str) -> None:
+        self.server, self.program = server, program
         self.version = describe(server)
         self.has_field_ttls = has_command(server, "hexpire")
         self.defaults = self._config(ENCODING)
         self.settings = dict(self.defaults)
         self.encodings: Counter[str] = Counter()  # of the items that were stored last
-        self.slot_bytes: dict[int, tuple[float, float]] = {}  # of a key and a TTL, by database
         self._measured: dict[object, float] = {}
         # Redis 8.0 spends 2.5 kB on a database's first key, which must not be scaled up.
         self._first = {
@@ -78,8 +82,11 @@ class Pricer:
         if any(item.times != 1 for item in items):
             kept = [weight_of(item.type, item.members) + 1 for item in items]
             own *= sum(w * item.times for w, item in zip(kept, items, strict=True)) / sum(kept)
-        slots = len(items) * self.slot_bytes[tier.db][0] + expiring * self.slot_bytes[tier.db][1]
-        return own * tier.scale + slots * tier.keys / len(tier.items)
+        census, each = self.census, tier.keys / len(tier.items)
+        ttls_today = each * sum(item.expires for item in tier.items)
+        names = census.table_share(census.keys, tier.db, tier.keys, each * len(items))
+        ttls = census.table_share(census.expiring, tier.db, ttls_today, each * expiring)
+        return own * tier.scale + names + ttls
 
     def usage(self, items: list[Item]) -> float:
         """What MEMORY USAGE says of items that were stored last, as whole keys."""
@@ -97,6 +104,19 @@ class Pricer:
         read = ("XREADGROUP", "GROUP", "group", "consumer", "STREAMS", "s", ">")
         with_them, without = (bytes_of(self.server, each) for each in ([*commands, read], commands))
         return (with_them - without) / len(ordered)
+
+    def slot_tables(self, census: Census) -> int:
+        """What a cluster takes beyond one server: newer ones give each slot tables of its own."""
+        count = min(census.keys.total(), FILLS_THE_SLOTS)
+        commands: list[Command] = [("SET", str(n), 1) for n in range(count)]
+        commands += [("EXPIRE", str(n), 60) for n in range(min(census.expiring.total(), count))]
+        with cluster(nodes=1, binary=self.program) as node:
+            # What MEMORY USAGE sees of it is already in the families.
+            spread, together = (
+                bytes_of(each, commands) - count * (each.memory_usage("0") or 0)
+                for each in (node, self.server)
+            )
+        return int(spread - together)
 
     def _commands(self, item: Item) -> Iterator[Command]:
         """Store it as the source does."""

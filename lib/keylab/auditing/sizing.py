@@ -33,7 +33,7 @@ class Size:
 
 def size_of(family: Family, facts: Facts, pricer: Pricer) -> Size:
     size, kind = Size(), family.id.type
-    same_release = facts.version.rpartition(".")[0] == pricer.version.rpartition(".")[0]
+    same_release = facts.has_release_of(pricer.version)
     for tier in family.tiers:
         size.tiers[tier] = reported = _reported(tier, facts)
         if kind not in REBUILT or not tier.items:
