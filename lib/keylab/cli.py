@@ -163,15 +163,14 @@ def _advise(arguments: argparse.Namespace) -> int:
         command = shlex.join(["keylab", "audit", str(arguments.file)])
         raise ValueError(f"advise reads records, and this is a Redis dump. Run: {command}")
     _check_out(arguments.out, arguments.file)
-    constraints = _constraints(arguments)
     options = {
         name: getattr(arguments, name)
         for name in ("key", "size", "prefix", "encoding", "delimiter")
     }
     ttl = None if arguments.ttl is None else timedelta(seconds=min(arguments.ttl, 10**10))
-    advice = keylab.advise(arguments.file, ttl=ttl, **options, **constraints)
+    advice = keylab.advise(arguments.file, ttl=ttl, **options, **_constraints(arguments))
     print(advice)
-    return _finish(advice, arguments.out, constraints)
+    return _finish(advice, arguments.out)
 
 
 def _compare(arguments: argparse.Namespace) -> int:
@@ -181,9 +180,9 @@ def _compare(arguments: argparse.Namespace) -> int:
     job, constraints = _jobs()[arguments.job], _constraints(arguments)
     Constraints.of(job.operations, **constraints)  # refuse before measuring
     sizes = arguments.sizes.split(",") if arguments.sizes else None
-    result = keylab.compare(job, sizes=sizes)
-    print(result, result.verdict(**constraints), sep="\n\n")
-    return _finish(result, arguments.out, constraints)
+    result = keylab.compare(job, sizes=sizes).with_constraints(**constraints)
+    print(result, result.verdict(), sep="\n\n")
+    return _finish(result, arguments.out)
 
 
 def _check_out(out: Path | None, source: str | Path = "") -> None:
@@ -208,12 +207,12 @@ def _constraints(arguments: argparse.Namespace) -> dict[str, Any]:
     return constraints
 
 
-def _finish(result: Any, out: Path | None, constraints: dict[str, Any]) -> int:
+def _finish(result: Any, out: Path | None) -> int:
     if out and out.suffix.lower() == ".json":
-        result.with_constraints(**constraints).save(out)
+        result.save(out)
     elif out:
-        result.report(out, **constraints)
-    if not (verdict := result.verdict(**constraints)).winners:
+        result.report(out)
+    if not (verdict := result.verdict()).winners:
         print("keylab:", verdict.headline, file=sys.stderr)
     return 0 if verdict.winners else NO_LAYOUT
 
