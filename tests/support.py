@@ -64,7 +64,7 @@ def each_of(pairs):
 
 
 def skip_if_unsupported(r, layout):
-    if lacking := missing_commands(r, layout):
+    if lacking := missing_commands(r, layout.needs):
         pytest.skip(lacking)
 
 

@@ -121,7 +121,13 @@ def test_without_hexpire_a_ttl_rules_out_buckets_and_nothing_is_written(r, witho
         list(store.bulk([("7", {"text": "x"})], 1))
     assert r.dbsize() == 0
     advice = keylab.advise([{"a": 1}], layouts=[records.Buckets], ttl=ttl)
-    assert "lacks HEXPIRE" in advice.verdict().losers["Buckets"]
+    assert "needs HEXPIRE" in advice.verdict().losers["Buckets"]
+    compared = keylab.compare(records.Records(ttl=ttl), [records.Buckets], [10])
+    assert set(compared.table.status) == {"left out"}
+    records.Buckets(r, SCHEMA).write(8, {"text": "y"})  # which marks the prefix
+    with pytest.raises(ValueError, match="without HEXPIRE"):
+        store.write(7, {"text": "x"})
+    assert store.read(7) is None
 
 
 def test_with_hexpire_the_forecast_for_expiring_buckets_meets_a_real_load(r, with_hexpire):

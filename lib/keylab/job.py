@@ -178,9 +178,9 @@ class Job(ABC):
         """Make the layout. Override it where layouts need more arguments."""
         return layout(r)
 
-    def rules_out(self, layout: type[Layout]) -> str:
-        """Why the layout cannot do this job as it is set up, if it cannot."""
-        return ""
+    def needs(self, layout: type[Layout]) -> Sequence[str]:
+        """The commands that not every server has, and that the layout needs for this job."""
+        return layout.needs
 
     def expected(self, model: Any, call: Call, answer: Any) -> Any:
         """The right answer. Override it where several are right, to follow the one given.

@@ -59,7 +59,7 @@ def loading():
     ratios = {}
     for job, layout, size in LOADS:
         with keylab.server() as r:
-            if missing_commands(r, layout):
+            if missing_commands(r, job.needs(layout)):
                 continue
         ours, theirs = load_times(job, layout, size)
         ratios[f"{job.name}, `{layout.__name__}`"] = ours / theirs

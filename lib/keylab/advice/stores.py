@@ -17,10 +17,9 @@ from keylab.lab import machine
 from keylab.lab.capacity import HEADROOM
 from keylab.lab.compare import compare
 from keylab.lab.loading import load
-from keylab.layout import Client, Layout
+from keylab.layout import Client
 from keylab.results.runs import Run
 from keylab.servers.cluster import start
-from keylab.servers.single import has_command
 from keylab.servers.tracing import trace
 from keylab.show.result import Result
 
@@ -38,13 +37,6 @@ class SampledRecords(Records):
         ]
         ttl = MEASURED_TTL if question.ttl else None
         super().__init__(typical, question.prefix, ttl, sample.schema)
-
-    def rules_out(self, layout: type[Layout]) -> str:
-        if self.ttl and issubclass(layout, Buckets):
-            with start(self.question.config, self.question.binary) as r:
-                if not has_command(r, "HEXPIRE"):
-                    return "cannot expire a single record on this server, which lacks HEXPIRE"
-        return super().rules_out(layout)
 
     def workload(self, size: int, seed: int) -> Stretched:
         return self.question.sample.stretched(size, self.question.target, seed)

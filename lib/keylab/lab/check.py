@@ -1,6 +1,6 @@
 """Prove a layout against its job's model, on seeded random sequences of calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from random import Random
@@ -85,13 +85,13 @@ def check(
             FakeRedis(server=FakeServer(), **client_options), job, layout, sequences, seed
         )
     with start({**job.config, **(config or {})}, binary, nodes, **client_options) as r:
-        if lacking := missing_commands(r, layout):
+        if lacking := missing_commands(r, job.needs(layout)):
             raise ServerError(f"{layout.__name__} {lacking}")
         return check_on(r, job, layout, sequences, seed)
 
 
-def missing_commands(r: Client, layout: type[Layout]) -> str:
-    missing = [name for name in layout.needs if not has_command(r, name)]
+def missing_commands(r: Client, needs: Sequence[str]) -> str:
+    missing = [name for name in needs if not has_command(r, name)]
     return f"needs {', '.join(missing)}, which this server lacks" if missing else ""
 
 

@@ -81,7 +81,7 @@ class JobContest(Contest):
     def admit(self, entry: Entry, largest: int) -> None:
         r, layout, run = entry.r, entry.layout, entry.run
         run.max_size, run.pitfall, run.drawback = layout.max_size, layout.pitfall, layout.drawback
-        if lacking := missing_commands(r, layout) or self.job.rules_out(layout):
+        if lacking := missing_commands(r, self.job.needs(layout)):
             run.withdraw("left out", lacking)
         elif found := check_on(r, self.job, layout, CHECK_SEQUENCES, self.seed).counterexample:
             run.withdraw("fails" if found.raised else "wrong", found.summary)

@@ -17,7 +17,7 @@ from keylab.jobs.records.recommended import (
     PlainValue,
 )
 from keylab.jobs.records.workload import Stretched
-from keylab.layout import Client
+from keylab.layout import Client, Layout
 
 WORTH_COMPRESSING = 200  # from this mean size of a record's values, in bytes
 SLOW_TO_CHECK = 100_000  # records of more bytes than this are left out of the random calls
@@ -82,6 +82,10 @@ class Records(Job):
 
     def build(self, layout: Any, r: Client) -> Any:
         return layout(r, self.schema, self.prefix, ttl=self.ttl)
+
+    def needs(self, layout: type[Layout]) -> Sequence[str]:
+        expires_fields = self.ttl and issubclass(layout, Buckets)
+        return [*layout.needs, "HEXPIRE"] if expires_fields else layout.needs
 
     def workload(self, size: int, seed: int) -> Stretched:
         items = [("", record) for record in self.records]

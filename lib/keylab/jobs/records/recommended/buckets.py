@@ -53,13 +53,15 @@ class Buckets(MarkedStore):
     ) -> None:
         super().__init__(r, schema, prefix, **options)
         self.expect(capacity)
-        self._can_expire = False  # until the server has been asked
 
     def expect(self, capacity: int) -> None:
         if not self.trusted_until:
             self.parameter = -(-positive(capacity, "capacity") // PER_BUCKET)
 
     def own_format(self) -> str:
+        # A server that cannot keep the TTL is refused before even the format is written.
+        if self.ttl and not PUT_EXPIRING(self.r, [self._bucket("")]):
+            raise ValueError(NO_HEXPIRE)
         # One check is enough: a data set that starts there later sees our keys, and is refused.
         self.require_own(self.prefix + "bucket:")
         return super().own_format()
@@ -72,21 +74,13 @@ class Buckets(MarkedStore):
         return current
 
     def put(self, record_id: str, record: Record) -> None:
-        self._check_before_write()
+        self.check_format(write=True)
         bucket, name = self._bucket(record_id), record_id.encode()
         packed = pack(self.stored_schema, record)
         if not self.ttl:
             self.send("HSET", bucket, name, packed)
         elif not PUT_EXPIRING(self.r, [bucket], name, packed, self.ttl):
             raise ValueError(NO_HEXPIRE)
-
-    def _check_before_write(self) -> None:
-        """A server that cannot keep the TTL is refused before even the format is written."""
-        if self.ttl and not self._can_expire:
-            self._can_expire = bool(PUT_EXPIRING(self.r, [self._bucket("")]))
-            if not self._can_expire:
-                raise ValueError(NO_HEXPIRE)
-        self.check_format(write=True)
 
     def get(self, record_id: str) -> Record | None:
         self.check_format()
@@ -141,7 +135,7 @@ class Buckets(MarkedStore):
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
         self.expect(size)
-        self._check_before_write()  # Inside a generator, this would run in the middle of the load.
+        self.check_format(write=True)  # A generator would run its script in the middle of the load.
         return self._puts(records)
 
     def _puts(self, records: Iterable[tuple[str, Record]]) -> Iterator[Command]:
