@@ -109,7 +109,28 @@ def long_history(r, n=20_000):
     stream(r, (("ZADD", f"seen:{i % 3}", ago(60 * i / n), token()) for i in range(n)))
 
 
-def never_acknowledged(r, n=20_000):
+def dormant_feeds(r, n=300):
+    """Most of them are idle, and a few have a pinned member."""
+    names = [f"feed:{i}" for i in range(n)]
+    ages = (
+        (name, i % 70 + (20 if k % 3 else 0)) for k, name in enumerate(names) for i in range(100)
+    )
+    stream(r, (("ZADD", name, ms_ago(days), token()) for name, days in ages))
+    stream(r, (("ZADD", name, "inf", "pinned") for name in names[:3]))
+    leave_idle(r, [name for k, name in enumerate(names) if k % 3], days=20)
+
+
+def jobs_under_a_prefix(r, n=1_000):
+    for i in range(n):
+        fields = {"data": token() * 99, "opts": "{}", "timestamp": 1, "finishedOn": ms_ago(i / 25)}
+        r.hset(f"acme:mail:{i}", mapping=fields)
+        r.zadd("acme:mail:completed", {i: fields["finishedOn"]})
+    leave_idle(r, [f"acme:mail:{i}" for i in range(20, n)], days=2)
+    r.zadd("acme:course:completed", {"x": 1})
+    r.set("acme:course:x", 1)
+
+
+def never_acknowledged(r, n=40_000):
     stream(r, (("XADD", "orders", f"{i + 1}-0", "n", i) for i in range(n)))
     r.xgroup_create("orders", "billing", 0)
     while r.xreadgroup("billing", "one", {"orders": ">"}, count=5_000):
@@ -210,6 +231,7 @@ def real_celery(r, n=1_500, serializer="json"):
 def look_alikes(r, n=3_000):
     """Each of these is needed, and resembles one of the causes."""
     accounts(r, n)
+    long_ago = ms_ago(30)
     stream(r, (("HSET", f"order:{i}", "lines", token() * 9) for i in range(n)))
     leave_idle(r, [f"order:{i}" for i in range(n * 9 // 10)])
     r.expire(f"order:{n - 1}", DAY)
@@ -221,7 +243,7 @@ def look_alikes(r, n=3_000):
     }
     stream(r, (("ZADD", name, at(), token()) for name, at in scores.items() for _ in range(n)))
     stream(r, (("GEOADD", "shops", -122 + dice.random(), 37 + i / n, i) for i in range(n)))
-    stream(r, (("XADD", "backfill", f"{ms_ago(30)}-{i}", "x", token() * 3) for i in range(n)))
+    stream(r, (("XADD", "backfill", f"{long_ago + i}-0", "x", token() * 3) for i in range(n)))
     r.xgroup_create("backfill", "slow", 0)
     r.xreadgroup("slow", "one", {"backfill": ">"}, count=500)
     stream(r, (("XADD", "ledger", f"{i + 1}-0", "x", token() * 3) for i in range(n)))
@@ -234,6 +256,21 @@ def look_alikes(r, n=3_000):
     stream(r, (("HSET", f"acme:mail:{i}", "data", token() * 5) for i in range(n)))
     stream(r, (("RPUSH", "acme:mail:wait", i) for i in range(n)))
     leave_idle(r, ["queue:default", "acme:mail:wait", *(f"acme:mail:{i}" for i in range(n))])
+    stream(r, (("SADD", "unsubscribed", f"reader{i}@example.com") for i in range(n)))
+    r.mset({f"ratelimit:reader{i}@example.com": 1 for i in range(30)})
+    stream(r, (("XADD", "imports", f"{long_ago + i}-0", "x", token()) for i in range(n * 3)))
+    r.xgroup_create("imports", "workers", 0)
+    for worker in range(16):  # each is working on what it was just given
+        r.xreadgroup("workers", worker, {"imports": ">"}, count=500)
+    idle = [f"post:{i}:replies" for i in range(n)]
+    stream(r, (("SADD", name, token()) for name in idle))
+    tenants = [f"{dice.randbytes(3).hex()}x" for _ in range(25)]
+    lists = [f"mail.{tenant}" for tenant in tenants]
+    jobs = [f"asynq:{{default}}:t:{token()}" for _ in range(n)]
+    stream(r, (("RPUSH", name, token() * 99) for name in lists))
+    stream(r, (("HSET", name, "msg", token()) for name in jobs))
+    r.zadd("asynq:{default}:scheduled", {"x": ago(-90)})
+    leave_idle(r, idle[9:] + lists + jobs)
     # These share one object on Redis 7.0, whose idle time says nothing of them.
     r.set("flag", 7)
     stream(r, (("SET", f"cache:seen:{i}", 7) for i in range(n)))
@@ -249,6 +286,8 @@ CAUSES = {
     long_streams: "nothing trims it",
     long_history: "nothing trims it",
     never_acknowledged: "never acknowledged",
+    dormant_feeds: "nothing trims it",
+    jobs_under_a_prefix: "finished jobs",
     scripts: "a script for each value",
     dead_sidekiq_jobs: "finished jobs",
     horizon_jobs: "finished jobs",

@@ -283,7 +283,7 @@ PRIVATE = ["zorblat", "Quenby", "зорблат", "sad story", "example.com", "Z
 
 def with_private_names(r):
     for n in range(1_100):
-        r.set(f"tenant_zorblat:{n}:views", n)
+        r.set(f"tenant_zorblat{n}:views", n)
     r.mset(
         dict.fromkeys(["search:my sad story", "зорблат:cart", "otp:a@example.com"], "hush" * 9_000)
     )
@@ -316,7 +316,7 @@ def test_a_file_holds_only_listed_words_unless_names_are_asked_for(r, tmp_path):
     assert all(word in page and word in saved for word in PRIVATE) and "This page has names" in page
     assert "hush" not in page + saved + repr(found)
     assert "<script>" not in page + found._repr_html_()
-    found = keylab.audit(r, patterns=["tenant_zorblat:*"])
+    found = keylab.audit(r, patterns=["tenant_zorblat*"])
     assert "zorblat" in written()[0]
 
 
@@ -367,7 +367,7 @@ def test_since_says_what_grew(r, tmp_path):
             expected |= dict.fromkeys(["quenby:<n>", "zorblat:<n>"], float("nan"))
         growth = found.families.set_index("pattern").growth / each
         assert growth.to_dict() == pytest.approx(expected, abs=5, nan_ok=True)
-        assert "has grown most" in found.summary
+        assert ("quenby:<n> has grown most" in found.summary) == (since is not unnamed)
     assert "growth" not in earlier.families and any("shape" in note for note in found.notes)
 
 

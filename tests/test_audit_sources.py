@@ -254,9 +254,10 @@ def test_no_command_takes_much_of_a_large_key(r):
 def test_keys_may_vanish_or_change_type(r):
     r.mset({"stays": 1, "goes": 1, "changes": 1})
     r.sadd("large", *range(2_000))
+    r.zadd("ranks", {n: n for n in range(2_000)})
     with closing(Live(r)) as live:
         keys = keys_of(live)
-        r.delete("goes", "changes")
+        r.delete("goes", "changes", "ranks")
         r.rpush("changes", 1)
         r.set("large", 1)
         assert [item.name for item in live.read(keys)] == [b"stays"]

@@ -20,7 +20,7 @@ from keylab.auditing.dumps import Dumps
 from keylab.auditing.examination import Examination
 from keylab.auditing.findings import Audit, from_saved
 from keylab.auditing.growth import refuse_a_newer, taken_at, with_growth
-from keylab.auditing.inquiry import Inquiry
+from keylab.auditing.inquiry import BACKLOG, Inquiry
 from keylab.auditing.keys import Source
 from keylab.auditing.live import Live
 from keylab.auditing.nodes import from_url
@@ -39,7 +39,6 @@ from keylab.servers.single import server
 File = str | os.PathLike[str]
 
 LEAST_BYTES, LEAST_OF_ALL = 20_000, 0.005  # that a cleanup or a change must save, to be listed
-BACKLOG = "a backlog of work that waits. It needs workers, and no cleanup counts it."
 
 
 def audit(
@@ -112,16 +111,14 @@ def _audit(
         left = {
             each: sizes[each].bytes - freed[each.id]
             for each in matching
-            if each.items and each not in inquiry.backlogs
+            if each.items and inquiry.remarks.get(each) != BACKLOG
         }
         adviser = Adviser(source, pricer, sizes, left, least)
         advice = adviser.advise(_stage(bar, "trying changes", 24))
     source.confirm()
     rows = [
         examined.row(
-            family,
-            freed[family.id] + advice.saved.get(family, 0),
-            BACKLOG if family in inquiry.backlogs else "",
+            family, freed[family.id] + advice.saved.get(family, 0), inquiry.remarks.get(family, "")
         )
         for family in examined.families
     ]

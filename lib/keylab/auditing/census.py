@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from keylab.auditing.keys import Entry, Key, Place, Source
 from keylab.auditing.learning import learn, shape_of
-from keylab.auditing.libraries import holds_jobs
 from keylab.auditing.patterns import OTHER, WIDE, Patterns
 from keylab.auditing.weights import table
 
@@ -31,15 +30,15 @@ class Level(NamedTuple):
     size_class: int
     expires: bool
     idle: bool  # for longer than the time to keep
+    resting: bool  # so that reading it would reset an idle time worth keeping
 
 
 @dataclass(slots=True)
 class Stratum:
-    """The keys of one family and level, with an evenly spread sample of those that may be read."""
+    """The keys of one family and level, with an evenly spread sample of them."""
 
     keys: int = 0
     weight: int = 0
-    readable: int = 0
     stride: int = 1
     kept: list[Key] = field(default_factory=list)
     heaviest: Key = Key(Place(0, 0), b"", "", -1, False, 0, 0)  # noqa: RUF009
@@ -57,7 +56,9 @@ class Census:
         self.keys: Counter[Place] = Counter()
         self.expiring: Counter[Place] = Counter()
         self.largest: list[Key] = []
-        self._strata: dict[tuple[str, int, str, int, bool, bool], Stratum] = defaultdict(Stratum)
+        self._strata: dict[tuple[str, int, str, int, bool, bool, bool], Stratum] = defaultdict(
+            Stratum
+        )
         self._waiting: list[tuple[Place, Entry]] = []
         self._fruitless = 0  # rounds of learning in a row
 
@@ -98,8 +99,8 @@ class Census:
 
     def families(self) -> dict[FamilyId, dict[Level, Stratum]]:
         families: dict[FamilyId, dict[Level, Stratum]] = defaultdict(dict)
-        for (pattern, db, kind, size, expires, idle), stratum in self._strata.items():
-            families[FamilyId(pattern, db, kind)][Level(size, expires, idle)] = stratum
+        for (pattern, db, kind, size, expires, idle, resting), stratum in self._strata.items():
+            families[FamilyId(pattern, db, kind)][Level(size, expires, idle, resting)] = stratum
         return families
 
     def _count(
@@ -113,19 +114,17 @@ class Census:
             if pattern is OTHER and waiting is not None:
                 waiting.append((place, entry))
                 continue
-            stratum = strata[pattern, db, kind, size_class(weight), expires, idle > keep]
-            stratum.keys += 1
-            stratum.weight += weight
+            is_idle, is_resting = idle > keep, idle > readable_within
+            stratum = strata[pattern, db, kind, size_class(weight), expires, is_idle, is_resting]
+            if stratum.keys % stratum.stride == 0:
+                stratum.kept.append(Key(place, *entry))
+                if len(stratum.kept) > KEPT:
+                    stratum.kept = stratum.kept[::2]
+                    stratum.stride *= 2
             if weight > stratum.heaviest.weight:
                 stratum.heaviest = Key(place, *entry)
-            # A job is judged by its own record, so its idle time is no evidence to protect.
-            if idle <= readable_within or holds_jobs(name):
-                if stratum.readable % stratum.stride == 0:
-                    stratum.kept.append(Key(place, *entry))
-                    if len(stratum.kept) > KEPT:
-                        stratum.kept = stratum.kept[::2]
-                        stratum.stride *= 2
-                stratum.readable += 1
+            stratum.keys += 1
+            stratum.weight += weight
 
     def _learn(self, least: int) -> None:
         names = [entry[0] for _, entry in self._waiting]

@@ -86,11 +86,11 @@ def fold_into_hashes(sample: Sample) -> Rewrite | None:
             hashes[bucket].append((id_of(item), *item.members[0]))
         expiring = sum(item.expires for item in items) / len(items)
         return [
-            Item(f"{front}b{n}{back}".encode(), "hash", fields, expiring_fields=expiring)
+            Item(f"{front}#{n}{back}".encode(), "hash", fields, expiring_fields=expiring)
             for n, fields in hashes.items()
         ]
 
-    key, bucket = f"{front}<id>{back}", f"{front}b<bucket>{back}"
+    key, bucket = f"{front}<id>{back}", f"{front}#<bucket>{back}"
     before = [f"SET {key} value", f"GET {key}"]
     after = [f"bucket = crc32(id) % {round(sample.keys / fill)}"]
     after += [f"HSET {bucket} <id> value", f"HGET {bucket} <id>"]

@@ -1,5 +1,6 @@
 """What need not be there: each cause with its evidence, its cure, and the bytes that it frees."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,16 +9,15 @@ from keylab.auditing import cures
 from keylab.auditing.ages import outdated
 from keylab.auditing.finished_jobs import finished_jobs
 from keylab.auditing.indexes import orphaned
-from keylab.auditing.inquiry import Inquiry
+from keylab.auditing.inquiry import BACKLOG, Inquiry
 from keylab.auditing.patterns import OTHER, literals
 from keylab.auditing.records import Cleanup
 from keylab.auditing.sampling import Family, Tier
 from keylab.auditing.weights import SLOT_BYTES
-from keylab.auditing.words import CACHE_WORDS, QUEUE_ENDINGS, QUEUE_WORDS, words_in
+from keylab.auditing.words import JOB_WORDS, QUEUE_WORDS, words_in
 
 MANY_SCRIPTS, LONG_QUEUE = 1_000, 1_000
-TTL_IS_USUAL = 0.25  # if this share of a family's other keys has one
-FEW_LISTS = 20  # fewer, with no sample to say otherwise, may be queues
+TTL_IS_USUAL = 2 / 3  # if this share of a family's other keys has one
 GIVE_A_TTL = "write them with a TTL (SET with EX, or EXPIRE: a plain SET removes it)."
 UNSEEN_READS = "Reads that go to a replica are not seen."
 
@@ -55,19 +55,29 @@ def open_questions(inquiry: Inquiry) -> Iterator[str]:
 
 def _may_wait(inquiry: Inquiry, family: Family) -> bool:
     """Whether it may hold work that waits, which no age makes useless."""
-    pattern, _, kind = family.id
-    words = words_in(pattern)
-    if family.library:
-        is_queue = family.library.holds == "jobs" and words[-1:] != ["dead"]
-    elif any(item.groups for item in family.items):  # the groups say what waits
-        is_queue = False
-    else:
-        is_queue = not (QUEUE_WORDS.isdisjoint(words) and QUEUE_ENDINGS.isdisjoint(words[-1:]))
-    if is_queue and kind == "list" and any(item.length >= LONG_QUEUE for item in family.items):
-        inquiry.backlogs.add(family)
-    unread_list = kind == "list" and not family.items and family.whole.keys < FEW_LISTS
-    beside_a_queue = any(each.id.pattern == f"{literals(pattern)[0]}wait" for each in inquiry.sizes)
-    return is_queue or unread_list or beside_a_queue
+    if not _is_queue(family) or any(item.groups for item in family.items):  # groups say what waits
+        return False
+    if family.id.type == "list" and any(item.length >= LONG_QUEUE for item in family.items):
+        inquiry.remarks[family] = BACKLOG
+    elif not family.library:
+        inquiry.remarks[family] = "it is named as a queue, so no cleanup was looked for."
+    return True
+
+
+def _is_queue(family: Family) -> bool:
+    pattern = family.id.pattern
+    if family.library:  # Sidekiq's dead jobs are over, and are dated by their scores
+        return family.library.holds == "jobs" and not pattern.endswith("dead")
+    ending = words_in(literals(pattern)[-1])[-1:]
+    is_named = QUEUE_WORDS.intersection(words_in(pattern)) or JOB_WORDS.intersection(ending)
+    return bool(is_named) and not family.is_cache
+
+
+def _is_beside_a_queue(inquiry: Inquiry, family: Family) -> bool:
+    """Whether it may be the jobs, or the finished ones, of a queue under the same prefix."""
+    queues = filter(_is_queue, inquiry.sizes)
+    prefixes = {re.sub(r"[^:.]*$", "", queue.id.pattern) for queue in queues} - {""}
+    return family.id.pattern.startswith(tuple(prefixes))
 
 
 def _scripts(inquiry: Inquiry) -> Iterator[Cleanup]:
@@ -88,10 +98,9 @@ def _scripts(inquiry: Inquiry) -> Iterator[Cleanup]:
 def _idle(inquiry: Inquiry, family: Family) -> Iterator[Cleanup]:
     whole, library = family.whole, family.library
     stale = Tier({at: each for at, each in whole.strata.items() if at.idle and not at.expires})
-    if not stale.keys or family in inquiry.backlogs:
+    if not stale.keys or inquiry.remarks.get(family) == BACKLOG:
         return
-    is_cache = not CACHE_WORDS.isdisjoint(words_in(family.id.pattern))
-    is_cache = library.holds == "cache" if library else is_cache
+    is_cache = family.is_cache
     namesakes = [each for each in inquiry.sizes if each.id[:2] == family.id[:2]]
     unused = f"not been used for {inquiry.period}"
     if is_cache or whole.expiring > TTL_IS_USUAL * (whole.keys - stale.keys):
@@ -101,6 +110,12 @@ def _idle(inquiry: Inquiry, family: Family) -> Iterator[Cleanup]:
         advice = library.advice if library and library.advice else GIVE_A_TTL
         action = f"If the old ones can go, UNLINK them. From now on, {advice}"
     elif all(level.idle for each in namesakes for level in each.whole.strata):
+        is_job = family.id.type == "list" or JOB_WORDS.intersection(words_in(family.id.pattern))
+        if is_job or _is_beside_a_queue(inquiry, family):
+            inquiry.remarks[family] = (
+                f"it has {unused}, but may be work that waits. Find its writer."
+            )
+            return
         cause, steps, gone = "a family that nothing uses", cures.UNUSED, whole
         evidence = f"Every one of its keys has {unused}."
         action = (

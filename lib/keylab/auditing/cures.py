@@ -7,7 +7,8 @@ in small steps, and checks the evidence again for each key, which may have chang
 import textwrap
 
 EARLIEST = 1_262_304_000  # the start of 2010: no smaller number is taken for a time
-IN_HAND = 1_000  # a group's newest pending entries, which may be in work however old their ids
+IN_HAND = 5_000  # pending entries for each consumer, which may be in work however old their ids
+MOST_ARE_TIMES = 0.99  # of a sorted set's scores
 CLOCK_SKEW = 60  # seconds by which a writer's clock may run ahead
 # It finds the time in JSON, MessagePack and pickle alike, so that nothing is unpickled.
 CELERY_DONE = (
@@ -46,7 +47,7 @@ for group in r.xinfo_groups(key):
         start, done = b"(" + page[-1]["message_id"], []
         for entry in page:
             at, later = int(entry["message_id"].split(b"-")[0]), later - 1
-            left_behind = at < old * 1000 and later >= {IN_HAND}
+            left_behind = at < old * 1000 and later >= {IN_HAND} * group["consumers"]
             trimmed = not first or at < first[0]
             if left_behind or trimmed or entry["time_since_delivered"] > keep * 1000:
                 done.append(entry["message_id"])
@@ -64,7 +65,8 @@ if first and first[0] > {EARLIEST} * {{unit}}:
 """
 TRIM_SORTED_SET = f"""\
 earliest, now = {EARLIEST} * {{unit}}, (time.time() + {CLOCK_SKEW}) * {{unit}}
-if r.zcount(key, earliest, now) == r.zcard(key):  # every score is a past time
+are_times = r.zcount(key, earliest, now) >= {MOST_ARE_TIMES} * r.zcard(key)
+if are_times and not r.zcount(key, now, "(inf"):
     while members := r.zrangebyscore(key, earliest, old * {{unit}}, start=0, num=500):
         r.zrem(key, *members)
 """
@@ -83,7 +85,8 @@ import bullmq  # pip install bullmq; it works on the keys of the Node.js library
 async def clean(key):
     base, state = key.decode().rsplit(":", 1)
     prefix, name = base.rsplit(":", 1)
-    if not all(r.hget(f"{base}:{id.decode()}", "finishedOn") for id in r.zrange(key, 0, 0)):
+    first = [f"{base}:{id.decode()}" for id in r.zrange(key, 0, 0)]
+    if not all(r.type(job) == b"hash" and r.hget(job, "finishedOn") for job in first):
         return  # not a queue of BullMQ's
     kind = getattr(redis.asyncio, type(r).__name__)
     client = kind.from_url(os.environ["REDIS_URL"], decode_responses=True)
@@ -98,7 +101,7 @@ async def clean(key):
             await queue.remove(id.decode(), {"removeChildren": False})
     await queue.close()
 for key in r.scan_iter("*:*:*ed", 500, "zset"):
-    if key.endswith((b":completed", b":failed")):
+    if key.startswith(PREFIXES) and key.endswith((b":completed", b":failed")):
         asyncio.run(clean(key))
 """
 RQ = """\
@@ -127,13 +130,13 @@ for key in r.scan_iter("*horizon:*", 500, "hash"):
 """
 
 
+def for_jobs(cure: str, prefixes: list[bytes]) -> str:
+    """BullMQ's is held to the prefixes under which jobs were counted."""
+    return cure.replace("PREFIXES", repr(tuple(prefixes)))
+
+
 def for_each_key(glob: bytes, regex: bytes, kind: str, steps: str) -> str:
     return FOR_EACH_KEY.format(glob=glob, regex=regex, type=kind) + textwrap.indent(steps, "    ")
-
-
-def has_patterns(command: str) -> bool:
-    """Whether `for_each_key` made it. No other holds any of the user's text."""
-    return "re.fullmatch(" in command
 
 
 def command(body: str, keep: float, db: int, clustered: bool) -> str:

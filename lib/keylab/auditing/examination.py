@@ -34,7 +34,7 @@ class Examination:
     def take(self, done: Callable[[float], object]) -> None:
         """`done` is told what share of the work each step was."""
         for family in self.families:
-            family.tiers = [read_sample(tier, self._source) for tier in family.tiers]
+            family.read(self._source)
             done(0.5 / len(self.families))
         self._price(evident((item for each in self.families for item in each.items), self.assumed))
         done(0.5)

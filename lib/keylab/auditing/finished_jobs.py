@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
+from keylab.auditing import cures
 from keylab.auditing.inquiry import Inquiry
 from keylab.auditing.keys import Item
 from keylab.auditing.libraries import Jobs
@@ -24,11 +25,13 @@ def finished_jobs(inquiry: Inquiry) -> Iterator[Cleanup]:
     ]
     shares: dict[Family, float] = defaultdict(float)
     by_queue: dict[tuple[int, bytes, bool], float] = defaultdict(float)  # jobs, old or not
+    prefixes = defaultdict(set)
     for family, _, jobs in owned:
         if family.id.type in ("hash", "string"):
             for (queue, at), keys, share in inquiry.survey(family, partial(_finished, jobs)):
                 if at is not None:
                     by_queue[family.id.db, queue, at < inquiry.old] += keys
+                    prefixes[jobs].add(queue.partition(b":")[0] + b":")
                     shares[family] += share if at < inquiry.old else 0
     for family, library, jobs in owned:
         share, what = shares[family], "is jobs"
@@ -46,7 +49,7 @@ def finished_jobs(inquiry: Inquiry) -> Iterator[Cleanup]:
             f"over {inquiry.period} ago. No waiting, delayed or active job is counted.",
             f"If you need only the last {inquiry.period} of them: {library.advice}",
             round(share * (inquiry.sizes[family].bytes - SLOT_BYTES * slots)),
-            inquiry.command(family.id.db, jobs.cure),
+            inquiry.command(family.id.db, cures.for_jobs(jobs.cure, sorted(prefixes[jobs]))),
         )
 
 

@@ -11,6 +11,7 @@ from keylab.auditing.patterns import OTHER, expression, literals, variables
 from keylab.auditing.records import Cleanup
 from keylab.auditing.sampling import Family
 from keylab.auditing.weights import share_freed
+from keylab.auditing.words import INDEX_WORDS, words_in
 
 LEAST_EXISTING = 3  # keys of a pattern that members name, for the link to be believed
 SHORTEST_ID = 9  # characters. A shorter member matches another family's ids by accident.
@@ -42,6 +43,12 @@ def orphaned(inquiry: Inquiry, index: Family) -> Iterator[Cleanup]:
         for item in tier.items:
             share = share_freed(item, [member for member in item.members if member[0] in gone])
             freed += size * share * item.weight * tier.scale / tier.weight
+    if not any(_is_meant(index, link) for link in links):
+        if len(gone) > len(named) / 2:
+            inquiry.remarks[index] = (
+                "few of its members have a key, but nothing shows that they should."
+            )
+        return
     targets = sorted({link.pattern for link in links})
     members, remove = MEMBERS[index.id.type]
     ends = [(link.front, link.back, expression(link.pattern)) for link in links]
@@ -61,11 +68,25 @@ def orphaned(inquiry: Inquiry, index: Family) -> Iterator[Cleanup]:
     )
 
 
+def _is_meant(index: Family, link: Link) -> bool:
+    """A set of followers is no index of who is online, though the two have the same ids.
+
+    So members are whole names, or the index is a library's, or is named as one or after the keys.
+    """
+    words, last = words_in(index.id.pattern), words_in(link.pattern)[-1:]
+    is_namesake = any(word[:4] == each[:4] for word in words for each in last)
+    is_whole = not (link.front or link.back)
+    return bool(is_whole or is_namesake or index.library or INDEX_WORDS.intersection(words))
+
+
 def _links(inquiry: Inquiry, index: Family) -> Iterator[Link]:
     db, pattern_of = index.id.db, inquiry.patterns.of
     members = list(dict.fromkeys(member[0] for item in index.items for member in item.members))
     ids = [member for member in members if len(member) >= SHORTEST_ID]
-    targets = {each.id.pattern for each in inquiry.sizes if each.id.db == db} - {OTHER}
+    targets = {each.id.pattern for each in inquiry.sizes if each.id.db == db} - {
+        OTHER,
+        index.id.pattern,
+    }
     targets = set(filter(variables, targets))
     for front, back in _ends_of(targets):
         # It is cheap to see that members fit no pattern, and dear to ask for all their keys.

@@ -14,6 +14,8 @@ from keylab.layout import escape_glob
 
 T = TypeVar("T")
 
+BACKLOG = "a backlog of work that waits. It needs workers, and no cleanup counts it."
+
 
 class Judged(NamedTuple, Generic[T]):
     """What was made of a sampled key, and how much of its family that key stands for."""
@@ -29,7 +31,7 @@ class Inquiry:
     patterns: Patterns
     sizes: dict[Family, Size]
     keep: float  # seconds
-    backlogs: set[Family] = field(default_factory=set)  # work that waits, and is no waste
+    remarks: dict[Family, str] = field(default_factory=dict)  # why something is not counted
 
     @property
     def old(self) -> float:

@@ -158,12 +158,6 @@ LIBRARIES = [
     ),
     Library("limits", rb"LIMITS:|LIMITER/", "state"),
 ]  # fmt: skip
-JOB_NAMES = re.compile(b"|".join(each.keys for each in LIBRARIES if each.jobs), re.DOTALL)
-
-
-def holds_jobs(name: bytes) -> bool:
-    """Whether the name alone shows a library whose records say when a job finished."""
-    return JOB_NAMES.match(name + b"\0") is not None
 
 
 def library_of(items: list[Item]) -> Library | None:

@@ -1,6 +1,6 @@
 """Choose the keys that stand for each family, and read their values."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
@@ -11,6 +11,7 @@ from keylab.auditing.libraries import Library, library_of
 from keylab.auditing.patterns import OTHER
 from keylab.auditing.settings import needs
 from keylab.auditing.weights import MOST_BYTES
+from keylab.auditing.words import CACHE_WORDS, words_in
 
 MOST_KEYS, LEAST_KEYS = 1_200, 24  # sampled from one tier
 STRING_BYTES, COLLECTION_BYTES, MOST_TIER_BYTES = 1_000_000, 400_000, 6_000_000
@@ -28,6 +29,7 @@ class Tier:
 
     strata: dict[Level, Stratum]
     sample_size: int = 0
+    reads_resting: bool = False
     items: list[Item] = field(default_factory=list)
 
     @property
@@ -71,16 +73,16 @@ class Tier:
     def spread(self, count: int, offset: float = 0.5) -> list[Key]:
         """Keys at even steps through the strata in turn, and by weight within each."""
         levels = sorted(self.strata, key=lambda level: level[::-1])
-        strata = [self.strata[level] for level in levels if self.strata[level].kept]
-        step = max(sum(stratum.readable for stratum in strata) / count, 1)
+        strata = [self.strata[level] for level in levels if self.reads_resting or not level.resting]
+        step = max(sum(stratum.keys for stratum in strata) / count, 1)
         chosen, at = {}, offset * step
         for stratum in strata:
             kept = sorted(stratum.kept, key=attrgetter("weight", "name"))
-            while at < stratum.readable:
-                key = kept[int(at * len(kept) / stratum.readable)]
+            while at < stratum.keys:
+                key = kept[int(at * len(kept) / stratum.keys)]
                 chosen[key.name] = key  # two nodes have the same name while its slot moves
                 at += step
-            at -= stratum.readable
+            at -= stratum.keys
         return list(chosen.values())
 
 
@@ -108,6 +110,26 @@ class Family:
             return None
         return library_of(self.items or [Item(self.heaviest.name, self.id.type, [])])
 
+    @property
+    def is_cache(self) -> bool:
+        """Whether its keys are a cache, sessions or replies, going by their library or name."""
+        if self.library:
+            return self.library.holds == "cache"
+        words = words_in(self.id.pattern)
+        # A reply to a request has a random id. A numbered one is somebody's post.
+        return not CACHE_WORDS.isdisjoint(words) or (
+            "reply" in words and "<n>" not in self.id.pattern
+        )
+
+    def read(self, source: Source) -> None:
+        """Resting keys are read only where the evidence is their values, not their idle times."""
+        self.tiers = [read_sample(tier, source) for tier in self.tiers]
+        has_jobs = self.library and self.library.jobs
+        may_go_idle = self.is_cache or not self.items or 0 < self.whole.expiring < self.whole.keys
+        has_ages = self.id.type in ("set", "zset", "stream") and not may_go_idle
+        if (has_jobs or has_ages) and any(level.resting for level in self.whole.strata):
+            self.tiers = [read_sample(replace(t, reads_resting=True), source) for t in self.tiers]
+
 
 def families_from(counted: dict[FamilyId, dict[Level, Stratum]]) -> list[Family]:
     whole = sum(stratum.weight for strata in counted.values() for stratum in strata.values())
@@ -116,7 +138,7 @@ def families_from(counted: dict[FamilyId, dict[Level, Stratum]]) -> list[Family]
 
 def read_sample(tier: Tier, source: Source, effort: int = 1) -> Tier:
     keys = [key for key in tier.spread(tier.sample_size * effort) if key.type in REBUILT]
-    return Tier(tier.strata, tier.sample_size, list(source.read(keys, effort)))
+    return replace(tier, items=list(source.read(keys, effort)))
 
 
 def _tiers(strata: dict[Level, Stratum], kind: str, whole: int) -> list[Tier]:

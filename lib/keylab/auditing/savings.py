@@ -48,7 +48,7 @@ class Adviser:
         saved = {family: tuned[family] for family in tuned if tuned[family] != fresh[family]}
         config_saving = round(sum(saved.values()))
         for family, gain in fresh.items():
-            if self._is_worthwhile(family, gain):
+            if self._is_worthwhile(family, gain) and self._sizes[family].basis == "rebuilt":
                 rows.append(Saving(*family.id, "reload", "reload", round(gain), *RELOAD))
                 saved[family] = tuned[family]
         self._pricer.configure(self._settings)

@@ -81,6 +81,8 @@ def _slack(tier: Tier, pricer: Pricer, rebuilt: float) -> float:
 
 
 def _encoded_alike(tier: Tier, pricer: Pricer) -> bool:
+    if any(item.expiring_fields for item in tier.items) and not pricer.has_field_ttls:
+        return False
     if not all(item.encoding for item in tier.items):  # the source can't say
         return True
     theirs = sum(item.encoding in COMPACT for item in tier.items)

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from keylab.auditing import cures
 from keylab.auditing.patterns import VARIABLE, WORD, Patterns, literals
 from keylab.auditing.records import Findings
 from keylab.auditing.words import is_listed
@@ -14,6 +13,7 @@ F = TypeVar("F", bound=Findings)
 
 # A variable is matched first, so that its name is not taken for a word.
 VARIABLE_OR_WORD = re.compile(f"{VARIABLE.pattern}|{WORD}")
+BYTES_LITERAL = re.compile(r"""\bb(["'])((?:\\.|.)*?)\1""")  # where a command has the user's text
 
 
 def legend(found: Findings) -> dict[str, str]:
@@ -38,8 +38,8 @@ def without_names(found: F) -> F:
 
     def can_run(command: str) -> bool:
         """With a stand-in in it, a command would remove the wrong keys."""
-        is_plain = "\\x" not in command and stand_ins.keys().isdisjoint(re.findall(WORD, command))
-        return is_plain or not cures.has_patterns(command)
+        names = " ".join(text for _, text in BYTES_LITERAL.findall(command))
+        return "\\x" not in names and stand_ins.keys().isdisjoint(re.findall(WORD, names))
 
     return replace(
         found,

@@ -94,6 +94,8 @@ def doubts(found: Findings) -> Iterator[str]:
     lasting = sum(row.lasting_bytes or 0 for row in found.family_rows)
     if not (setup.has_idle_times or found.cleanup_rows) and lasting > found.total_bytes / 2:
         yield "This source does not show which keys are unused."
+    if any(row.remark and (row.bytes or 0) > found.total_bytes / 4 for row in found.family_rows):
+        yield "The notes say why a large family is not counted."
     unadvised = sum(row.bytes or 0 for row in found.family_rows if row.basis == "reported")
     if unadvised > found.total_bytes / 2 and not (found.cleanup_rows or found.saving_rows):
         yield "Most of it could not be rebuilt here, so few changes could be tried."
@@ -155,8 +157,11 @@ def family_table(found: Findings, rows: list[FamilyRow]) -> list[list[str]]:
 
 
 def growth(found: Findings) -> str:
-    most = max(found.family_rows, key=lambda row: row.growth or 0, default=None)
-    if not found.setup.since or not most or (most.growth or 0) <= 0:
+    priced = [row for row in found.family_rows if row.bytes is not None]
+    if not priced or any(row.growth is None for row in priced) or not found.setup.since:
+        return ""
+    most = max(priced, key=lambda row: row.growth or 0)
+    if (most.growth or 0) <= 0:
         return ""
     when = f"{datetime.fromtimestamp(found.setup.since, UTC):%Y-%m-%d %H:%M} UTC"
     return f"Since {when}, {shortened(label(found, most))} has grown most: by {size(most.growth)}."

@@ -84,6 +84,8 @@ class LiveValues:
         return Item(key.name, "string", [(whole,)], key.expires, 1, times, weight=key.weight)
 
     def _collection(self, key: Key, length: int, whole: Any) -> Item:
+        if not length and key.type != "stream":
+            raise Gone
         members = self._in_pieces(key, length) if whole is None else _members(key.type, whole)
         item = sampled(key, members, self._lean, length)
         if key.type == "stream":  # MEMORY USAGE is several times out on pending entries

@@ -7,19 +7,10 @@ from keylab import units
 from keylab.auditing.patterns import literals
 
 COMMON = frozenset(Path(__file__).with_name("common_words.txt").read_text().split())
-CACHE_WORDS = {
-    "cache",
-    "cached",
-    "caches",
-    "memo",
-    "sess",
-    "session",
-    "sessions",
-    "reply",
-    "replies",
-}
+CACHE_WORDS = {"cache", "cached", "caches", "sess", "session", "sessions"}
 QUEUE_WORDS = {"backlog", "delayed", "outbox", "queue", "queued", "queues", "scheduled", "waiting"}
-QUEUE_ENDINGS = {"due", "job", "jobs", "pending", "retry", "schedule", "task", "tasks", "wait"}
+JOB_WORDS = {"due", "job", "jobs", "pending", "retry", "schedule", "task", "tasks", "wait"}
+INDEX_WORDS = {"by", "ids", "idx", "index", "indexes", "keys", "registry", "tag", "tags"}
 LOCK_WORDS = {"lease", "lock", "locks", "locked", "mutex", "redlock", "semaphore"}
 HUMP = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 PERIODS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
