@@ -25,7 +25,6 @@ dependencies:
   - python-dateutil>=2.9
   - redis-py>=5.3
   - tqdm>=4.66
-  - zstandard>=0.23
   - jupyterlab>=4.3
   - hatchling>=1.27
   - hypothesis>=6.120

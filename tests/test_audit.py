@@ -100,10 +100,14 @@ def test_folding_saves_what_was_forecast(r):
         assert saved == pytest.approx(cost(keys + others) - cost(hashes + others), rel=0.05)
 
 
-def test_changes_that_overlap_are_not_added_up(found):
-    pages = found.savings.query("pattern == 'page:<n>'")
-    assert len(pages) > 1 and pages.in_total.sum() == 1
-    assert found.config_saving < found.total_saving < found.savings.bytes_saved.sum()
+def test_changes_that_overlap_are_not_added_up(r):
+    keys = [(f"ids:{n}", "set", range(n, 6_000, 2), None) for n in range(30)]
+    write(r, keys)
+    found = keylab.audit(r)
+    assert list(found.savings.kind) == ["setting", "rewrite"]
+    assert found.config_saving < found.total_saving == found.savings.bytes_saved[1]
+    found.report(page := r.process.folder / "report.html")
+    assert "It overlaps with: bitmaps in place of sets" in page.read_text()
     _, today, after = zip(*bars(found), strict=True)
     assert sum(today) - sum(after) == pytest.approx(found.total_saving, rel=0.03)
 

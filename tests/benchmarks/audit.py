@@ -11,7 +11,6 @@ from contextlib import suppress
 from statistics import median
 
 import psutil
-import zstandard
 
 import keylab
 from keylab import units
@@ -143,25 +142,16 @@ def recoded(keys, pack):
     return [(name, kind, recode(value), ttl) for name, kind, value, ttl in keys]
 
 
-def with_dictionary(keys, row):
-    values = []
-    recoded(keys[:1_000], values.append)
-    trained = zstandard.train_dictionary(16_384, values[:1_000])
-    packed = recoded(keys, zstandard.ZstdCompressor(dict_data=trained).compress)
-    return [*packed, (f"dictionary:{row.Index}", "string", trained.as_bytes(), None)]
-
-
 def folded(keys, row):
     buckets, hashes = int(re.search(r"% (\d+)", row.after)[1]), defaultdict(dict)
     for name, _, value, _ in keys:
         front, _, field = name.rpartition(b":")
-        hashes[b"%s:b%d" % (front, zlib.crc32(field) % buckets)][field] = value
+        hashes[b"%s:#%d" % (front, zlib.crc32(field) % buckets)][field] = value
     return [(name, "hash", fields, None) for name, fields in hashes.items()]
 
 
 REWRITES = {
     "compress with zlib": lambda keys, row: recoded(keys, zlib.compress),
-    "compress with zstd and a dictionary": with_dictionary,
     "fold into hashes of 100": folded,
 }
 

@@ -4,14 +4,11 @@ It looks at a sample, and returns None if it does not apply. Its texts may show 
 nothing from the sample: no name, field, member or value.
 """
 
-import random
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
-
-import zstandard
 
 from keylab.auditing.keys import Item, Member
 from keylab.auditing.patterns import literals, variables
@@ -27,7 +24,6 @@ class Sample(NamedTuple):
     keys: int  # in the whole family
     expiring: int
     items: Items
-    spares: Items  # more of the family, for a change to learn on
     settings: Mapping[str, str]
     has_field_ttls: bool
 
@@ -38,13 +34,12 @@ class Rewrite(NamedTuple):
     before: str
     after: str
     apply: Callable[[Items], Items]
-    shared_bytes: int = 0  # stored once, however many keys there are
 
 
 Change = Callable[[Sample], Rewrite | None]
 CHANGES: list[Change] = []
 WRITE = {"string": "SET {} {}", "hash": "HSET {} field {}", "list": "RPUSH {} {}"}
-LONG_VALUE, DICTIONARY_BYTES = 100, 16_384
+LONG_VALUE = 100
 # A bitmap or a HyperLogLog has such bytes, and the server must still be able to read it.
 NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")
 
@@ -107,35 +102,33 @@ def fold_into_hashes(sample: Sample) -> Rewrite | None:
 
 @change
 def compress_with_zlib(sample: Sample) -> Rewrite | None:
-    if not _long_texts(sample.items):
+    """Every value is compressed, except in a hash, where only the fields with long values are."""
+    if sample.type not in WRITE:
         return None
-    return _compressed(sample, "compress with zlib", "zlib.compress(value)", zlib.compress)
+    members = [member for item in sample.items for member in item.members]
+    long = [member[-1] for member in members if len(member[-1]) >= LONG_VALUE]
+    if not long or not all(map(_is_text, long)):
+        return None
+    long_fields = {member[0] for member in members if len(member[-1]) >= LONG_VALUE}
 
+    def compressed(member: Member) -> Member:
+        if sample.type == "hash" and member[0] not in long_fields:
+            return member
+        return *member[:-1], zlib.compress(member[-1])
 
-@change
-def compress_with_a_dictionary(sample: Sample) -> Rewrite | None:
-    if not _long_texts(sample.items):
-        return None
-    examples = _long_texts(sample.spares)  # it flatters the values that it was trained on
-    random.Random(0).shuffle(examples)  # they come by size, and the trainer holds back the last
-    try:
-        trained = zstandard.train_dictionary(
-            DICTIONARY_BYTES, [value[:16_384] for value in examples[:1_000]]
-        )
-    except zstandard.ZstdError:  # too few examples
-        return None
-    rewrite = _compressed(
-        sample,
-        "compress with zstd and a dictionary",
-        "ZstdCompressor(dict_data=trained).compress(value)",
-        zstandard.ZstdCompressor(dict_data=trained).compress,
+    def apply(items: Items) -> Items:
+        return [item._replace(members=list(map(compressed, item.members))) for item in items]
+
+    write = WRITE[sample.type]
+    if sample.expiring:
+        write += " EX seconds" if sample.type == "string" else "\nEXPIRE <the same key> seconds"
+    before, after = (
+        write.format(sample.pattern, each) for each in ("value", "zlib.compress(value)")
     )
-    return rewrite._replace(
-        gives_up=f"{rewrite.gives_up}; a dictionary to keep",
-        after=f"trained = zstandard.train_dictionary({DICTIONARY_BYTES}, a_thousand_values)\n"
-        + rewrite.after,
-        shared_bytes=len(trained),
-    )
+    if sample.type == "hash":
+        after += f"\nonly for the fields whose values reach {LONG_VALUE} bytes"
+    gives_up = "reading in redis-cli, scripts and search indexes; APPEND; client time"
+    return Rewrite("compress with zlib", gives_up, before, after, apply)
 
 
 @change
@@ -162,36 +155,6 @@ def sets_as_bitmaps(sample: Sample) -> Rewrite | None:
         "Set the highest id first: a bitmap that grows keeps spare room.",
         lambda items: list(map(as_bitmap, items)),
     )
-
-
-def _compressed(sample: Sample, name: str, code: str, pack: Callable[[bytes], bytes]) -> Rewrite:
-    """Every value is packed, except in a hash, where only the fields with long values are."""
-    lengths = defaultdict(list)
-    for item in sample.items if sample.type == "hash" else ():
-        for field, value in item.members:
-            lengths[field].append(len(value))
-    plain = {field for field, each in lengths.items() if len(each) > 1 and max(each) < LONG_VALUE}
-
-    def packed(item: Item) -> Item:
-        members = [m if m[0] in plain else (*m[:-1], pack(m[-1])) for m in item.members]
-        return item._replace(members=members)
-
-    write = WRITE[sample.type]
-    if sample.expiring:
-        write += " EX seconds" if sample.type == "string" else "\nEXPIRE <the same key> seconds"
-    before, after = (write.format(sample.pattern, value) for value in ("value", code))
-    if plain:
-        after += f"\nonly for the fields whose values reach {LONG_VALUE} bytes"
-    gives_up = "reading in redis-cli, scripts and search indexes; APPEND; client time"
-    return Rewrite(name, gives_up, before, after, lambda items: list(map(packed, items)))
-
-
-def _long_texts(items: Items) -> list[bytes]:
-    """The values worth compressing, if they are most of the bytes and every long one is text."""
-    values = [member[-1] for item in items if item.type in WRITE for member in item.members]
-    long = [value for value in values if len(value) >= 48]
-    is_most = sum(map(len, long)) > sum(map(len, values)) / 2
-    return long if is_most and all(map(_is_text, long)) else []
 
 
 def _is_text(value: bytes) -> bool:

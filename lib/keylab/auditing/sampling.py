@@ -70,12 +70,12 @@ class Tier:
         """For each item, the least limits under which it is compact."""
         return list(map(needs, self.items))
 
-    def spread(self, count: int, offset: float = 0.5) -> list[Key]:
+    def spread(self, count: int) -> list[Key]:
         """Keys at even steps through the strata in turn, and by weight within each."""
         levels = sorted(self.strata, key=lambda level: level[::-1])
         strata = [self.strata[level] for level in levels if self.reads_resting or not level.resting]
         step = max(sum(stratum.keys for stratum in strata) / count, 1)
-        chosen, at = {}, offset * step
+        chosen, at = {}, step / 2
         for stratum in strata:
             kept = sorted(stratum.kept, key=attrgetter("weight", "name"))
             while at < stratum.keys:

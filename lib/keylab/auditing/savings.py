@@ -14,7 +14,6 @@ from keylab.auditing.sampling import Family, Tier
 from keylab.auditing.sizing import Size
 
 LEAST_OF_FAMILY = 0.1  # that a rewrite must save, to be worth the trouble
-SPARES, SPARE_BYTES = 1_000, 1_000_000
 RELOAD = (
     "a failover or a restart",
     "Keys keep the room, the tables or the large encoding that they once needed.",
@@ -113,23 +112,17 @@ class Adviser:
         if left < self._least or family.id.pattern == OTHER or family.library:
             return
         whole, share = family.whole, left / self._sizes[family].bytes
-        spares = []
-        if whole.weight / whole.keys > 100 and family.id.type in ("string", "list", "hash"):
-            count = max(min(SPARES, SPARE_BYTES * whole.keys // whole.weight), 1)
-            spares = list(self._source.read(whole.spread(count, offset=0.1)))
         sample = Sample(
             family.id.pattern,
             family.id.type,
             round(whole.keys * share),
             whole.expiring,
             reloaded(family.items),
-            spares,
             self._settings,
             self._source.facts.has_field_ttls and self._pricer.has_field_ttls,
         )
         for rewrite in filter(None, (change(sample) for change in CHANGES)):
-            gain = self._saving(family, partial(self._price, rewrite))
-            yield gain - rewrite.shared_bytes, rewrite
+            yield self._saving(family, partial(self._price, rewrite)), rewrite
 
     def _price(self, rewrite: Rewrite, tier: Tier) -> float:
         return self._pricer.price(tier, rewrite.apply(reloaded(tier.items)))

@@ -8,7 +8,17 @@ from keylab.auditing.patterns import literals
 
 COMMON = frozenset(Path(__file__).with_name("common_words.txt").read_text().split())
 CACHE_WORDS = {"cache", "cached", "caches", "sess", "session", "sessions"}
-QUEUE_WORDS = {"backlog", "delayed", "outbox", "queue", "queued", "queues", "scheduled", "waiting"}
+QUEUE_WORDS = {
+    "backlog",
+    "delayed",
+    "outbox",
+    "queue",
+    "queued",
+    "queues",
+    "scheduled",
+    "todo",
+    "waiting",
+}
 JOB_WORDS = {"due", "job", "jobs", "pending", "retry", "schedule", "task", "tasks", "wait"}
 INDEX_WORDS = {"by", "ids", "idx", "index", "indexes", "keys", "registry", "tag", "tags"}
 LOCK_WORDS = {"lease", "lock", "locks", "locked", "mutex", "redlock", "semaphore"}
