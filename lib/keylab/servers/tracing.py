@@ -16,7 +16,6 @@ from redis.exceptions import NoScriptError
 from keylab.errors import KeylabError
 from keylab.layout import Client
 from keylab.servers.wire import (
-    PLAIN_AND_ASYNCIO,
     SCRIPT_COMMANDS,
     Request,
     SideLine,
@@ -124,8 +123,8 @@ def _recording(r: Client) -> Iterator[Trace]:
     """A trace that is filled in when the block ends."""
     private = not isinstance(r, RedisCluster) and hasattr(r.connection_pool, "keylab_process")
     recorder, traced = _Recorder(), Trace([], [], 0)
-    with SideLine.to(r, PLAIN_AND_ASYNCIO) if private else nullcontext() as side:
-        with intercept(r, recorder.send, recorder.read, kinds=PLAIN_AND_ASYNCIO):
+    with SideLine.to(r) if private else nullcontext() as side:
+        with intercept(r, recorder.send, recorder.read):
             try:
                 yield traced
             except Exception as raised:

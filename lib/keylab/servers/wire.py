@@ -4,7 +4,7 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache, partial
 from types import CoroutineType
@@ -25,7 +25,6 @@ SCRIPT_COMMANDS = (b"EVAL", b"EVALSHA", b"EVAL_RO", b"EVALSHA_RO")
 TOKEN = re.compile(r"\b(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")
 LOOPBACK = ("127.0.0.1", "::1")
 HANDSHAKE = "on_connect_check_health" if redis.VERSION >= (6,) else "on_connect"
-PLAIN_AND_ASYNCIO = (AbstractConnection, AsyncConnection)
 
 _patching = threading.Lock()
 _real_path = lru_cache(os.path.realpath)  # It is needed for each write, also in timed calls.
@@ -112,9 +111,8 @@ def intercept(
     read: Callable[..., Any] | None = None,
     *,
     handshakes: bool = False,
-    kinds: Sequence[type] = (AbstractConnection,),
 ) -> Iterator[None]:
-    """Stand between `r`'s servers and every redis-py connection of these `kinds` in this process.
+    """Stand between `r`'s servers and every redis-py connection in this process, plain or asyncio.
 
     `send` and `read` get redis-py's own method, then the connection and the method's arguments.
     """
@@ -134,7 +132,7 @@ def intercept(
         return hook(original, connection, *args, **options)
 
     with ExitStack() as stack:
-        for kind in kinds:
+        for kind in (AbstractConnection, AsyncConnection):
             stack.enter_context(patched(kind, "send_packed_command", partial(divert, send)))
             if not handshakes:
                 stack.enter_context(patched(kind, HANDSHAKE, greet))
@@ -145,14 +143,16 @@ def intercept(
         yield
 
 
-def tap(r: Client, sent: Callable[[Any], object]) -> AbstractContextManager[None]:
-    """Report each write to `r`'s servers, by any client, thread or task. Handshakes are not."""
+def tap(
+    r: Client, sent: Callable[[Any], object], handshakes: bool = False
+) -> AbstractContextManager[None]:
+    """Report each write to `r`'s servers, by any client, thread or task."""
 
     def send(original: Any, connection: Any, command: Any, *args: Any, **options: Any) -> Any:
         sent(command)
         return original(connection, command, *args, **options)
 
-    return intercept(r, send, kinds=PLAIN_AND_ASYNCIO)
+    return intercept(r, send, handshakes=handshakes)
 
 
 class SideLine:
@@ -165,11 +165,11 @@ class SideLine:
 
     @classmethod
     @contextmanager
-    def to(cls, r: Client, kinds: Sequence[type] = (AbstractConnection,)) -> Iterator["SideLine"]:
+    def to(cls, r: Client) -> Iterator["SideLine"]:
         with socket.socket(socket.AF_UNIX) as line:
             line.connect(r.connection_pool.connection_kwargs["path"])
             side = cls(line)
-            with intercept(r, side._count, handshakes=True, kinds=kinds):
+            with tap(r, lambda chunks: side._writes.extend(map(len, chunks)), handshakes=True):
                 side.unseen_bytes()
                 yield side
 
@@ -193,12 +193,6 @@ class SideLine:
         unseen = received - self._explained - sum(writes)
         self._explained = received
         return unseen
-
-    def _count(
-        self, original: Any, connection: Any, command: Any, *args: Any, **options: Any
-    ) -> Any:
-        self._writes.append(sum(map(len, command)))
-        return original(connection, command, *args, **options)
 
 
 def info_number(info: bytes, field: bytes) -> int:
