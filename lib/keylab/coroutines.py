@@ -1,14 +1,43 @@
-"""What the lab and the explorer both need to take a user's coroutine functions."""
+"""What the lab and the explorer both need to call a user's functions, plain or async."""
 
 import asyncio
 import inspect
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import Any
+
+from redis import asyncio as aio
+from redis.client import Pipeline
+from redis.cluster import ClusterPipeline
+
+PIPELINES = (Pipeline, ClusterPipeline, aio.client.Pipeline, aio.cluster.ClusterPipeline)
+PROMISED_WORK = {
+    PIPELINES: "a pipeline, which has not run: call its execute()",
+    Awaitable: "an awaitable, which has not run: write an `async def` and await the call, or "
+    "bind an `async def`'s arguments with functools.partial",
+    Iterator: "an iterator, which has not run: put list() round it, and use no yield",
+    AsyncIterator: "an async iterator, which has not run: use `async for`, and no yield",
+}
 
 
 def is_async(function: object) -> bool:
     function = getattr(function, "func", function)  # a partial
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def finished(value: Any, who: str, error: type[Exception]) -> Any:
+    """What a user's function returned. Work that it only promises would never be done."""
+    if inspect.iscoroutine(value):
+        value.close()  # Otherwise Python warns that it was never awaited.
+    if promise := _promise_of(value.__class__):
+        raise error(f"{who} returned {promise}")
+    return value
+
+
+@lru_cache
+def _promise_of(kind: type) -> str:
+    return next((words for base, words in PROMISED_WORK.items() if issubclass(kind, base)), "")
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, NoReturn
 
+from keylab.coroutines import finished
 from keylab.errors import ExploreError
 from keylab.explorer.asyncio_client import AsyncioClient
 from keylab.explorer.client import RunningClient
 from keylab.explorer.connection import PendingStep
 from keylab.explorer.data import DataState, Key
-from keylab.explorer.invariant import require_finished
 from keylab.explorer.picks import picks_left_to_the_server, with_picks_made
 from keylab.explorer.polling import FEW_TRIES, Ending, Poll, repeated_round
 from keylab.explorer.story import (
@@ -240,7 +240,7 @@ class Interleaver:
             self._record(client, unsent[0], DIES_BEFORE)
             self._crash(client)
         if not client.pending:
-            require_finished(client.result, client.name)
+            finished(client.result, client.name, ExploreError)
             self.data.version += 1  # another client may be waiting for this, outside Redis
 
     def _timer_may_end(self, client: AsyncioClient) -> bool:

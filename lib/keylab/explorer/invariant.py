@@ -2,39 +2,28 @@
 
 import dis
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
 from types import CodeType
 from typing import Any
 
+from keylab.coroutines import finished
 from keylab.errors import ExploreError
 
 Invariant = Callable[[Any, Any], object]
-NOT_RUN_YET = (Awaitable, Generator, AsyncGenerator)
-
-
-def require_finished(returned: object, who: str) -> None:
-    if inspect.iscoroutine(returned):
-        returned.close()  # or Python warns that it was never awaited
-    if isinstance(returned, NOT_RUN_YET):
-        raise ExploreError(
-            f"{who} returned a {type(returned).__name__}, whose code has not run. Write a def or "
-            "an async def, without yield. To give an async def arguments, use functools.partial."
-        )
 
 
 def failure_of(invariant: Invariant, call: Callable[[], Any]) -> str:
     """Why the invariant does not hold, or "" if it does."""
     try:
-        verdict = call()
+        verdict = finished(call(), "The invariant", ExploreError)
     except AssertionError as error:
         return str(error).partition("\nassert ")[0] or "the invariant's assert failed"
     except ExploreError:
         raise
     except Exception as error:
         return f"the invariant raised {type(error).__name__}: {error}"
-    require_finished(verdict, "The invariant")
     if hasattr(verdict, "tolist"):  # from numpy or pandas
         verdict = verdict.tolist()
     if verdict is None and _returns_nothing(_code_of(invariant)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from keylab.coroutines import running_loop_set_aside
+from keylab.coroutines import finished, running_loop_set_aside
 from keylab.errors import ExploreError
 from keylab.explorer.asyncio_connection import carrying
 from keylab.explorer.client import Function
@@ -14,7 +14,7 @@ from keylab.explorer.clock import Clock
 from keylab.explorer.data import DataState, TtlRanOut
 from keylab.explorer.functions import PooledFunction
 from keylab.explorer.interleaver import Bounds, Choice, Interleaver, Restart, Schedule
-from keylab.explorer.invariant import Invariant, failure_of, require_finished
+from keylab.explorer.invariant import Invariant, failure_of
 from keylab.explorer.polling import Ending
 from keylab.explorer.router import Router
 from keylab.explorer.story import TIME, story
@@ -92,7 +92,7 @@ class ScheduleRunner:
         subject, data = self.subject, DataState(self.side)
         self.clock.clients = ()
         self.side.ask("FLUSHALL")
-        require_finished(self._setup.call(), "setup")
+        finished(self._setup.call(), "setup", ExploreError)
         if self._count_each_time:
             self._count_each_time = bool(self.side.unseen_bytes()) or not prefix
         data.look()

@@ -2,20 +2,17 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from selectors import PollSelector
 from typing import Any, NamedTuple
 
-from redis import asyncio as aio
-from redis.client import Pipeline
-from redis.cluster import ClusterPipeline
+from keylab.coroutines import finished
 
 Calls = Iterable[Callable[[], Any]]
 Keep = Callable[[Any], object]  # It is given each answer.
-PIPELINES = (Pipeline, ClusterPipeline, aio.client.Pipeline, aio.cluster.ClusterPipeline)
 
 
 def call_each(calls: Calls, keep: Keep) -> None:
@@ -49,7 +46,7 @@ class UserFunction(NamedTuple):
     def answer(self, number: int) -> Any:
         answers: list[Any] = []
         self.run(self.calls([number]), answers.append)
-        return _finished(answers[0])
+        return finished(answers[0], "it", TypeError)
 
     def after_fork(self) -> None:
         """Keep the loop, with its tasks and locks, but not the parent's threads and wake-ups."""
@@ -68,16 +65,3 @@ def new_runner() -> Iterator[asyncio.Runner]:
         # A layout has no moment at which to close clients of its own, which would then complain.
         for transport in list(vars(runner.get_loop())["_transports"].values()):
             transport.close()
-
-
-def _finished(value: Any) -> Any:
-    """Refuse work that is only promised, since it would be neither done nor timed."""
-    if inspect.iscoroutine(value):
-        value.close()
-        raise TypeError("it returned a coroutine: write it with `async def`, and await the call")
-    if isinstance(value, PIPELINES):
-        raise TypeError("it returned a pipeline, which has yet to be sent: call its execute()")
-    if isinstance(value, Iterator | AsyncIterator):
-        how = "put list() round it" if isinstance(value, Iterator) else "use `async for`"
-        raise TypeError(f"it returned an iterator, which has yet to do its work: {how}")
-    return value
