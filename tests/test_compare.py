@@ -208,7 +208,7 @@ def test_bad_arguments(options, message):
         keylab.compare(reminders, **options)
 
 
-def test_a_bulk_loader_is_used_only_where_it_is_named_and_a_slow_load_is_mentioned(monkeypatch):
+def test_a_bulk_loader_is_used_only_where_it_is_named():
     class Copy(reminders.SortedSet):
         bulk = reminders.SortedSet.bulk
 
@@ -220,12 +220,9 @@ def test_a_bulk_loader_is_used_only_where_it_is_named_and_a_slow_load_is_mention
             super().put(user, due)
             self.r.sadd(self.prefix + "ever", "user " + user)
 
-    monkeypatch.setattr("keylab.lab.compare.SLOW_TO_LOAD", 600)
     result = keylab.compare(reminders, [Copy, Audited], [600], operations=["due_at"], **QUICK)
     copy, audited = result.table.bytes
     assert audited > 1.3 * copy
-    (note,) = result.setup["notes"]
-    assert note.startswith("Audited was loaded a call at a time") and note in repr(result)
     with keylab.server() as r:
         load(r, Copy(r), reminders.Reminders().workload(600, 0))
         assert r.info("commandstats")["cmdstat_zadd"]["calls"] == 1

@@ -19,7 +19,6 @@ from keylab.shards import Sharded
 from keylab.show.result import Result
 
 CHECK_SEQUENCES = 20
-SLOW_TO_LOAD = 20_000  # from this size on, a load by single calls is worth a word
 
 
 def compare(
@@ -78,19 +77,13 @@ class JobContest(Contest):
     def items(self, size: int) -> int:
         return self.job.workload(size, self.seed).item_count
 
-    def admit(self, entry: Entry, largest: int) -> None:
+    def admit(self, entry: Entry) -> None:
         r, layout, run = entry.r, entry.layout, entry.run
         run.max_size, run.pitfall, run.drawback = layout.max_size, layout.pitfall, layout.drawback
         if lacking := missing_commands(r, self.job.needs(layout)):
             run.withdraw("left out", lacking)
         elif found := check_on(r, self.job, layout, CHECK_SEQUENCES, self.seed).counterexample:
             run.withdraw("fails" if found.raised else "wrong", found.summary)
-        elif largest >= SLOW_TO_LOAD and "bulk" not in vars(layout) and hasattr(layout, "bulk"):
-            parent = layout.__bases__[0].__name__
-            self.notes.append(
-                f"{run.layout} was loaded a call at a time. If it stores just what {parent} does, "
-                f"give it `bulk = {parent}.bulk`, which is much faster."
-            )
 
     def explore(self, entry: Entry) -> None:
         if self.safety:

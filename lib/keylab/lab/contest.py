@@ -91,7 +91,7 @@ class Contest(ABC):
         """What memory is divided by."""
         return size
 
-    def admit(self, entry: Entry, largest: int) -> None:  # noqa: B027
+    def admit(self, entry: Entry) -> None:  # noqa: B027
         """Withdraw a layout that is known to be wrong before anything is loaded."""
 
     def explore(self, entry: Entry) -> None:  # noqa: B027
@@ -146,7 +146,7 @@ class Contest(ABC):
         taken = 0.0
         for entry in entries:
             bar.set_description(f"checking {entry.run.name}")
-            self.admit(entry, sizes[-1])
+            self.admit(entry)
             if admitted := [size for size in sizes if _at(entry, size).run.status == "ok"]:
                 entry.run.size, items = admitted[-1], self.items(admitted[-1])
                 taken += pilot(entry.r, partial(self.reload, entry), entry.run, items, taken)
