@@ -48,16 +48,10 @@ def in_words(wanted: Constraints) -> str:
         said.append(
             f"A layout that is awkward to use has to save {units.share(wanted.min_saving)}."
         )
-    if len(set(wanted.mix.values())) > 1:
+    if wanted.mix.keys() - {"", "call"}:
         total = sum(wanted.mix.values())
         shares = [f"{units.share(weight / total)} “{name}”" for name, weight in wanted.mix.items()]
         said.append(f"The calls are {units.listing(shares)}.")
-    elif len(wanted.mix) > 1:
-        said.append(
-            f"The calls are {units.listing([f'“{n}”' for n in wanted.mix])}, in equal parts."
-        )
-    elif "" not in wanted.mix and "call" not in wanted.mix:
-        said.append(f"All calls are “{next(iter(wanted.mix))}”.")
     if wanted.rtt_ms:
         said.append(f"Each round trip adds {units.duration(wanted.rtt_ms * 1000)} of network time.")
     return " ".join(said)
