@@ -261,6 +261,6 @@ def test_quick_work_shows_no_progress_bar(monkeypatch):
         bar.set_description("working")
         bar.update()
         assert not terminal.getvalue()
-        bar.quiet_until = 0
+        monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
         bar.set_description("still working")
     assert "still working" in terminal.getvalue()

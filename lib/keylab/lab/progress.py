@@ -3,7 +3,6 @@
 import io
 import sys
 import threading
-import time
 from typing import Any
 
 from tqdm import tqdm
@@ -17,13 +16,9 @@ class _LateBar(tqdm):  # type: ignore[misc]
 
     _lock = threading.RLock()  # From Python 3.14, tqdm's own lock starts a helper process.
 
-    def __init__(self, **options: Any) -> None:
-        self.quiet_until = time.monotonic() + QUIET_SECONDS
-        super().__init__(**LOOK, **options)
-
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
         self.n: float = min(self.n, self.total)  # Steps are estimates, and may add up to more.
-        return time.monotonic() >= self.quiet_until and bool(super().display(msg, pos))
+        return self.format_dict["elapsed"] >= QUIET_SECONDS and bool(super().display(msg, pos))
 
 
 class _CellLine(io.TextIOBase):
@@ -43,5 +38,5 @@ class _CellLine(io.TextIOBase):
 
 def progress_bar(total: float) -> Any:
     if type(sys.stderr).__module__.startswith("ipykernel."):
-        return _LateBar(total=total, file=_CellLine(), ncols=80, ascii=False)
-    return _LateBar(total=total, disable=None)
+        return _LateBar(total=total, file=_CellLine(), ncols=80, ascii=False, **LOOK)
+    return _LateBar(total=total, disable=None, **LOOK)
