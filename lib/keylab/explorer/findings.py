@@ -19,11 +19,8 @@ class Counterexample:
     failure: str
     fatal: int | None  # index of the step after which every schedule that was tried fails
     server: str
-    _replay: Callable[[], Counterexample | None] = field(compare=False)
-
-    def replay(self) -> Counterexample | None:
-        """Run this schedule again on a fresh server. None if it no longer fails."""
-        return self._replay()
+    # Runs this schedule again on a fresh server, and gives None if it no longer fails.
+    replay: Callable[[], Counterexample | None] = field(compare=False)
 
     def plot(self) -> Chart:
         """A timeline with a lane per client, and the fatal step marked."""

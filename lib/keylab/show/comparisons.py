@@ -172,7 +172,8 @@ def comparison(
         if any(row.basis == "forecast" for row in views[0].rows):
             at += " (forecast)"
         footer[0] = f"{at}. {footer[0]}"
-        return _bar_chart(views, subject, title, footer)
+        shown = [(view.metric, view.label, view.bars()) for view in views]
+        return _bar_chart(shown, subject, title, footer)
     return _line_chart(views, subject, title, footer)
 
 
@@ -191,14 +192,17 @@ def default_title(views: Sequence[View], contrast: Sequence[str] | None) -> str:
     )
 
 
-def _bar_chart(views: list[View], subject: str, title: str, footer: list[str]) -> Chart:
-    columns = 2 if len(views) == 4 else 3
-    inches = panels.bars_inches([bar.name for bar in views[0].bars()])
-    chart = Chart(subject, title, footer, inches * math.ceil(len(views) / columns) + 0.8)
-    grid = chart.panels(len(views), share_y=True, columns=columns)
-    for axes, view in zip(grid, views, strict=True):
-        alike = [bar for each in views if each.metric == view.metric for bar in each.bars()]
-        draw_bars(axes, view.bars(), view.unit, view.label, alike)
+def _bar_chart(
+    shown: list[tuple[str, str, list[Bar]]], subject: str, title: str, footer: list[str]
+) -> Chart:
+    """A panel for each metric, label and bars. Panels of the same metric share a scale."""
+    columns = 2 if len(shown) == 4 else 3
+    inches = panels.bars_inches([bar.name for bar in shown[0][2]])
+    chart = Chart(subject, title, footer, inches * math.ceil(len(shown) / columns) + 0.8)
+    grid = chart.panels(len(shown), share_y=True, columns=columns)
+    for axes, (metric, label, bars) in zip(grid, shown, strict=True):
+        alike = [bar for other, _, others in shown if other == metric for bar in others]
+        draw_bars(axes, bars, METRICS[metric].unit, label, alike)
     return chart
 
 
@@ -272,7 +276,5 @@ def verdict_chart(result: Measurements, verdict: Verdict) -> Chart:
     footer = f"{provenance(result.setup, result.recorded)} The pick is in colour."
     if "latency_us" in shown:
         footer += f" {MEDIANS}"
-    chart = Chart(subject, verdict.headline, [footer], panels.bars_inches(names) + 0.7)
-    for axes, metric in zip(chart.panels(len(shown), share_y=True), shown, strict=True):
-        draw_bars(axes, shown[metric], METRICS[metric].unit, VERDICT_METRICS[metric])
-    return chart
+    labelled = [(metric, VERDICT_METRICS[metric], bars) for metric, bars in shown.items()]
+    return _bar_chart(labelled, subject, verdict.headline, [footer])

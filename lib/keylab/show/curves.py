@@ -26,8 +26,6 @@ class CurvePoint(TypedDict):
     at_least: bool  # a wait that was cut short: the true figure is `y` or more
     delivered: NotRequired[int]  # of `timers`
     timers: NotRequired[int]
-    forecast: NotRequired[float]  # bytes, against `real`
-    real: NotRequired[float]
 
 
 @dataclass(repr=False)
