@@ -143,7 +143,7 @@ class HeldConnection:
         return reply
 
     def _write(self, requests: list[Request]) -> None:
-        self._send(self.plain, [b"".join(pack(tuple(each)) for each in requests)], False)
+        self._send(self.plain, [b"".join(map(pack, map(tuple, requests)))], False)
 
     def _collect(self) -> Any:
         try:

@@ -1,8 +1,8 @@
 """Run the clients once, in the order that a list of choices dictates."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -30,8 +30,6 @@ from keylab.explorer.story import (
 )
 from keylab.explorer.watchdog import Watchdog
 from keylab.servers.wire import Request, Wording
-
-Move = Callable[[], None]
 
 
 class NotRepeatable(ExploreError):
@@ -81,7 +79,7 @@ class Interleaver:
     ) -> None:
         self.clients, self.prefix, self.bounds, self.data = clients, prefix, bounds, data
         self.loops, self.watchdog = loops, watchdog
-        self.left, self.schedule = replace(bounds), Schedule()
+        self.left, self.schedule = copy(bounds), Schedule()
 
     def play(self) -> None:
         for client in self.clients:
@@ -95,7 +93,7 @@ class Interleaver:
         if len(self.schedule.choices) < len(self.prefix):
             self._not_repeatable("The clients behaved differently on replay: they ended sooner")
 
-    def _moves(self) -> list[Move]:
+    def _moves(self) -> list[partial[None]]:
         """Everything that can happen next."""
         overslept = self.data.overslept()
         unfinished = [client for client in self.clients if client.pending]
@@ -116,7 +114,7 @@ class Interleaver:
         moves += [partial(self._expire, key, 0) for key in certain]
         if unfinished and self.left.expiries:
             moves += [partial(self._expire, key, 1) for key in self.data.ttls if key not in certain]
-        return list(moves)
+        return moves
 
     def _moves_of(self, client: RunningClient, step: PendingStep) -> list[partial[None]]:
         if step.blocked:
@@ -235,8 +233,8 @@ class Interleaver:
         if client.error and not self.schedule.failure:
             error = f"{type(client.error).__name__}: {client.error}".removesuffix(": ")
             self.schedule.failure = f"{client.name} raised {error}"
-        unsent = [step for step in client.pending if not step.blocked]
-        if unsent and self.left.crashes and self._choose(2):
+        unsent = [step for step in client.pending if not step.blocked] if self.left.crashes else []
+        if unsent and self._choose(2):
             self._record(client, unsent[0], DIES_BEFORE)
             self._crash(client)
         if not client.pending:

@@ -138,7 +138,7 @@ class ScheduleRunner:
                     f"no step ended within {self.watchdog.seconds:g} s."
                 ) from None
             finally:
-                for client in clients:
+                for client in filter(None, clients):  # A greenlet that has ended is false.
                     with suppress(Stuck), self.watchdog:
                         client.kill()
 

@@ -49,11 +49,16 @@ def node_clients(r: Client) -> list[Client]:
 
 
 @contextmanager
-def patched(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
-    """Send calls of `owner.name(...)` to `around(original, ...)`. Uses may end in any order."""
+def patched(
+    owner: Any, name: str, around: Callable[..., Any], only: Callable[[Any], bool] | None = None
+) -> Iterator[None]:
+    """Send calls of `owner.name(...)` to `around(original, ...)`. Uses may end in any order.
+
+    `only` picks the instances whose method is meant.
+    """
 
     def patch(*args: Any, **options: Any) -> Any:
-        if marks["ended"]:
+        if marks["ended"] or (only and not only(args[0])):
             return original(*args, **options)
         return around(original, *args, **options)
 
@@ -126,20 +131,18 @@ def intercept(
         handshake = partial(original, connection, *args, **options)
         return reporting(handshake, lambda _: greeting.discard(connection))
 
-    def divert(hook: Any, original: Any, connection: Any, *args: Any, **options: Any) -> Any:
-        if connection in greeting or _address(connection) not in addresses:
-            return original(connection, *args, **options)
-        return hook(original, connection, *args, **options)
+    def is_watched(connection: Any) -> bool:
+        return connection not in greeting and _address(connection) in addresses
 
     with ExitStack() as stack:
         for kind in (AbstractConnection, AsyncConnection):
-            stack.enter_context(patched(kind, "send_packed_command", partial(divert, send)))
+            stack.enter_context(patched(kind, "send_packed_command", send, is_watched))
             if not handshakes:
                 stack.enter_context(patched(kind, HANDSHAKE, greet))
             if read:  # fakeredis has a read_response of its own
                 used = type(examples[0]) if isinstance(examples[0], kind) else kind
                 owner = next(each for each in used.__mro__ if "read_response" in vars(each))
-                stack.enter_context(patched(owner, "read_response", partial(divert, read)))
+                stack.enter_context(patched(owner, "read_response", read, is_watched))
         yield
 
 
