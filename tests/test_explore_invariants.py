@@ -26,7 +26,15 @@ async def async_generator(r, results=None):
     yield r.incr("n")
 
 
-@pytest.mark.parametrize("lazy", [returns_a_coroutine, generator, async_generator])
+def unsent(r, results=None):
+    return r.pipeline().incr("n")
+
+
+def mapped(r, results=None):
+    return map(r.incr, ["n"])
+
+
+@pytest.mark.parametrize("lazy", [returns_a_coroutine, generator, async_generator, unsent, mapped])
 def test_a_function_whose_body_never_runs_is_refused(lazy):
     for arguments in (
         (lazy, [steps(1)], nothing),

@@ -4,6 +4,7 @@ import pytest
 
 from keylab import units
 from keylab.results.stats import estimate
+from keylab.show.summaries import in_words
 from tests.made_up import SAFE, result, run
 
 RIVALS = result(
@@ -151,3 +152,15 @@ def test_the_best_is_so_in_every_operation_or_the_caller_is_asked_which():
         result(keys, index).best()
     assert result(keys, index).best(metric="bytes") == ["Keys", "Index"]
     assert result(run("Keys", write=140_000), index).best() == ["Index"]
+
+
+@pytest.mark.parametrize(
+    ("mix", "said"),
+    [
+        (None, "50% “read” and 50% “write”"),
+        ({"read": 3, "write": 1}, "75% “read” and 25% “write”"),
+        ({"write": 2}, "100% “write”"),
+    ],
+)
+def test_a_mix_is_told_as_shares(mix, said):
+    assert in_words(result(run("A")).verdict(mix).constraints).endswith(f"The calls are {said}.")

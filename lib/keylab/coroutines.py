@@ -12,7 +12,7 @@ from redis.client import Pipeline
 from redis.cluster import ClusterPipeline
 
 PIPELINES = (Pipeline, ClusterPipeline, aio.client.Pipeline, aio.cluster.ClusterPipeline)
-PROMISED_WORK = {
+PROMISED_WORK: dict[Any, str] = {
     PIPELINES: "a pipeline, which has not run: call its execute()",
     Awaitable: "an awaitable, which has not run: write an `async def` and await the call, or "
     "bind an `async def`'s arguments with functools.partial",
