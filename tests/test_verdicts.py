@@ -157,10 +157,10 @@ def test_the_best_is_so_in_every_operation_or_the_caller_is_asked_which():
 @pytest.mark.parametrize(
     ("mix", "said"),
     [
-        (None, "50% “read” and 50% “write”"),
+        (None, "“read” and “write”, in equal parts"),
         ({"read": 3, "write": 1}, "75% “read” and 25% “write”"),
         ({"write": 2}, "100% “write”"),
     ],
 )
-def test_a_mix_is_told_as_shares(mix, said):
+def test_a_mix_is_told_in_words(mix, said):
     assert in_words(result(run("A")).verdict(mix).constraints).endswith(f"The calls are {said}.")

@@ -48,7 +48,10 @@ def in_words(wanted: Constraints) -> str:
         said.append(
             f"A layout that is awkward to use has to save {units.share(wanted.min_saving)}."
         )
-    if wanted.mix.keys() - {"", "call"}:
+    if len(wanted.mix) > 1 and len(set(wanted.mix.values())) == 1:
+        names = [f"“{name}”" for name in wanted.mix]
+        said.append(f"The calls are {units.listing(names)}, in equal parts.")
+    elif wanted.mix.keys() - {"", "call"}:
         total = sum(wanted.mix.values())
         shares = [f"{units.share(weight / total)} “{name}”" for name, weight in wanted.mix.items()]
         said.append(f"The calls are {units.listing(shares)}.")
