@@ -19,6 +19,7 @@ from keylab.errors import ServerError
 UNREADABLE = "unreadable"
 SMALL_KEY = 200  # bytes; a collection that seems larger is weighed again, by more of its members
 RESTING = 12 * 3_600  # seconds. A daily audit must not keep a key from ever growing idle.
+FOR_EVERY_KEY = ("TYPE", "MEMORY USAGE", "PTTL", "OBJECT IDLETIME")
 REDIRECTED = {"MOVED", "ASK", "TRYAGAIN"}
 
 
@@ -41,15 +42,18 @@ class Live:
         for index, info in enumerate(self._infos):
             for db in databases(info):
                 node, cursor = self._select(Place(index, db)), None
+                page: list[Entry] = []
                 while cursor != b"0":
                     reply = node.ask("SCAN", cursor or 0, "COUNT", node.limit.batch)
                     if refused(reply):
                         self.confirm()
                         raise ServerError(f"The server refused SCAN ({code_of(reply)}). {NEEDS}")
                     cursor, names = reply
-                    page = self._entries(node, names)
+                    replies = node.begin(FOR_EVERY_KEY, names)
+                    yield Place(index, db), page  # the last one is counted while the server works
+                    page = self._entries(node, names, replies())
                     gone += len(names) - len(page)
-                    yield Place(index, db), page
+                yield Place(index, db), page
         self.confirm()
         if gone > self.facts.keys / 100:
             self.facts.notes.append(f"{gone:,} keys vanished or moved while they were counted.")
@@ -65,7 +69,7 @@ class Live:
         """A name that the user may not read is taken to exist."""
         found = set()
         for index in range(len(self._nodes)):
-            [replies] = self._select(Place(index, db)).ask_about(["EXISTS"], names)
+            replies = self._select(Place(index, db)).ask_about("EXISTS", names)
             pairs = zip(names, replies, strict=True)
             found |= {name for name, reply in pairs if reply and code_of(reply) != "MOVED"}
         return found
@@ -93,9 +97,10 @@ class Live:
                 words = [word.decode() for word in reply]
                 facts.settings |= relevant(dict(zip(words[::2], words[1::2], strict=True)))
 
-    def _entries(self, node: ReadOnlyConnection, names: list[bytes]) -> list[Entry]:
-        commands = ["TYPE", "MEMORY USAGE", "PTTL", "OBJECT IDLETIME"]
-        kinds, weights, ttls, idle_times = node.ask_about(commands, names)
+    def _entries(
+        self, node: ReadOnlyConnection, names: list[bytes], replies: list[list[Any]]
+    ) -> list[Entry]:
+        kinds, weights, ttls, idle_times = replies
         large = [
             (index, weight)
             for index, (kind, weight) in enumerate(zip(kinds, weights, strict=True))
@@ -130,7 +135,7 @@ class Live:
             self.facts.no_idle_times = "the server refused OBJECT. Allow it, or audit an LRU dump"
         # Keys that hold the same small integer may share one object, and so one idle time.
         idle = [index for index, seconds in enumerate(times) if seconds > self._keep]
-        [users] = node.ask_about(["OBJECT REFCOUNT"], [names[index] for index in idle])
+        users = node.ask_about("OBJECT REFCOUNT", [names[index] for index in idle])
         for index, count in zip(idle, users, strict=True):
             if count != 1:
                 times[index] = UNKNOWN_IDLE

@@ -88,7 +88,7 @@ def _a_replica_of(primary: ReadOnlyConnection) -> str:
 def _other_primaries(node: ReadOnlyConnection) -> list[str]:
     """CLUSTER SLOTS takes more than the right to read, so see where each slot's keys are sent."""
     addresses = set()
-    for reply in filter(refused, node.ask_about(["EXISTS"], _a_key_in_each_slot())[0]):
+    for reply in filter(refused, node.ask_about("EXISTS", _a_key_in_each_slot())):
         if code_of(reply) == "MOVED":
             addresses.add(str(reply).split()[2])
         elif code_of(reply) != "ASK":

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -87,17 +87,19 @@ class ReadOnlyConnection:
             replies += self._receive(len(batch))
         return replies
 
-    def ask_about(self, commands: Sequence[str], names: list[bytes]) -> list[list[Any]]:
-        """Each command's replies for the keys. It runs for every key, so names are packed once."""
-        replies: list[list[Any]] = [[] for _ in commands]
-        for batch in batched(names, self.limit.batch):
-            arguments = [b"$%d\r\n%b\r\n" % (len(name), name) for name in batch]
-            for command in commands:
-                start = pack((*_words(command), b"")).removesuffix(b"$0\r\n\r\n")
-                self._send(start + start.join(arguments), len(batch))
-            for so_far in replies:
-                so_far += self._receive(len(batch))
-        return replies
+    def ask_about(self, command: str, names: list[bytes]) -> list[Any]:
+        return self.ask_each(command, [(name,) for name in names])
+
+    def begin(self, commands: Sequence[str], names: list[bytes]) -> Callable[[], list[list[Any]]]:
+        """Send each command for a page of keys, and give what collects each command's replies.
+
+        This runs for every key, so names are packed once, and the caller can work meanwhile.
+        """
+        arguments = [b"$%d\r\n%b\r\n" % (len(name), name) for name in names]
+        for command in commands:
+            start = pack((*_words(command), b"")).removesuffix(b"$0\r\n\r\n")
+            self._send(start.join([b"", *arguments]), len(names))
+        return lambda: [self._receive(len(names)) for _ in commands]
 
     def _send(self, commands: bytes, count: int) -> None:
         self.limit.wait(count)

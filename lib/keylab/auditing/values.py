@@ -54,7 +54,8 @@ class LiveValues:
         kind = keys[0].type
         for batch in in_brief_batches((key, key.weight) for key in keys):
             names = [key.name for key in batch]
-            lengths, encodings = self._node.ask_about([LENGTH[kind], "OBJECT ENCODING"], names)
+            lengths = self._node.ask_about(LENGTH[kind], names)
+            encodings = self._node.ask_about("OBJECT ENCODING", names)
             most = PIECE_BYTES if kind == "string" else PIECE_MEMBERS
             small = [
                 key.name
