@@ -131,6 +131,7 @@ class Rdb:
         yield db, page
 
     def item(self, key: Key) -> Item:
+        self._release()
         self.data.seek(key.offset)
         code = self._byte()
         self._skip()
