@@ -199,6 +199,8 @@ def test_pitfall_replies_of_the_del_trick(r):
     sets.load_example(r)
     pairs = [("ap-two", "ap-three"), ("ap-one", "ap-two"), ("ap-one", "ap-five")]
     assert [pitfalls.del_trick(r, *pair) for pair in pairs] == [[0, 0, 0], [5, 0, 1], [7, 2, 2]]
+    replies = pitfalls.del_trick(r, "ap-two", "ap-three", "ap-one", "ap-four")
+    assert " ".join(map(str, replies)) == "0 0 0 0 5 1 0 2 1 0 5 1 0 2 1 3 0 1"
 
 
 def test_pitfall_fixed_scratch_names(r):

@@ -1,5 +1,7 @@
 """An exhibit: the popular way to compare sets, which can give wrong answers. Do not use it."""
 
+from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 from keylab.layout import Client
@@ -7,13 +9,29 @@ from keylab.layout import Client
 MEANINGS = ("equal", "one inside the other", "neither inside the other")
 
 
-def del_trick(r: Client, a: str, b: str) -> list[Any]:
-    """The recipe as it is passed around: three replies, of which DEL's is the answer.
+def del_trick(r: Client, *keys: str) -> list[Any]:
+    """The recipe as it is passed around: three replies for each pair of keys, the third from DEL.
 
     It overwrites and deletes the scratch keys, and never looks at its inputs.
     """
     pipeline = r.pipeline(transaction=True)
-    pipeline.sdiffstore("temp1", [a, b])
-    pipeline.sdiffstore("temp2", [b, a])
-    pipeline.delete("temp1", "temp2")
+    for a, b in combinations(keys, 2):
+        pipeline.sdiffstore("temp1", [a, b])
+        pipeline.sdiffstore("temp2", [b, a])
+        pipeline.delete("temp1", "temp2")
     return pipeline.execute(raise_on_error=False)  # type: ignore[no-any-return]
+
+
+def pair_tree(keys: Sequence[str], replies: Sequence[Any]) -> str:
+    """`del_trick`'s replies under the pairs that they belong to."""
+    lines = []
+    for index, (a, b) in enumerate(combinations(keys, 2)):
+        triple = replies[3 * index : 3 * index + 3]
+        if b == keys[keys.index(a) + 1]:
+            lines.append(a)
+        branch = "└─" if b == keys[-1] else "├─"
+        lines.append(
+            f"{branch} {b:<{max(map(len, keys))}}  {' '.join(map(str, triple))}  "
+            f"{MEANINGS[triple[2]]}"
+        )
+    return "\n".join(lines)
