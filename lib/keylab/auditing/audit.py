@@ -26,7 +26,7 @@ from keylab.auditing.live import Live
 from keylab.auditing.nodes import from_url
 from keylab.auditing.patterns import Patterns, from_user
 from keylab.auditing.pricing import Pricer
-from keylab.auditing.records import Setup
+from keylab.auditing.records import AuditSetup
 from keylab.auditing.savings import Adviser
 from keylab.auditing.settings import relevant
 from keylab.errors import FormatError
@@ -170,14 +170,14 @@ def _texts(paths: Any, expected: str) -> list[str]:
     return list(map(os.fspath, listed))
 
 
-def _setup(source: Source, pricer: Pricer, examined: Examination, keep: float) -> Setup:
+def _setup(source: Source, pricer: Pricer, examined: Examination, keep: float) -> AuditSetup:
     facts, here = source.facts, origin({})
     allocator = pricer.server.info("memory")["mem_allocator"]
     if facts.allocator and facts.allocator.split("-")[0] != allocator.split("-")[0]:
         facts.notes.append(
             f"The source allocates with {facts.allocator}, and ours with {allocator}."
         )
-    return Setup(
+    return AuditSetup(
         source=facts.kind,
         source_version=facts.version,
         nodes=facts.nodes,

@@ -9,14 +9,14 @@ import pandas as pd
 
 from keylab.auditing import chart, screen, summary
 from keylab.auditing.patterns import Patterns
-from keylab.auditing.records import Cleanup, FamilyRow, Findings, LargeKey, Saving, Setup
+from keylab.auditing.records import AuditSetup, Cleanup, FamilyRow, Findings, LargeKey, Saving
 from keylab.auditing.stand_ins import legend, without_names
 from keylab.results import files
 from keylab.show.figure import Chart
 from keylab.show.pages import render
 
 SAVED: Any = tuple[
-    Setup, list[FamilyRow], list[LargeKey], list[Cleanup], list[Saving],
+    AuditSetup, list[FamilyRow], list[LargeKey], list[Cleanup], list[Saving],
     dict[str, str], int, int, list[str],
 ]  # fmt: skip
 FIGURES = ["bytes", "bytes_after", "ttl_share", "largest_bytes", "largest_members", "lasting_bytes"]
@@ -117,7 +117,7 @@ class Audit(Findings):
 def from_saved(content: dict[str, Any]) -> Audit:
     """The audit whose `save` wrote this content. Format 1 lacks two tables and some fields."""
     fields = (
-        Setup(**content["setup"]),
+        AuditSetup(**content["setup"]),
         [FamilyRow(**row) for row in content["families"]],
         [LargeKey(**row) for row in content.get("largest_keys", [])],
         [Cleanup(**row) for row in content.get("cleanups", [])],

@@ -64,7 +64,7 @@ class Saving(NamedTuple):
     in_total: bool = True  # False for an alternative to a better change
 
 
-class Setup(NamedTuple):
+class AuditSetup(NamedTuple):
     source: str  # "dump" or "server"
     source_version: str
     nodes: int
@@ -87,7 +87,7 @@ class Setup(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Findings:
-    setup: Setup
+    setup: AuditSetup
     patterns: Patterns
     family_rows: list[FamilyRow]  # the largest first
     key_rows: list[LargeKey]

@@ -22,7 +22,7 @@ RELOAD = (
 Bytes = dict[Family, float]
 
 
-class Advice(NamedTuple):
+class Savings(NamedTuple):
     savings: list[Saving]
     config: dict[str, str]
     config_saving: int
@@ -39,7 +39,7 @@ class Adviser:
         self._source, self._pricer, self._sizes = source, pricer, sizes
         self._left, self._least, self._settings = left, least, dict(pricer.settings)
 
-    def advise(self, done: Callable[[float], object]) -> Advice:
+    def advise(self, done: Callable[[float], object]) -> Savings:
         """`done` is told what share of the work each step was."""
         fresh = self._after_restart({})
         config, rows = self._settings_that_save(fresh)
@@ -63,7 +63,7 @@ class Adviser:
                     rewritten.append(row._replace(in_total=is_best))
             done(1 / len(self._left))
         rows += sorted(rewritten, key=lambda row: -row.bytes_saved)
-        return Advice(rows, self._named(config), config_saving, round(sum(saved.values())), saved)
+        return Savings(rows, self._named(config), config_saving, round(sum(saved.values())), saved)
 
     def _is_worthwhile(self, family: Family, gain: float) -> bool:
         return gain >= max(self._least, LEAST_OF_FAMILY * self._left[family])
