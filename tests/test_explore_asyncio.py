@@ -296,3 +296,22 @@ def test_it_runs_inside_a_running_loop_and_leaves_it_as_it_was():
         assert (asyncio.get_running_loop(), asyncio.current_task()) == before
 
     asyncio.run(cell())
+
+
+def test_a_clock_that_the_garbage_collector_reads_is_not_the_clients():
+    async def worker(r):
+        while not await r.lpop("q"):
+            await asyncio.sleep(1)
+
+    def time_it(phase, info, clock=time.perf_counter):
+        clock()
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(time_it)
+    gc.set_threshold(20, 10**6, 10**6)
+    try:
+        clients = [worker, sending(lambda r: r.rpush("q", 1))]
+        assert explore(nothing, clients, lambda r, results: not r.exists("q")).ok
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(time_it)

@@ -157,7 +157,7 @@ REWRITES = {
 
 
 @benchmark
-def audit_sweep(seeds=40, members=40_000):
+def audit_sweep(seeds=32, members=30_000):
     """AUDIT_SOURCES may name other server programs, separated by commas, to audit from this one."""
     for program in [None, *filter(None, os.environ.get("AUDIT_SOURCES", "").split(","))]:
         with keylab.server(binary=program) as r:

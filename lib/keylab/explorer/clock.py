@@ -1,6 +1,7 @@
 """The time that clients see. It passes only when they sleep, and a sleep takes none."""
 
 import cProfile
+import gc
 import sys
 import threading
 import time
@@ -78,10 +79,14 @@ def real_clock_readings(client: RunningClient) -> Iterator[set[str]]:
             names.add(f"{function.__name__}()")
 
     previous: Any = sys.getprofile()
+    collecting = gc.isenabled()
+    gc.disable()  # A collection runs other people's callbacks, which may read a clock.
     sys.setprofile(note)
     try:
         yield names
     finally:
+        if collecting:
+            gc.enable()
         if isinstance(previous, cProfile.Profile):  # which is no function
             previous.enable()
         else:
