@@ -95,7 +95,7 @@ class Dumps:
             self._copies[node] = self._stack.enter_context(closing(copy))
             yield from self._not_yet_counted(copy)
         else:
-            self.facts.unread = max(self.facts.unread, 1)  # later databases declare their own keys
+            file.declared_keys = max(file.declared_keys, 1)  # it may not have got that far
             self.facts.notes.append(
                 "The dump was read only as far as a type that keylab does not know. To read the "
                 f"rest, name the server program of {self.facts.version} with binary= or "
