@@ -14,6 +14,7 @@ from keylab.auditing.sampling import Family, Tier
 from keylab.auditing.sizing import Size
 
 LEAST_OF_FAMILY = 0.1  # that a rewrite must save, to be worth the trouble
+LEAST_FOR_A_RELOAD = 0.25  # less may be a half-done rehash, which use will finish by itself
 RELOAD = (
     "a failover or a restart",
     "Keys keep the room, the tables or the large encoding that they once needed.",
@@ -47,14 +48,15 @@ class Adviser:
         saved = {family: tuned[family] for family in tuned if tuned[family] != fresh[family]}
         config_saving = round(sum(saved.values()))
         for family, gain in fresh.items():
-            if self._is_worthwhile(family, gain) and self._sizes[family].basis == "rebuilt":
+            is_sure = self._sizes[family].basis == "rebuilt"
+            if is_sure and self._is_worthwhile(family, gain, LEAST_FOR_A_RELOAD):
                 rows.append(Saving(*family.id, "reload", "reload", round(gain), *RELOAD))
                 saved[family] = tuned[family]
         self._pricer.configure(self._settings)
         rewritten = []
         for family in self._left:
             for gain, rewrite in sorted(self._rewrites(family), key=lambda offer: -offer[0]):
-                if self._is_worthwhile(family, gain - fresh[family]):
+                if self._is_worthwhile(family, gain - fresh[family], LEAST_OF_FAMILY):
                     # A family's rewrite is made instead of its setting, if it saves more.
                     is_best = gain > saved.get(family, 0)
                     saved[family] = max(gain, saved.get(family, 0))
@@ -65,8 +67,8 @@ class Adviser:
         rows += sorted(rewritten, key=lambda row: -row.bytes_saved)
         return Savings(rows, self._named(config), config_saving, round(sum(saved.values())), saved)
 
-    def _is_worthwhile(self, family: Family, gain: float) -> bool:
-        return gain >= max(self._least, LEAST_OF_FAMILY * self._left[family])
+    def _is_worthwhile(self, family: Family, gain: float, share: float) -> bool:
+        return gain >= max(self._least, share * self._left[family])
 
     def _saving(self, family: Family, price: Callable[[Tier], float]) -> float:
         """The rebuild shows what share is saved, of what is left at the source."""
