@@ -392,3 +392,16 @@ def test_a_bad_keep_or_since_is_refused(r, tmp_path):
     ):
         with pytest.raises((TypeError, ValueError), match=message):
             keylab.audit(dump, **options)
+
+
+def test_a_noisy_reading_prices_no_family_at_nothing(r, monkeypatch):
+    def too_low(*arguments):
+        memory = measure_memory(*arguments)
+        memory.node_bytes = [0]
+        return memory
+
+    monkeypatch.setattr("keylab.auditing.pricing.measure_memory", too_low)
+    r.sadd("queues", "default")
+    r.hset("user:1", "name", "x")
+    for source in (r, dump_of(r)):
+        assert (keylab.audit(source).families.bytes_after > 0).all()

@@ -19,6 +19,7 @@ from keylab.servers.single import Server, describe, has_command
 TTL_SECONDS = 30 * 86_400
 ADD = {"set": "SADD", "hash": "HSET", "zset": "ZADD", "list": "RPUSH"}
 REMOVE = {"set": "SREM", "hash": "HDEL", "zset": "ZREM"}
+LEAST_KEY_BYTES = 16  # the reading of a few tiny keys is mostly noise, and may be below zero
 FILLS_THE_SLOTS = 50_000  # keys
 FILLS_A_NODE = b"x" * 70_000
 
@@ -86,7 +87,7 @@ class Pricer:
         ttls_today = each * sum(item.expires for item in tier.items)
         names = census.table_share(census.keys, tier.db, tier.keys, each * len(items))
         ttls = census.table_share(census.expiring, tier.db, ttls_today, each * expiring)
-        return own * tier.scale + names + ttls
+        return max(own * tier.scale + names + ttls, LEAST_KEY_BYTES * each * len(items))
 
     def usage(self, items: list[Item]) -> float:
         """What MEMORY USAGE says of items that were stored last, as whole keys."""

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from keylab.auditing.keys import COMPACT, REBUILT, Facts
-from keylab.auditing.pricing import Pricer
+from keylab.auditing.pricing import LEAST_KEY_BYTES, Pricer
 from keylab.auditing.sampling import Family, Tier
 from keylab.auditing.weights import CONSUMER_BYTES, pending_bytes
 
@@ -43,6 +43,7 @@ def size_of(family: Family, facts: Facts, pricer: Pricer) -> Size:
         is_long = tier.weight / tier.keys > LONG_LIST
         if same_release or kind == "stream" or (kind == "list" and is_long):
             slack = _slack(tier, pricer, rebuilt) if same_release and facts.kind == "server" else 0
+            slack = max(slack, LEAST_KEY_BYTES * tier.keys - rebuilt)
             size.tiers[tier], size.basis = rebuilt + slack, "rebuilt"
             # Where the source takes less than the rebuild, it has a setting that we don't know.
             agrees = slack > -AGREEMENT * rebuilt
