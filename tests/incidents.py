@@ -199,9 +199,13 @@ def real_bullmq(r, n=900):
 def real_rq(r, n=300):
     import rq
 
+    class Worker(rq.SimpleWorker):
+        def subscribe(self):
+            """Its thread for remote commands can take a minute to stop."""
+
     queue = rq.Queue(connection=r.connect())
     jobs = [queue.enqueue(len, dice.randbytes(3_000), result_ttl=-1) for _ in range(n)]
-    rq.SimpleWorker([queue], connection=r.connect()).work(
+    Worker([queue], connection=r.connect()).work(
         burst=True, max_jobs=n * 3 // 4, logging_level="ERROR"
     )
     long_ago = f"{datetime.now(UTC) - timedelta(days=30):%Y-%m-%dT%H:%M:%S.%fZ}"
