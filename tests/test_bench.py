@@ -197,6 +197,19 @@ def test_a_size_that_will_not_fit_is_refused_early_and_a_fixed_cost_is_not_scale
     assert keylab.bench([thirty_days], ["10M"]).table.status[0] == "ok"
 
 
+def test_a_layout_that_cannot_fit_is_left_out_at_that_size_and_the_rest_are_measured():
+    def wide(r, n):
+        r.set("k", "x" * 1_000 * n)
+
+    def lean(r, n):
+        r.set("k", "x" * n)
+
+    result = keylab.bench([wide, lean], [100, "20k"], config={"maxmemory": "12mb"})
+    assert list(result.table.status) == ["ok", "ok", "left out", "ok"]
+    assert "maxmemory is" in result.verdict().losers["wide"]
+    assert result.verdict().winners == ["lean"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

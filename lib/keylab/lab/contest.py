@@ -13,10 +13,11 @@ from typing import Any
 
 from keylab import units
 from keylab.arguments import positive
-from keylab.lab.capacity import pilot
+from keylab.errors import TooBig
+from keylab.lab import machine
+from keylab.lab.capacity import HEADROOM, pilot
 from keylab.lab.failures import WrongAnswer, explained
 from keylab.lab.growth import growth_curve, slot_bytes
-from keylab.lab.machine import origin, server_facts
 from keylab.lab.memory import measure_memory
 from keylab.lab.progress import progress_bar
 from keylab.lab.timing import Series
@@ -59,6 +60,7 @@ class Entry:
     loaded: Any = None  # what Contest.load returned
     unload: ExitStack = field(default_factory=ExitStack)  # closes what Contest.load opened
     series: dict[str, Series] = field(default_factory=dict)
+    too_big: dict[int, TooBig] = field(default_factory=dict)  # by size
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -127,7 +129,7 @@ class Contest(ABC):
         steps = len(entries) * (1 + self.steps_per_size * len(ordered))
         # The servers that take the pilot loads are kept for the largest size.
         with progress_bar(steps) as bar, _servers(entries):
-            servers = {e.run.server: server_facts(e.r, e.launch.config) for e in entries}
+            servers = {e.run.server: machine.server_facts(e.r, e.launch.config) for e in entries}
             self._admit_all(entries, ordered, bar)
             try:
                 for size in ordered:
@@ -143,17 +145,27 @@ class Contest(ABC):
 
     def _admit_all(self, entries: list[Entry], sizes: list[int], bar: Any) -> None:
         """Check each layout, refuse a size that would not fit, and only then explore."""
-        taken = 0.0
+        needed = 0.0
         for entry in entries:
             bar.set_description(f"checking {entry.run.name}")
             self.admit(entry)
-            if admitted := [size for size in sizes if _at(entry, size).run.status == "ok"]:
-                entry.run.size, items = admitted[-1], self.items(admitted[-1])
-                taken += pilot(entry.r, partial(self.reload, entry), entry.run, items, taken)
+            needed += self._pilot(entry, sizes)
+        _require_room(entries, sizes[-1], needed)
         for entry in still_in(entries):
             bar.set_description(f"exploring {entry.run.name}")
             self.explore(entry)
             bar.update()
+
+    def _pilot(self, entry: Entry, sizes: list[int]) -> float:
+        """Find the largest size at which the layout fits, and return the bytes it needs there."""
+        for size in reversed([size for size in sizes if _at(entry, size).run.status == "ok"]):
+            entry.run.size, entry.run.smaller = size, None
+            try:
+                return pilot(entry.r, partial(self.reload, entry), entry.run, self.items(size), 0)
+            except TooBig as error:
+                entry.too_big[size] = error
+                entry.r.flushall()
+        return 0
 
     def reload(self, entry: Entry, size: int) -> Memory:
         """Empty the entry's server, load it with this size, and read its memory."""
@@ -178,7 +190,7 @@ class Contest(ABC):
 
     def _result(self, servers: dict[str, ServerFacts], runs: list[Run]) -> Result:
         setup: Setup = {
-            **origin(servers),  # type: ignore[typeddict-item]
+            **machine.origin(servers),  # type: ignore[typeddict-item]
             "job": self.name,
             "item": self.item,
             "size_unit": self.size_unit,
@@ -195,11 +207,26 @@ def still_in(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.run.status == "ok"]
 
 
+def _require_room(entries: list[Entry], size: int, needed: float) -> None:
+    """Refuse a size at which no layout fits, or at which those that fit alone don't together."""
+    refusals = [entry.too_big[size] for entry in entries if size in entry.too_big]
+    if refusals and not still_in([_at(entry, size) for entry in entries]):
+        raise refusals[0]
+    if (total := needed * HEADROOM) > (free := machine.free_memory()):
+        raise TooBig(
+            f"At a size of {size:,}, these layouts would not fit in memory together: they need "
+            f"about {units.memory(total)}, and {units.memory(free)} is free. Use fewer layouts, or "
+            f"measure a smaller size and call .forecast({size:_}) on the result."
+        )
+
+
 def _at(entry: Entry, size: int) -> Entry:
     """A copy of the entry to be measured at this size. Its pilot load goes with its largest."""
     smaller = entry.run.smaller if size == entry.run.size else None
     run = replace(deepcopy(entry.run), size=size, smaller=smaller)
     run.hold_to_max_size()
+    if size in entry.too_big:
+        run.withdraw("left out", str(entry.too_big[size]).removesuffix("."))
     return replace(entry, run=run, series={})
 
 
