@@ -1,4 +1,7 @@
-"""HTML pages from the files in templates/. A page loads nothing and runs no script."""
+"""HTML and Markdown pages from the files in templates/. A page loads nothing and runs no script.
+
+Every value that a template prints is escaped, so users' names and data stay plain text.
+"""
 
 import html
 import re
@@ -8,6 +11,16 @@ import jinja2
 from markupsafe import Markup
 
 from keylab.show.figure import Chart
+
+MARKDOWN_SYNTAX = re.compile(
+    r"""[\\`*\[\]<>|~&$#]            # special anywhere
+    | (?<![^\W_])_ | _(?![^\W_])     # emphasis, which an underscore inside a word never starts
+    | :(?=//) | (?<=www)\.           # an address, which would become a link
+    | ^[-+=]                         # a bullet, or the underline of a heading
+    """,
+    re.VERBOSE,
+)
+NUMBERED_ITEM = re.compile(r"^(\d+)(?=[.)]( |$))")
 
 
 def code(text: str) -> Markup:
@@ -20,7 +33,21 @@ def picture(chart: Chart) -> str:
     return f"data:image/png;base64,{b64encode(chart._repr_png_()).decode()}"
 
 
-TEMPLATES = jinja2.Environment(
+def markdown_text(value: object) -> Markup:
+    """The value on one line, with whatever Markdown would interpret escaped."""
+    if isinstance(value, Markup):
+        return value
+    text = MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(str(value).split()))
+    return Markup(NUMBERED_ITEM.sub(r"\1\\", text))
+
+
+def fenced(text: str) -> Markup:
+    """A Markdown code block, whose fence is longer than any run of backticks in the text."""
+    fence = max(["``", *re.findall("`+", text)], key=len) + "`"
+    return Markup(f"{fence}text\n{text}\n{fence}")
+
+
+HTML = jinja2.Environment(
     loader=jinja2.PackageLoader("keylab.show"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -28,8 +55,10 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-TEMPLATES.filters.update(code=code, picture=picture)
+HTML.filters.update(code=code, picture=picture, fenced=fenced)
+MARKDOWN = HTML.overlay(finalize=markdown_text)
 
 
 def render(template_name: str, **context: object) -> str:
-    return TEMPLATES.get_template(template_name).render(context)
+    environment = MARKDOWN if template_name.endswith(".md") else HTML
+    return environment.get_template(template_name).render(context)
