@@ -9,20 +9,12 @@ import sys
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from keylab.experiments import BROKEN
-from tests.support import ROOT, dump_of
+from tests.notebooks import run_again, text_of, turn
+from tests.support import ROOT
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
-
-
-def text_of(notebook):
-    return "".join(
-        str(output.get("text", "")) + output.get("data", {}).get("text/plain", "")
-        for cell in notebook.cells
-        for output in cell.get("outputs", [])
-    )
 
 
 def faults(notebook):
@@ -63,22 +55,6 @@ def suggested(notebook):
     return {knob: value for knob, value in settings if 'M"' not in value}
 
 
-def turn(notebook, knobs):
-    """Set the small sizes of its metadata, and then these knobs."""
-    first = next(cell for cell in notebook.cells if cell.cell_type == "code")
-    for knob, value in {**notebook.metadata.edited_knobs, **knobs}.items():
-        first.source, found = re.subn(rf"(?m)^{knob} = .*", f"{knob} = {value}", first.source)
-        assert found == 1, f"{knob} is not set in the first code cell"
-
-
-def run_again(notebook, folder):
-    """Run it to its end, and return the text of its outputs."""
-    (folder / "data").symlink_to(ROOT / "data")
-    (folder / "notebooks").mkdir()
-    NotebookClient(notebook, resources={"metadata": {"path": folder / "notebooks"}}).execute()
-    return text_of(notebook)
-
-
 def pictures(notebook):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     return [output.data["image/png"] for output in outputs if "image/png" in output.get("data", {})]
@@ -93,25 +69,6 @@ def test_runs_to_its_end_with_its_try_it_values(path, tmp_path):
     text = run_again(notebook, tmp_path)
     assert len(pictures(notebook)) == len(saved) and pictures(notebook) != saved
     assert f"{BROKEN} sets.duplicates holds" not in text
-
-
-def numbered(number):
-    return nbformat.read(next(ROOT.glob(f"notebooks/{number}-*.ipynb")), 4)
-
-
-def test_a_readers_wrong_layout_is_shown_and_the_notebook_runs_on(tmp_path):
-    notebook = numbered(11)
-    turn(notebook, {"KEEP": 10})
-    for cell in notebook.cells:
-        cell.source = cell.source.replace("[:keep]", "[: keep + 1]")
-    assert "as_json: wrong: recent(0) returned '509' at [10]" in run_again(notebook, tmp_path)
-
-
-def test_ids_past_a_bitmap_and_a_small_target_are_explained(tmp_path):
-    notebook = numbered(15)
-    turn(notebook, {"SIZES": [100], "DENSE": '"100M"', "SPARSE": '"100M"', "TARGET": 500})
-    text = run_again(notebook, tmp_path)
-    assert "is past a bitmap's last bit" in text and "dense ids, who came: SET" in text
 
 
 def test_the_one_page_table_says_what_is_recorded():
@@ -170,14 +127,3 @@ def test_the_sanitizer_masks_measured_figures_and_nothing_else():
         "[5, 0, 1]",
     ):
         assert masked(stable) == stable
-
-
-def test_a_readers_own_dump_is_shown_with_no_claim_about_it(r, tmp_path):
-    r.mset({f"gizmo:{n}": n for n in range(50)})
-    notebook = numbered(14)
-    turn(notebook, {})
-    last = notebook.cells[-1]
-    last.source = last.source.replace("SOURCE = None", f"SOURCE = {str(dump_of(r))!r}")
-    text = run_again(notebook, tmp_path)
-    assert "gizmo:<n>" in text and BROKEN not in text
-    assert "gizmo" not in (tmp_path / "notebooks/your-audit.html").read_text()
