@@ -48,7 +48,6 @@ def test_any_text_is_fine_in_any_field(any_client, values, new_job):
     ("call", "message"),
     [
         (lambda people: people.by_job("nurse", ["salary"]), "no field 'salary'"),
-        (lambda people: people.by_job("nurse", "job"), "must be a list"),
         (lambda people: people.by_job("nurse", []), "empty"),
         (lambda people: people.add(**{**KA, "job": None}), "job must be a str"),
         (lambda people: people.add(**KA, salary="1"), "salary"),

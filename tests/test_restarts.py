@@ -16,17 +16,6 @@ from tests.support import utc, wait_until
 MS, DAY, AT_ONCE = timedelta(milliseconds=1), timedelta(days=1), timedelta(0)
 
 
-class TwoMethods:
-    """A user's own table, with no `save`."""
-
-    def __init__(self):
-        table = timers.LikesTable(":memory:")
-        self.add, self.read = table.add, table.read
-
-
-TABLES = pytest.mark.parametrize("make_table", [lambda: timers.LikesTable(":memory:"), TwoMethods])
-
-
 def dump(r):
     return {key: r.dump(key) for key in r.scan_iter()}
 
@@ -60,14 +49,13 @@ def test_real_restarts_from_one_snapshot_double_nothing():
         assert likes.counts("a") == (105, 0)
 
 
-@TABLES
 @pytest.mark.parametrize("start", ["empty", "sharded", "version 1"])
-def test_wherever_the_snapshot_falls(r, monkeypatch, make_table, start):
+def test_wherever_the_snapshot_falls(r, monkeypatch, start):
     """Likes, snapshots, restarts and whole flushes also come between the steps of a flush."""
 
     def history(rng):
         r.flushall()
-        table, given, snapshots = make_table(), [], []
+        table, given, snapshots = timers.LikesTable(":memory:"), [], []
         remembered = set()  # the likes that Redis has had since it last went back
         forgotten = set()
         if start == "version 1":
@@ -122,7 +110,6 @@ def test_wherever_the_snapshot_falls(r, monkeypatch, make_table, start):
         history(Random(seed))
 
 
-@TABLES
 @pytest.mark.parametrize(
     ("left_by", "counts", "idle", "batch", "stream", "in_sql"),
     [
@@ -133,8 +120,8 @@ def test_wherever_the_snapshot_falls(r, monkeypatch, make_table, start):
         ("a flush that was denied HSET", 7, False, 0, True, False),
     ],
 )
-def test_what_version_1_left(r, make_table, left_by, counts, idle, batch, stream, in_sql):
-    table = make_table()
+def test_what_version_1_left(r, left_by, counts, idle, batch, stream, in_sql):
+    table = timers.LikesTable(":memory:")
     r.set("likes:format", "timers.WriteBehind/1 shards=0")
     r.hset("likes:counts", "a", counts)
     if idle:
@@ -157,16 +144,16 @@ def test_what_version_1_left(r, make_table, left_by, counts, idle, batch, stream
 
 
 def test_the_flusher_goes_on_after_redis_is_emptied_and_after_sql_fails(r, caplog):
-    table = TwoMethods()
+    table = timers.LikesTable(":memory:")
     likes = timers.WriteBehind(r.connect(), table, idle=MS)
     with running(likes, every=5 * MS):
         likes.like("a")
         wait_until(lambda: not r.exists("likes:counts"))
         r.flushall()
-        add, table.add = table.add, lambda *args: 1 / 0
+        save, table.save = table.save, lambda *args: 1 / 0
         likes.like("a")
         wait_until(lambda: "ZeroDivisionError" in caplog.text)
-        table.add = add
+        table.save = save
         wait_until(lambda: likes.saved("a") == 2)
 
 

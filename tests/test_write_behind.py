@@ -2,6 +2,7 @@ import signal
 from datetime import timedelta
 from random import Random
 from threading import Event, Thread
+from types import SimpleNamespace
 
 import pytest
 
@@ -71,6 +72,29 @@ def test_a_flush_takes_every_batch_and_works_at_maxmemory(monkeypatch):
         r.config_set("maxmemory", 1)
         timers.WriteBehind(r, table).flush()
     assert [table.read(str(user))[0] for user in range(10)] == [1] * 10
+
+
+def test_a_table_of_ones_own_needs_only_save_and_read(r):
+    sql = timers.LikesTable(":memory:")
+    table = SimpleNamespace(save=sql.save, read=sql.read)
+    long_ago(r, table).like("42")
+    timers.WriteBehind(r, table).flush()
+    assert timers.WriteBehind(r, table).counts("42") == (1, 0)
+
+
+def test_a_table_that_stores_through_add_is_refused_at_once(r):
+    class OwnAdd(timers.LikesTable):
+        def add(self, counts, batch=None):
+            raise NotImplementedError
+
+    class OnlyRenamed(timers.LikesTable):
+        pass
+
+    sql = OnlyRenamed(":memory:")
+    for table in (SimpleNamespace(add=sql.add, read=sql.read), OwnAdd(":memory:")):
+        with pytest.raises(TypeError, match=r"needs a save\(counts\) method"):
+            timers.WriteBehind(r, table)
+    assert timers.WriteBehind(r, sql).total("42") == 0
 
 
 def test_sql_keeps_counting_after_redis_is_emptied(r):

@@ -1,5 +1,6 @@
 """Check the ids, times and counts that callers pass, and put them in the form that Redis gets."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from typing import Any
@@ -20,6 +21,20 @@ def as_id(value: str | int) -> str:
     if isinstance(value, Integral) and not isinstance(value, bool):
         return str(int(value))
     raise TypeError(f"an id must be a str or an int, not {value!r}")
+
+
+def as_list(values: Any) -> list[Any]:
+    """The values as a list. A lone value counts as a list of one, so a string is never split."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        return [values]
+    return list(values)
+
+
+def listed(values: Any, name: str) -> list[Any]:
+    """Like `as_list`, for an argument that needs at least one value."""
+    if not (found := as_list(values)):
+        raise ValueError(f"{name} is empty: give at least one value")
+    return found
 
 
 def as_utc(moment: datetime) -> datetime:

@@ -11,6 +11,7 @@ from random import Random
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from keylab.arguments import as_list
 from keylab.layout import PAGE, Client, Layout
 
 # Ids that break careless key names, patterns and number conversions.
@@ -134,6 +135,9 @@ class Scenario:
     invariant: Callable[[Client, Any], object]
     operations: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "operations", tuple(as_list(self.operations)))
+
 
 Build = Callable[[Client], Any]
 
@@ -180,7 +184,7 @@ class Job(ABC):
 
     def needs(self, layout: type[Layout]) -> Sequence[str]:
         """The commands that not every server has, and that the layout needs for this job."""
-        return layout.needs
+        return as_list(layout.needs)
 
     def expected(self, model: Any, call: Call, answer: Any) -> Any:
         """The right answer. Override it where several are right, to follow the one given.

@@ -8,6 +8,7 @@ from threading import Event, Thread
 from typing import Any, TypeVar
 
 from keylab import units
+from keylab.arguments import listed
 from keylab.jobs.timers.base import Timers
 from keylab.jobs.timers.recommended import Scheduler, WriteBehind
 from keylab.jobs.timers.rivals import NOTIFICATIONS_ON, ExpiryTimers
@@ -88,7 +89,8 @@ class _TimerBurst:
 
 def lateness(other_keys: Sequence[int | str], timers: int = 200, wait: float = 12) -> Curves:
     """Median lateness among other keys with long TTLs. It waits `wait` seconds for stragglers."""
-    sizes = sorted({0 if size == 0 else units.parse_count(size) for size in other_keys})
+    given = listed(other_keys, "other_keys")
+    sizes = sorted({0 if size == 0 else units.parse_count(size) for size in given})
     with ExitStack() as stack:
         servers = {others: stack.enter_context(server(NOTIFICATIONS_ON)) for others in sizes}
         curves = Curves(

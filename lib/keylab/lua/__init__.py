@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from redis import RedisCluster
 from redis.exceptions import NoPermissionError, NoScriptError, ResponseError
 
+from keylab.arguments import as_list
 from keylab.errors import WrongType
 from keylab.layout import Client, waiting_for_slot
 
@@ -62,7 +63,7 @@ class Script:
 
     def __call__(self, r: Client, keys: Sequence[Any], *args: Any) -> Any:
         try:
-            return waiting_for_slot(lambda: self._run_as_permitted(r, keys, args))
+            return waiting_for_slot(lambda: self._run_as_permitted(r, as_list(keys), args))
         except ResponseError as error:
             _, found, detail = str(error).partition("WRONGTYPE")
             if found:

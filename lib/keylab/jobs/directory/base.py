@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from keylab.arguments import as_id, as_text
+from keylab.arguments import as_id, as_text, listed
 from keylab.layout import Layout
 
 FIELDS = ("national_code", "first_name", "last_name", "job")
@@ -28,16 +28,12 @@ class People(Layout, ABC):
         values = self.send("HMGET", self.person_key(as_id(national_code)), *FIELDS)
         return None if values[0] is None else dict(zip(FIELDS, map(self.text, values), strict=True))
 
-    def by_job(self, job: str, fields: Sequence[str] = FIELDS) -> list[Person]:
+    def by_job(self, job: str, fields: str | Sequence[str] = FIELDS) -> list[Person]:
         """The chosen fields of everyone who has this job, in no particular order."""
         job = as_text(job, "job")
-        if isinstance(fields, str):
-            raise TypeError(f"fields must be a list, as in [{fields!r}]")
-        chosen = list(dict.fromkeys(fields))
+        chosen = list(dict.fromkeys(listed(fields, "fields")))
         if unknown := [field for field in chosen if field not in FIELDS]:
             raise ValueError(f"there is no field {unknown[0]!r}, only {', '.join(FIELDS)}")
-        if not chosen:
-            raise ValueError(f"fields is empty: choose from {', '.join(FIELDS)}")
         return [
             dict(zip(chosen, map(self.text, row), strict=True)) for row in self.rows(job, chosen)
         ]

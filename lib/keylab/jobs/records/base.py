@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from keylab.arguments import as_id, as_ms
+from keylab.arguments import as_id, as_list, as_ms
 from keylab.layout import AS_BYTES, Client, Layout
 
 Record = dict[str, Any]
@@ -38,6 +38,10 @@ class Schema:
 
     fields: tuple[str, ...]
     json_fields: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fields", tuple(as_list(self.fields)))
+        object.__setattr__(self, "json_fields", frozenset(as_list(self.json_fields)))
 
     def __repr__(self) -> str:
         if not self.json_fields:

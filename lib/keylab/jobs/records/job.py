@@ -85,7 +85,7 @@ class Records(Job):
 
     def needs(self, layout: type[Layout]) -> Sequence[str]:
         expires_fields = self.ttl and issubclass(layout, Buckets)
-        return [*layout.needs, "HEXPIRE"] if expires_fields else layout.needs
+        return [*super().needs(layout), "HEXPIRE"] if expires_fields else super().needs(layout)
 
     def workload(self, size: int, seed: int) -> Stretched:
         items = [("", record) for record in self.records]

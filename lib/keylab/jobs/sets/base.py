@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from keylab.arguments import as_list
 from keylab.errors import KeylabError, MissingKey
 from keylab.layout import AS_BYTES, Command, Layout, batched
 
@@ -47,11 +48,11 @@ class NamedSets(Layout):
         return self.prefix + name
 
     def add(self, name: str, members: Iterable[Member]) -> None:
-        for batch in batched(members):
+        for batch in batched(as_list(members)):
             self.r.sadd(self.key(name), *batch)
 
     def remove(self, name: str, members: Iterable[Member]) -> None:
-        for batch in batched(members):
+        for batch in batched(as_list(members)):
             self.r.srem(self.key(name), *batch)
 
     def bulk(self, chunks: Chunks, size: int) -> Iterator[Command]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
 from typing import Any
 
-from keylab.arguments import positive
+from keylab.arguments import as_list, positive
 from keylab.errors import MissingKey
 from keylab.job import Build, Call, Job, Scenario
 from keylab.jobs.sets.base import DuplicatesLayout, EqualityLayout
@@ -39,17 +39,17 @@ class SetsModel:
         self.sets: dict[str, set[bytes]] = {}
 
     def add(self, name: str, members: Iterable[str | bytes]) -> None:
-        self.sets.setdefault(name, set()).update(map(_as_bytes, members))
+        self.sets.setdefault(name, set()).update(map(_as_bytes, as_list(members)))
 
     def remove(self, name: str, members: Iterable[str | bytes]) -> None:
-        self.sets.get(name, set()).difference_update(map(_as_bytes, members))
+        self.sets.get(name, set()).difference_update(map(_as_bytes, as_list(members)))
 
     def equal(self, a: str, b: str) -> bool:
         return self._members(a) == self._members(b)
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
         groups: dict[frozenset[bytes], list[str]] = {}
-        for name in sorted(set(names)):
+        for name in sorted(set(as_list(names))):
             groups.setdefault(self._members(name), []).append(name)
         return [group for group in groups.values() if len(group) > 1]
 
@@ -134,11 +134,11 @@ class Equality(SetsJob):
     base = EqualityLayout
     layouts = (SdiffBothWays, SdiffStoreDel, FetchBoth, Stepped, SinterCard, Digest, ScardThenDiff)
 
-    def __init__(self, shapes: Sequence[str] = SHAPES) -> None:
-        if unknown := [shape for shape in shapes if shape not in SHAPES]:
+    def __init__(self, shapes: str | Sequence[str] = SHAPES) -> None:
+        self.shapes = as_list(shapes)
+        if unknown := [shape for shape in self.shapes if shape not in SHAPES]:
             raise ValueError(f"there is no shape {unknown[0]!r}, only {', '.join(SHAPES)}")
-        self.shapes = list(shapes)
-        self.operations = [*shapes, "add"]
+        self.operations = [*self.shapes, "add"]
 
     def question(self, names: list[str]) -> Call:
         return Call("equal", *names[:2])

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from redis import RedisCluster, WatchError
 
-from keylab.arguments import positive
+from keylab.arguments import as_list, positive
 from keylab.jobs.sets.base import (
     DuplicatesLayout,
     EqualityLayout,
@@ -168,7 +168,7 @@ def unique(r: Client, keys: Iterable[Key], *, missing_ok: bool = False) -> list[
 
 
 def _distinct(r: Client, keys: Iterable[Key]) -> list[Key]:
-    if isinstance(keys, Key):
+    if isinstance(keys, Key):  # It was probably meant as a pattern, or as a set of key names.
         raise TypeError(f"expected a list of keys, not the one key {keys!r}")
     encode = require_sync(r).get_encoder().encode
     first: dict[bytes, Key] = {}
@@ -261,5 +261,5 @@ class OnePass(DuplicatesLayout):
     bulk = NamedSets.bulk
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
-        groups = duplicates(self.r, map(self.key, names))
+        groups = duplicates(self.r, map(self.key, as_list(names)))
         return [[str(key).removeprefix(self.prefix) for key in group] for group in groups]

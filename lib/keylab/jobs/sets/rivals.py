@@ -6,6 +6,7 @@ from hashlib import sha1
 from itertools import combinations
 from struct import unpack
 
+from keylab.arguments import as_list
 from keylab.errors import MissingKey, TooBig
 from keylab.jobs.sets.base import (
     Chunks,
@@ -109,11 +110,11 @@ class Digest(EqualityLayout):
         return f"{self.prefix}digest:{name}"
 
     def add(self, name: str, members: Iterable[Member]) -> None:
-        for batch in batched(members):
+        for batch in batched(as_list(members)):
             CHANGE(self.r, [self.key(name), self.digest_key(name)], "SADD", *batch)
 
     def remove(self, name: str, members: Iterable[Member]) -> None:
-        for batch in batched(members):
+        for batch in batched(as_list(members)):
             CHANGE(self.r, [self.key(name), self.digest_key(name)], "SREM", *batch)
 
     def equal(self, a: str, b: str) -> bool:
@@ -143,7 +144,7 @@ class AllPairs(DuplicatesLayout):
     max_size = 1_500  # over a million pairs, and minutes of stall
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
-        names = sorted(set(names))
+        names = sorted(set(as_list(names)))
         if len(names) > self.max_size:
             raise TooBig(f"AllPairs takes at most {self.max_size:,} sets: use sets.duplicates")
         pairs = list(combinations(names, 2))

@@ -6,8 +6,9 @@ keys. Every layout is offered the expiry notifications, whether or not it listen
 
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 from typing import Any
@@ -269,12 +270,16 @@ class Likes(TimersJob):
                 r.delete(key)
 
         def flusher(r: Client) -> None:
-            def add(*args: Any) -> None:
+            def commit(write: Callable[..., None], *args: Any) -> None:
                 r.echo("SQL commit")  # The explorer can pause a client only at a Redis command.
-                shared.table.add(*args)
+                write(*args)
 
             layout = counters(hearing_of(r, shared.expired))
-            layout.table = SimpleNamespace(add=add, read=shared.table.read)
+            layout.table = SimpleNamespace(
+                add=partial(commit, shared.table.add),
+                save=partial(commit, shared.table.save),
+                read=shared.table.read,
+            )
             layout.flush()
 
         def fan(r: Client) -> bool:

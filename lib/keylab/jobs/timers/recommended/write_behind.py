@@ -1,7 +1,7 @@
 """Counts that are kept in Redis, and saved to SQL once their user is idle."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from hashlib import sha256
@@ -11,9 +11,9 @@ from typing import Any
 from redis import exceptions
 
 from keylab.arguments import as_id, as_ms, unix_ms
-from keylab.jobs.timers.base import Count, Counters
+from keylab.jobs.timers.base import Count, Counters, LikesTable
 from keylab.jobs.timers.recommended.retries import log_or_raise
-from keylab.layout import PAGE, Command, flat
+from keylab.layout import PAGE, Client, Command, flat
 from keylab.lua import Script
 from keylab.shards import Sharded
 
@@ -42,6 +42,19 @@ class WriteBehind(Counters, Sharded):
     also_opens = ("timers.WriteBehind/1",)
     drawback = "keeps a row in SQL for each count that it has saved"
 
+    def __init__(
+        self, r: Client, table: LikesTable, prefix: str | None = None, **options: Any
+    ) -> None:
+        # LikesTable.save writes straight to SQLite, so it would bypass a subclass's own `add`.
+        kind = type(table)
+        bypassed = getattr(kind, "save", None) is LikesTable.save and kind.add is not LikesTable.add
+        if bypassed or not hasattr(table, "save"):
+            raise TypeError(
+                f"{kind.__name__} needs a save(counts) method of its own, because WriteBehind "
+                "stores likes through save and not through add. See help(timers.LikesTable.save)."
+            )
+        super().__init__(r, table, prefix, **options)
+
     def like(self, user: str | int) -> None:
         user = as_id(user)
         shard = self.shard_of(user, write=True)
@@ -58,7 +71,7 @@ class WriteBehind(Counters, Sharded):
                 self.check_format(write=True)
         for shard in self.shard_prefixes():
             while counts := self._read(shard, now, BATCH):
-                self._save(list(counts))
+                self.table.save(list(counts))
                 as_read = flat((count.user, stored) for count, stored in counts.items())
                 RELEASE(self.r, _like_keys(shard)[:2], *as_read)
                 if len(counts) < BATCH:
@@ -100,17 +113,6 @@ class WriteBehind(Counters, Sharded):
                 generation = shard + self.text(old_stream)
             counts[Count(user, _stream(generation, user), int(likes or 0))] = stored
         return counts
-
-    def _save(self, counts: Sequence[Count]) -> None:
-        # An inherited `save` would bypass the `add` that a subclass has written.
-        if "save" in vars(type(self.table)):
-            self.table.save(counts)
-            return
-        # `add` takes a batch whole or not at all. Two flushers' batches could overlap in part,
-        # unless each batch is a single like.
-        for user, stream, likes in counts:
-            for number in range(self.table.read(user, stream)[1] + 1, likes + 1):
-                self.table.add({user: 1}, (stream, number))
 
     def _save_version_1_batch(self, shard: str) -> None:
         stream, number, pairs = VERSION_1_BATCH(self.r, _like_keys(shard))
