@@ -92,8 +92,8 @@ def test_a_wait_with_a_deadline_may_end(pause):
     assert "try after try" in repr(found.counterexample.replay())
 
 
-async def by_datetime(r):
-    return datetime.now(UTC).timestamp()
+async def by_datetime(r, kept=datetime.now):
+    return kept(UTC).timestamp()
 
 
 async def by_the_server(r):
@@ -277,14 +277,12 @@ def test_a_client_that_sleeps_past_its_ttl_loses_the_key():
 
 
 def test_the_real_clock_never_decides_a_schedule():
-    async def stalls(stalls_left, r):
+    async def stalls(stalls_left, r, real_sleep=time.sleep):
         await r.set("k", 1, px=200)
         await r.ping()
         if stalls_left:
             stalls_left.pop()
-            deadline = time.time_ns() + 210_000_000
-            while time.time_ns() < deadline:
-                pass
+            real_sleep(0.21)
         assert await r.get("k")
 
     assert explore(nothing, [partial(stalls, [1])], nothing).ok

@@ -1,12 +1,17 @@
-"""The time that clients see. It passes only when they sleep, and a sleep takes none."""
+"""The clock that setup, the clients and the invariant share. Only sleeps move it noticeably."""
 
 import cProfile
+import ctypes
 import gc
+import math
+import selectors
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from greenlet import getcurrent
@@ -14,59 +19,129 @@ from greenlet import getcurrent
 from keylab.explorer.client import RunningClient
 from keylab.servers.wire import patched
 
+# `Clock.installed` replaces these only where they go by their own names.
+real_time, real_seconds, real_sleep = time.time, time.monotonic, time.sleep
+
 TICK = 1e-5  # seconds from one reading to the next, so that no two are equal
-# A loop that reaches one of these built-ins may end in a way that we cannot foresee.
+# Code that saved one of these built-ins before the search still reads the real clock.
 REAL_CLOCKS = {
     "now", "utcnow", "today", "time", "monotonic", "perf_counter",
     "time_ns", "monotonic_ns", "perf_counter_ns",
 }  # fmt: skip
+REAL_DATETIME = {name: vars(datetime)[name] for name in ("now", "utcnow")}
+DATETIME_FROM_TIME: dict[str, object] = {
+    "now": classmethod(lambda cls, tz=None: cls.fromtimestamp(time.time(), tz)),
+    "utcnow": classmethod(lambda cls: cls.now(UTC).replace(tzinfo=None)),
+}
+_installed: list["Clock"] = []  # several threads may be exploring
 
 
 class Clock:
-    """`time.time` is shared, so timestamps follow the steps. `time.monotonic` is each client's."""
+    """Starts at the same moment in every schedule, unless it has to follow the server's clock.
 
-    clients: Sequence[RunningClient] = ()
+    Any client's sleep moves `time.time` for everyone, so that timestamps are in the order of the
+    steps. It moves `time.monotonic` for that client alone, so that no other's timeout ends.
+    """
 
-    def start(self, clients: Sequence[RunningClient]) -> None:
-        self._unix, self._began = time.time(), time.monotonic()
-        self.clients, self._thread = clients, threading.get_ident()
+    follows_server = False
+    _thread: int | None = None  # that of the schedule, while one runs
+    _clients: Sequence[RunningClient] = ()
+
+    def __init__(self) -> None:
+        # On a whole second, no rate limiter's window is about to end.
+        self._first_moment, self._monotonic_start = math.ceil(time.time()), time.monotonic()
+
+    @contextmanager
+    def schedule(self) -> Iterator[None]:
+        self._unix_start: float = self._first_moment
+        self._elapsed, self._clients, self._thread = 0.0, (), threading.get_ident()
+        try:
+            yield
+        finally:
+            self._thread = None
+
+    def start_clients(self, clients: Sequence[RunningClient]) -> None:
+        self._clients = clients
+        if self.follows_server:
+            self._unix_start = real_time() - self._elapsed
+
+    def unix_time(self) -> float:
+        now = self._unix_start + self._elapsed + sum(client.skipped for client in self._clients)
+        if self.follows_server and getcurrent() not in self._clients:
+            return max(now, real_time()) if self._clients else real_time()
+        return now
+
+    def _monotonic_time(self) -> float:
+        skipped: float = getattr(getcurrent(), "skipped", 0)
+        return self._monotonic_start + self._elapsed + skipped
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Replace the functions in `time`, and in each module that has imported them by name."""
         replacements: dict[str, Callable[..., Any]] = {
             "sleep": self._sleep,
-            "time": self._time,
-            "monotonic": self._monotonic,
-            "perf_counter": self._monotonic,
+            "gmtime": _now_by_default,
+            "localtime": _now_by_default,
+            "strftime": lambda real, form, when=None: real(form, when or time.localtime()),
         }
+        for name in ("time", "monotonic", "perf_counter"):
+            source = self.unix_time if name == "time" else self._monotonic_time
+            replacements[name] = partial(self._read, source, float)
+            replacements[f"{name}_ns"] = partial(self._read, source, lambda now: int(now * 1e9))
+        originals = {name: getattr(time, name) for name in replacements}
         with ExitStack() as stack:
-            for name, replacement in replacements.items():
-                function = getattr(time, name)
-                for module in list(sys.modules.values()):
-                    if getattr(module, "__dict__", {}).get(name) is function:
-                        stack.enter_context(patched(module, name, replacement))
+            for module in list(sys.modules.values()):
+                for name in originals.keys() & getattr(module, "__dict__", {}).keys():
+                    if vars(module)[name] is originals[name]:
+                        stack.enter_context(patched(module, name, replacements[name]))
+            stack.enter_context(patched(selectors.DefaultSelector, "select", self._select))
+            _installed.append(self)
+            stack.callback(self._restore_datetime)
+            _change_datetime(DATETIME_FROM_TIME)
             yield
 
+    def _restore_datetime(self) -> None:
+        _installed.remove(self)
+        if not _installed:
+            _change_datetime(REAL_DATETIME)
+
+    def _read(
+        self, source: Callable[[], float], unit: Callable[[float], float], real: Callable[[], float]
+    ) -> float:
+        if threading.get_ident() != self._thread:
+            return real()
+        # redis-py reads the clock more often when it has to connect, which must change nothing.
+        if not sys._getframe(2).f_globals.get("__name__", "").startswith("redis."):
+            self._elapsed += TICK
+        return unit(source())
+
     def _sleep(self, real: Callable[[float], None], seconds: float) -> None:
-        if getcurrent() in self.clients and seconds >= 0:
+        if getcurrent() in self._clients and seconds >= 0:
             getcurrent().sleep(seconds)
-        else:
+        else:  # Setup or the invariant may be waiting for a key to expire.
             real(seconds)
+            self._waited(seconds)
 
-    def _time(self, real: Callable[[], float]) -> float:
-        if not self.clients or threading.get_ident() != self._thread:
-            return real()
-        self._unix += TICK
-        now = self._unix + sum(client.skipped for client in self.clients)
-        # The invariant comes after the clients, and may wait on the real clock.
-        return now if getcurrent() in self.clients else max(now, real())
+    def _select(self, real: Callable[..., Any], selector: Any, timeout: float | None = None) -> Any:
+        """This is how the event loop of an async setup or invariant sleeps."""
+        events = real(selector, timeout)
+        if timeout and not events:
+            self._waited(timeout)
+        return events
 
-    def _monotonic(self, real: Callable[[], float]) -> float:
-        if (client := getcurrent()) not in self.clients:
-            return real()
-        self._began += TICK / 100  # redis-py reads it several times for each command
-        return self._began + float(client.skipped)
+    def _waited(self, seconds: float) -> None:
+        if threading.get_ident() == self._thread:
+            self._elapsed += seconds
+
+
+def _now_by_default(real: Callable[[float], Any], seconds: float | None = None) -> Any:
+    return real(time.time() if seconds is None else seconds)
+
+
+def _change_datetime(methods: dict[str, object]) -> None:
+    """A built-in class refuses setattr, and a subclass in its place would break pickle."""
+    gc.get_referents(vars(datetime))[0].update(methods)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime))
 
 
 @contextmanager

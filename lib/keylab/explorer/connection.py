@@ -54,8 +54,14 @@ class HeldConnection:
     _receive: Callable[[], Any]
     _blocked: tuple[int, Request] | None = None  # our id in the server, and what it waits for
 
-    def __init__(self, connection: Any, send: Callable[..., None], side: SideLine) -> None:
-        self.plain, self._send, self._side = connection, send, side
+    def __init__(
+        self,
+        connection: Any,
+        send: Callable[..., None],
+        side: SideLine,
+        translate: Callable[[Request], Request],
+    ) -> None:
+        self.plain, self._send, self._side, self._translate = connection, send, side, translate
         self.unsent: deque[Request] = deque()
         self._replies: deque[Any] = deque()
         self._queued: list[Request] = []  # an open MULTI, sent a command at a time
@@ -143,7 +149,7 @@ class HeldConnection:
         return reply
 
     def _write(self, requests: list[Request]) -> None:
-        self._send(self.plain, [b"".join(map(pack, map(tuple, requests)))], False)
+        self._send(self.plain, packed(map(self._translate, requests)), False)
 
     def _collect(self) -> Any:
         try:
@@ -151,6 +157,10 @@ class HeldConnection:
         except redis.ResponseError as error:
             self._replies.append(error.with_traceback(None))
         return self._replies[-1]
+
+
+def packed(requests: Iterable[Request]) -> list[bytes]:
+    return [b"".join(map(pack, map(tuple, requests)))]
 
 
 def _name(request: Request) -> bytes:

@@ -1,10 +1,10 @@
 """What the interleaver knows of the data: whether it changed, and which keys may expire."""
 
 import re
-import time
 from dataclasses import dataclass
 
 from keylab.errors import ExploreError
+from keylab.explorer.clock import real_sleep, real_time
 from keylab.explorer.story import masked
 from keylab.servers.wire import SideLine, Wording, info_number
 
@@ -97,7 +97,7 @@ class DataState:
             if ttl.seconds_left <= 0:
                 ttl.owner = client
         if own:
-            time.sleep(0.001)  # a TTL renewed within the same millisecond would look unchanged
+            real_sleep(0.001)  # a TTL renewed within the same millisecond would look unchanged
 
     def overslept(self) -> dict[Key, str | None]:
         return {key: ttl.owner for key, ttl in self.ttls.items() if ttl.seconds_left <= 0}
@@ -116,4 +116,4 @@ class DataState:
 
 
 def _now_ms() -> float:
-    return time.time_ns() / 1e6
+    return real_time() * 1000

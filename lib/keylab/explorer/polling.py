@@ -1,14 +1,13 @@
 """Notice that a client repeats what it has just tried in vain, and learn whether it gives up."""
 
 import re
-import time
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import takewhile
 
 from keylab.explorer.asyncio_client import AsyncioClient
 from keylab.explorer.client import RunningClient
-from keylab.explorer.clock import real_clock_readings
+from keylab.explorer.clock import real_clock_readings, real_seconds
 from keylab.explorer.connection import PendingStep
 from keylab.explorer.data import DataState
 from keylab.explorer.picks import with_picks_made
@@ -51,7 +50,7 @@ class Poll:
 
     def run_alone(self, max_tries: int) -> Ending:
         self.data.postpone_expiry()
-        tries, deadline = self.tries_made(), time.monotonic() + 5 * self.watchdog.seconds
+        tries, deadline = self.tries_made(), real_seconds() + 5 * self.watchdog.seconds
         time_calls = self.data.calls().get(b"time")
         with real_clock_readings(self.client) as clocks:
             goes_on = self.try_again(tries)
@@ -63,7 +62,7 @@ class Poll:
                 return None, f"it reads the real clock with {min(clocks)}"
             if tries > max_tries:
                 return None, ""
-            if time.monotonic() > deadline:
+            if real_seconds() > deadline:
                 return None, f"only {tries:,} of its tries could be waited for"
             goes_on = self.try_again(tries)
         return tries + 1, ""

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,8 +13,8 @@ from greenlet import getcurrent
 from keylab.explorer.asyncio_client import AsyncioClient
 from keylab.explorer.asyncio_connection import Carrier
 from keylab.explorer.client import RunningClient
-from keylab.explorer.connection import HeldConnection
-from keylab.servers.wire import SideLine, unpack
+from keylab.explorer.connection import HeldConnection, packed
+from keylab.servers.wire import Request, SideLine, unpack
 
 LISTENING = {b"SUBSCRIBE", b"PSUBSCRIBE", b"SSUBSCRIBE", b"MONITOR"}
 LISTENS = "listens for messages, and only requests with one reply can be explored"
@@ -25,8 +25,8 @@ class Router:
 
     refusal = ""
 
-    def __init__(self, side: SideLine) -> None:
-        self._side, self._process = side, os.getpid()
+    def __init__(self, side: SideLine, translate: Callable[[Request], Request]) -> None:
+        self._side, self._translate, self._process = side, translate, os.getpid()
         self._clients: list[RunningClient] = []
         self._clients_threads: set[threading.Thread] = set()
         self._unwatching: set[object] = set()  # connections whose UNWATCH is no step
@@ -44,6 +44,8 @@ class Router:
         self, original: Any, connection: Any, command: Any, *args: Any, **options: Any
     ) -> None:
         client, requests = self._caller(), unpack(command)
+        # Also for a request that is held back, since another client may move the clock meanwhile.
+        translated = list(map(self._translate, requests))
         held = client.connections.get(connection) if client else None
         # The garbage collector resets forgotten pipelines at any moment, in anyone's greenlet.
         if requests == [[b"UNWATCH"]] and not (held and held.watching):
@@ -51,7 +53,12 @@ class Router:
             original(connection, command, *args, **options)
         elif not client:
             self._refuse_other_threads()
-            original(connection, command, *args, **options)
+            original(
+                connection,
+                command if translated == requests else packed(translated),
+                *args,
+                **options,
+            )
         elif client.crashed:
             raise redis.ConnectionError(f"{client.name} is not running")
         elif any(request[0].upper() in LISTENING for request in requests):
@@ -62,7 +69,7 @@ class Router:
                 "plain function a plain one"
             )
         else:
-            held = held or HeldConnection(connection, original, self._side)
+            held = held or HeldConnection(connection, original, self._side, self._translate)
             client.connections[connection] = held
             held.unsent += requests
 

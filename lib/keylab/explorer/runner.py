@@ -13,10 +13,18 @@ from keylab.explorer.client import Function
 from keylab.explorer.clock import Clock
 from keylab.explorer.data import DataState, TtlRanOut
 from keylab.explorer.functions import PooledFunction
-from keylab.explorer.interleaver import Bounds, Choice, Interleaver, Restart, Schedule
+from keylab.explorer.interleaver import (
+    Bounds,
+    Choice,
+    Interleaver,
+    NotRepeatable,
+    Restart,
+    Schedule,
+)
 from keylab.explorer.invariant import Invariant, failure_of
 from keylab.explorer.polling import Ending
 from keylab.explorer.router import Router
+from keylab.explorer.server_clock import ServerClock
 from keylab.explorer.story import TIME, story
 from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.servers.single import Server
@@ -24,6 +32,10 @@ from keylab.servers.wire import SideLine, intercept
 
 ATTEMPTS = 5  # at a schedule during which a real TTL runs out
 MOST_SCRIPTS = 100
+FOLLOWS_SERVER = (
+    "The code uses the server's own clock, as TIME and XADD do, so each schedule had to start at "
+    "the real time. If a request depends on the time, pass in a fixed one."
+)
 
 
 class ClientResults(list[Any]):
@@ -45,6 +57,7 @@ class Subject:
     client_options: Mapping[str, Any]
     scripts: set[bytes] = field(default_factory=set)
     loops: dict[Hashable, Ending] = field(default_factory=dict)
+    clock: Clock = field(default_factory=Clock)
 
 
 @contextmanager
@@ -57,7 +70,7 @@ def running(subject: Subject) -> Iterator["ScheduleRunner"]:
             intercept(r, runner.router.send, runner.router.read),
             carrying(r.process.socket_path),
             running_loop_set_aside(),
-            runner.clock.installed(),
+            subject.clock.installed(),
             runner.watchdog.running(),
         ):
             yield runner
@@ -70,17 +83,22 @@ class ScheduleRunner:
 
     def __init__(self, subject: Subject, r: Server, side: SideLine) -> None:
         self.subject, self.r, self.side = subject, r, side
-        self.router, self.clock, self.watchdog = Router(side), Clock(), Watchdog(subject.patience)
+        self._server_clock, self.watchdog = ServerClock(subject.clock), Watchdog(subject.patience)
+        self.router = Router(side, self._server_clock.translated)
         pooled = partial(PooledFunction, r=r, given=subject.client_options)
         self._setup, self._invariant = pooled(subject.setup), pooled(subject.invariant)
         self._clients = {name: pooled(function) for name, function in subject.clients.items()}
 
     def run(self, prefix: Sequence[Choice]) -> Schedule:
         """One schedule, run again if the real clock had a say in it."""
-        attempts = 1
+        attempts, clock = 1, self.subject.clock
         while True:
+            followed_server = clock.follows_server
             try:
-                return self._attempt(prefix, last_attempt=attempts == ATTEMPTS)
+                with clock.schedule():
+                    schedule = self._attempt(prefix, last_attempt=attempts == ATTEMPTS)
+                if clock.follows_server == followed_server:
+                    return schedule
             except Restart:
                 continue
             except TtlRanOut:
@@ -90,7 +108,7 @@ class ScheduleRunner:
 
     def _attempt(self, prefix: Sequence[Choice], last_attempt: bool) -> Schedule:
         subject, data = self.subject, DataState(self.side)
-        self.clock.clients = ()
+        self._server_clock.new_schedule()
         self.side.ask("FLUSHALL")
         finished(self._setup.call(), "setup", ExploreError)
         if self._count_each_time:
@@ -113,6 +131,8 @@ class ScheduleRunner:
             if self.router.refusal:
                 raise ExploreError(self.router.refusal)
         except ExploreError as error:
+            if isinstance(error, NotRepeatable) and subject.clock.follows_server:
+                error.add_note(FOLLOWS_SERVER)
             error.add_note(f"The schedule began:\n{story(schedule.steps[:12]) or '(no step)'}")
             raise
         if data.had_ttls and not subject.bounds.expiries:
@@ -124,7 +144,7 @@ class ScheduleRunner:
     def _play(self, interleaver: Interleaver) -> ClientResults | None:
         """What the clients returned, or None if some did not end."""
         clients = interleaver.clients
-        self.clock.start(clients)
+        self.subject.clock.start_clients(clients)
         with self.router.serving(clients):
             try:
                 with self.watchdog:

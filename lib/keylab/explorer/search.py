@@ -75,14 +75,20 @@ def explore(
     a timeout may time out at any moment. A poll is the same request from the same line, with no
     write by anyone in between. It waits until the data changes or a client ends, or gives up if it
     does so when it is left to run alone. Of a loop of more than 5 tries, only the first, the last
-    and those after a change are interleaved. A long poll that reads a real clock, such as
-    `datetime.now`, `time_ns` or TIME, makes the search "not exhaustive". If all clients wait, an
+    and those after a change are interleaved. A long poll that reads a real clock, such as TIME,
+    makes the search "not exhaustive". If all clients wait, an
     asyncio timer ends, or else the key whose TTL ends first expires, or else it is a deadlock.
 
-    Time. A sleep returns at once, and moves `time.time`, `time.monotonic`, `time.perf_counter` and
-    the event loop's time forward; they stand almost still otherwise. A client that sleeps past a
-    TTL that it or `setup` gave finds the key expired. A schedule during which a TTL runs out on
-    the real clock is run again, and the fifth time raises ExploreError.
+    Time. Setup, the clients and the invariant share one clock, which they read through `time` or
+    `datetime`. It starts at the same moment in every schedule, and stands almost still unless
+    someone sleeps. A client's sleep returns at once and moves the clock forward. A client that
+    sleeps past a TTL that it or `setup` gave finds the key expired. A schedule during which a TTL
+    runs out on the real clock is run again, and the fifth time raises ExploreError.
+
+    The server's clock cannot be set, so a deadline in EXPIREAT or SET EXAT is moved to be as far
+    away for the server as for its sender. That is not possible for TIME, EXPIRETIME, the ids of
+    XADD or a deadline that a script sets. If the code uses one of those, each schedule starts at
+    the real time instead, and setup and the invariant read the real `time.time`.
 
     Connections. A request belongs to the client whose code sent it, through any redis-py
     connection of its own kind to the private server, also one made in `setup`. A client that uses

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
-from time import monotonic as real_seconds  # under a name that the clients' clock leaves alone
+
+from keylab.explorer.clock import real_seconds
 
 
 class Stuck(SystemExit):

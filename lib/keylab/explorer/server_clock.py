@@ -1,0 +1,61 @@
+"""Reconcile the explorer's clock with the server's, which cannot be set and keeps running."""
+
+import re
+
+from keylab.explorer.clock import Clock, real_time
+from keylab.servers.wire import Request
+
+# Commands and options that take a Unix time, with their form in milliseconds and its factor.
+DEADLINES = {
+    b"EXPIREAT": (b"PEXPIREAT", 1000),
+    b"PEXPIREAT": (b"PEXPIREAT", 1),
+    b"HEXPIREAT": (b"HPEXPIREAT", 1000),
+    b"HPEXPIREAT": (b"HPEXPIREAT", 1),
+    b"EXAT": (b"PXAT", 1000),
+    b"PXAT": (b"PXAT", 1),
+}
+TAKE_EXAT = {b"SET", b"GETEX", b"MSETEX", b"HSETEX", b"HGETEX"}
+UNIX_TIME = re.compile(rb"\d{10,13}")  # Anything else is long past, far off or an error.
+# What these read or store cannot be translated, and nor can anything that a script does.
+USE_SERVER_TIME = {b"TIME", b"XADD", b"EXPIRETIME", b"PEXPIRETIME", b"HEXPIRETIME", b"HPEXPIRETIME"}
+CARRY_LUA = {b"EVAL", b"EVAL_RO", b"SCRIPT", b"FUNCTION"}
+IN_LUA = re.compile(rb"""(?i)['"](%b)['"]""" % b"|".join([*USE_SERVER_TIME, *DEADLINES]))
+
+
+class ServerClock:
+    """Keeps a deadline as far away for the server as it is for the code that gave it."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._deadlines_ms: dict[int, int] = {}  # so that equal deadlines stay equal
+
+    def new_schedule(self) -> None:
+        self._deadlines_ms.clear()
+
+    def translated(self, request: Request) -> Request:
+        name = request[0].upper()
+        if (
+            name in USE_SERVER_TIME
+            or (name in CARRY_LUA and any(map(IN_LUA.search, request[1:4])))
+            or (name == b"RESTORE" and b"ABSTTL" in map(bytes.upper, request[4:]))
+        ):
+            self._clock.follows_server = True
+        if self._clock.follows_server:
+            return request
+        if name in DEADLINES:
+            return self._moved(request, 0, 2)
+        if name in TAKE_EXAT:
+            for index in range(2, len(request)):
+                if request[index].upper() in (b"EXAT", b"PXAT"):
+                    return self._moved(request, index, index + 1)
+        return request
+
+    def _moved(self, request: Request, word_at: int, time_at: int) -> Request:
+        if time_at >= len(request) or not UNIX_TIME.fullmatch(request[time_at]):
+            return request
+        moved = list(request)
+        moved[word_at], factor = DEADLINES[request[word_at].upper()]
+        given_ms = int(request[time_at]) * factor
+        lag_ms = int((real_time() - self._clock.unix_time()) * 1000)
+        moved[time_at] = b"%d" % self._deadlines_ms.setdefault(given_ms, given_ms + lag_ms)
+        return moved
