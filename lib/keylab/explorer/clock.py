@@ -49,11 +49,11 @@ class Clock:
 
     def __init__(self) -> None:
         # On a whole second, no rate limiter's window is about to end.
-        self._first_moment, self._monotonic_start = math.ceil(time.time()), time.monotonic()
+        self.first_moment, self.monotonic_start = math.ceil(time.time()), time.monotonic()
 
     @contextmanager
     def schedule(self) -> Iterator[None]:
-        self._unix_start: float = self._first_moment
+        self._unix_start: float = self.first_moment
         self._elapsed, self._clients, self._thread = 0.0, (), threading.get_ident()
         try:
             yield
@@ -73,7 +73,7 @@ class Clock:
 
     def _monotonic_time(self) -> float:
         skipped: float = getattr(getcurrent(), "skipped", 0)
-        return self._monotonic_start + self._elapsed + skipped
+        return self.monotonic_start + self._elapsed + skipped
 
     @contextmanager
     def installed(self) -> Iterator[None]:
