@@ -36,7 +36,7 @@ class NotRepeatable(ExploreError):
     """A replay did not go as the first run did."""
 
 
-class Restart(Exception):
+class Restart(ExploreError):
     """The schedule was used up in learning something, and must start again."""
 
 
@@ -54,6 +54,7 @@ class Bounds:
     expiries: int
     max_steps: int
     max_tries: int
+    takes_last: bool = False  # past the prefix, take the last option instead of the first
 
 
 @dataclass
@@ -300,7 +301,7 @@ class Interleaver:
     def _choose(self, count: int) -> int:
         choices = self.schedule.choices
         pending = [(each.name, step.requests) for each in self.clients for step in each.pending]
-        choice = Choice(0, count, pending)
+        choice = Choice(count - 1 if self.bounds.takes_last else 0, count, pending)
         if len(choices) < len(self.prefix):
             choice = self.prefix[len(choices)]
             if choice.pending != pending:

@@ -9,7 +9,7 @@ from typing import Any
 from keylab.coroutines import finished, running_loop_set_aside
 from keylab.errors import ExploreError
 from keylab.explorer.asyncio_connection import carrying
-from keylab.explorer.client import Function
+from keylab.explorer.client import Function, RunningClient
 from keylab.explorer.clock import Clock
 from keylab.explorer.data import DataState, TtlRanOut
 from keylab.explorer.functions import PooledFunction
@@ -87,7 +87,9 @@ class ScheduleRunner:
         self.router = Router(side, self._server_clock.translated)
         pooled = partial(PooledFunction, r=r, given=subject.client_options)
         self._setup, self._invariant = pooled(subject.setup), pooled(subject.invariant)
-        self._clients = {name: pooled(function) for name, function in subject.clients.items()}
+        self.client_makers: dict[str, Callable[[str], RunningClient]] = {
+            name: pooled(function).as_client for name, function in subject.clients.items()
+        }
 
     def run(self, prefix: Sequence[Choice]) -> Schedule:
         """One schedule, run again if the real clock had a say in it."""
@@ -114,13 +116,13 @@ class ScheduleRunner:
         if self._count_each_time:
             self._count_each_time = bool(self.side.unseen_bytes()) or not prefix
         data.look()
-        clients = [function.as_client(name) for name, function in self._clients.items()]
+        clients = [make(name) for name, make in self.client_makers.items()]
         interleaver = Interleaver(
             clients, prefix, subject.bounds, data, subject.loops, self.watchdog
         )
         schedule = interleaver.schedule
         try:
-            results = self._play(interleaver)
+            results = self.play(interleaver)
             self._refuse_unseen_bytes(schedule)
             self._restart_for_new_scripts(schedule, len(prefix))
             if results and not schedule.failure:
@@ -141,7 +143,7 @@ class ScheduleRunner:
             schedule.notes.add("Hash fields had TTLs, and their expiry cannot be explored.")
         return schedule
 
-    def _play(self, interleaver: Interleaver) -> ClientResults | None:
+    def play(self, interleaver: Interleaver) -> ClientResults | None:
         """What the clients returned, or None if some did not end."""
         clients = interleaver.clients
         self.subject.clock.start_clients(clients)

@@ -124,10 +124,10 @@ def explore(
     start_server = partial(server, config, binary)
     subject = Subject(setup, named, invariant, bounds, patience, start_server, client_options)
     with running(subject) as runner:
-        return _search(runner, stop_at_first, max_schedules, max_seconds)
+        return search(runner, stop_at_first, max_schedules, max_seconds)
 
 
-def _search(
+def search(
     runner: ScheduleRunner, stop_at_first: bool, max_schedules: int, max_seconds: float
 ) -> Exploration:
     deadline = time.monotonic() + max_seconds
