@@ -1,4 +1,4 @@
-"""Make .venv from the lock file and see that there is a server. Safe to run again."""
+"""Create .venv from the lock file, and install a server if there is none. Safe to run again."""
 
 import hashlib
 import importlib.util
@@ -82,7 +82,7 @@ def provide_server() -> None:
 
 
 def provide_browser() -> None:
-    """For the test of JupyterLab, which is skipped where there is none."""
+    """Install Chromium on Debian. The browser tests are skipped where there is none."""
     if not shutil.which("chromium") and platform.system() == "Linux":  # noqa: SIM102
         if platform.freedesktop_os_release()["ID"] == "debian":  # Ubuntu's package is a snap
             install("apt-get", "install", "-y", "--no-install-recommends", "chromium")

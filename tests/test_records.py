@@ -249,7 +249,7 @@ def test_a_layout_keeps_off_records_that_lie_where_its_own_keys_go(r, start, cal
 def test_buckets_do_not_take_a_record_for_a_bucket(r, outer):
     outer(r, NAME, "app:").write("in:bucket:0", KA)
     before = snapshot(r)
-    with pytest.raises(keylab.FormatError, match="no record of Buckets"):
+    with pytest.raises(keylab.FormatError, match="not a record of Buckets"):
         Buckets(r, NAME, "app:in:").write(1, KA)
     assert snapshot(r) == before
 

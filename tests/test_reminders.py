@@ -115,6 +115,16 @@ def test_buckets_grow_and_shrink_within_the_default_limits(r):
     assert stale.claim_due(MARCH) == ["first"]
 
 
+@pytest.mark.parametrize("shards", [None, 4])
+def test_a_second_bulk_load_is_refused_and_strands_no_one(r, shards):
+    pool, first = reminders.Buckets(r, shards=shards), reminders.Reminders().workload(500, 0)
+    load(r, pool, first)
+    before = snapshot(r)
+    with pytest.raises(ValueError, match="bulk needs an empty pool"):
+        load(r, pool, reminders.Reminders().workload(50, 1))
+    assert snapshot(r) == before
+
+
 def test_buckets_take_a_third_of_the_memory_of_the_set():
     with keylab.server() as r:
         if "jemalloc" not in r.info("memory")["mem_allocator"]:

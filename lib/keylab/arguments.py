@@ -1,4 +1,4 @@
-"""Check the ids, times and counts that callers pass, and put them in the form that Redis gets."""
+"""Check the ids, times and counts that callers pass, and convert them to what Redis is sent."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -12,7 +12,8 @@ MILLISECOND, CENTURY = timedelta(milliseconds=1), timedelta(days=36_525)
 def as_text(value: str, name: str) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {value!r}")
-    return str.__str__(value)  # an Enum of str is formatted by its name, but sent by its value
+    # A str Enum formats as its name but is sent as its value, so take the plain value.
+    return str.__str__(value)
 
 
 def as_id(value: str | int) -> str:
@@ -46,7 +47,7 @@ def as_utc(moment: datetime) -> datetime:
 
 
 def unix_ms(moment: datetime | None) -> int:
-    """Unix time in milliseconds; the present if `moment` is None."""
+    """Convert a moment to Unix time in milliseconds. None stands for the present."""
     return (as_utc(datetime.now(UTC) if moment is None else moment) - EPOCH) // MILLISECOND
 
 

@@ -1,4 +1,4 @@
-"""What the lab and the explorer both need to call a user's functions, plain or async."""
+"""Helpers with which the lab and the explorer call a user's functions, plain or async."""
 
 import asyncio
 import inspect
@@ -22,12 +22,16 @@ PROMISED_WORK: dict[Any, str] = {
 
 
 def is_async(function: object) -> bool:
-    function = getattr(function, "func", function)  # a partial
+    function = getattr(function, "func", function)  # Look inside a functools.partial.
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def finished(value: Any, who: str, error: type[Exception]) -> Any:
-    """What a user's function returned. Work that it only promises would never be done."""
+    """Pass on what a user's function returned, unless it is work that has not run yet.
+
+    An unsent pipeline, an awaitable or a lazy iterator raises `error`, because nothing would run
+    it.
+    """
     if inspect.iscoroutine(value):
         value.close()  # Otherwise Python warns that it was never awaited.
     if promise := _promise_of(value.__class__):
@@ -42,9 +46,9 @@ def _promise_of(kind: type) -> str:
 
 @contextmanager
 def running_loop_set_aside() -> Iterator[None]:
-    """Let other event loops run in this thread, although it is inside one, as a notebook is.
+    """Let other event loops run in this thread while one is already running, as in a notebook.
 
-    A thread of their own would be out of reach of an interrupt and of the time limit.
+    Running them in another thread would put them out of reach of Ctrl-C and of the time limit.
     """
     with ExitStack() as restore:
         if loop := asyncio._get_running_loop():

@@ -1,10 +1,10 @@
-"""The errors that keylab raises besides ValueError and TypeError for a bad argument."""
+"""keylab's own errors. A bad argument raises a plain ValueError or TypeError instead."""
 
 from redis import ResponseError
 
 
 class KeylabError(Exception):
-    """Base of keylab's own errors. The message names the cause and the fix."""
+    """The base class of keylab's own errors. The message names the cause and the fix."""
 
 
 class ServerError(KeylabError):
@@ -20,7 +20,7 @@ class TooBig(KeylabError, ValueError):
 
 
 class WrongType(KeylabError, ResponseError, TypeError):
-    """A key holds another type than the layout keeps there."""
+    """A key holds a different Redis type from the one that the layout stores there."""
 
 
 class MissingKey(KeylabError, KeyError):
@@ -30,8 +30,8 @@ class MissingKey(KeylabError, KeyError):
 
 
 class ExploreError(KeylabError):
-    """A client cannot be explored: it blocks, never ends, or differs on replay."""
+    """A client cannot be explored, because it blocks, never ends, or acts differently on replay."""
 
 
 class FormatError(KeylabError, ValueError):
-    """Stored data, a saved result or an input file is not what it was taken for."""
+    """Stored data, a saved result or an input file is not in the expected format."""

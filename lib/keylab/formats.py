@@ -1,4 +1,4 @@
-"""The key `<prefix>format`, by which all clients of a data set agree on what is under a prefix."""
+"""The key `<prefix>format`, which tells every client what kind of data is stored under a prefix."""
 
 import re
 from abc import ABC, abstractmethod
@@ -13,30 +13,38 @@ from keylab.layout import AS_BYTES, Client, Layout, flat, send_for_each
 SWAP = lua.Script(lua.__file__, "swap.lua")
 FORMAT = re.compile(r"([\w.]+/\d+)(?= )(?: (\[\[.*\]\]))?(?: \w+=(\d+))?", re.DOTALL)
 COLON = re.compile(":")
-TRUST_SECONDS = 60  # after which the key is read again, in case Redis has been emptied
-MOST_REMEMBERED = 100_000  # prefixes; with ids such as MAC addresses, each write adds a few
+TRUST_SECONDS = 60  # The format is read again this often, in case Redis has been emptied.
+# The most prefixes that are cached. With ids such as MAC addresses, each write adds a few.
+MOST_REMEMBERED = 100_000
 
 
 class Formatted(Layout, ABC):
-    """A layout whose first writer records its format, as in `reminders.SortedSet/1 shards=32`."""
+    """A layout that records its format on the first write, and refuses data of another format.
+
+    The format key holds text such as `reminders.SortedSet/1 shards=32`. Each client reads it again
+    once a minute.
+    """
 
     stored_as: ClassVar[str]  # the format's name and version
-    also_opens: ClassVar[tuple[str, ...]] = ()  # earlier versions
+    also_opens: ClassVar[tuple[str, ...]] = ()  # earlier versions that this class can still read
     trusted_until = 0.0
-    outdated = False  # whether the key must change before this client writes
+    outdated = False  # whether the format key must be updated before this client writes
 
     def __init__(self, r: Client, prefix: str | None = None) -> None:
         super().__init__(r, prefix)
-        self._marks: dict[str, bool] = {}  # longer prefixes, and whether each has a format
+        self._marks: dict[str, bool] = {}  # whether each longer prefix has a format key
         self._forget_at = 0.0
 
     @abstractmethod
     def own_format(self) -> str:
-        """What this client writes in the key, if it is missing or outdated."""
+        """Return the text to write to the format key if that is missing or outdated."""
 
     @abstractmethod
     def follow(self, stored: str) -> bool:
-        """Take on the stored format or refuse it. False if it must change before a write."""
+        """Adopt the settings in the stored format, or raise FormatError if it is not compatible.
+
+        Return False if the format key has to be updated before this client may write.
+        """
 
     def check_format(self, write: bool = False) -> None:
         if monotonic() >= self.trusted_until or (write and self.outdated):
@@ -54,21 +62,22 @@ class Formatted(Layout, ABC):
         self.outdated = not self.follow(stored)
         if write and self.outdated:
             SWAP(self.r, [key], stored, self.own_format())
-            self.read_format(write)  # another client's change may have come first
+            self.read_format(write)  # Another client may have changed the format first.
         self.trust()
 
     def trust(self) -> None:
         self.trusted_until = monotonic() + TRUST_SECONDS
 
     def other_prefix(self, key: str) -> str | None:
-        """The prefix of another data set that this key is under, if there is one.
+        """Return the prefix of another data set that contains this key, or None if there is none.
 
-        Any start of the key that is longer than our prefix and ends in a colon may be one. Those
-        that have not been looked up within the last minute are looked up in one request.
+        For example, under our prefix `app:` the key `app:pool:due` belongs to another data set if
+        `app:pool:format` exists. Every such longer prefix that ends in a colon is looked up, all in
+        one request, and the answers are cached for a minute.
         """
         if monotonic() >= self._forget_at or len(self._marks) > MOST_REMEMBERED:
             self._marks, self._forget_at = {}, monotonic() + TRUST_SECONDS
-        marks = self._marks  # another thread may replace it meanwhile
+        marks = self._marks  # Another thread may replace self._marks meanwhile.
         starts = [key[: colon.end()] for colon in COLON.finditer(key, len(self.prefix))]
         if unknown := [start for start in starts if start not in marks]:
             marks.update(zip(unknown, self.are_marked(unknown), strict=True))
@@ -83,7 +92,11 @@ class Formatted(Layout, ABC):
         return key
 
     def are_marked(self, prefixes: Sequence[str]) -> list[bool]:
-        """Whether each prefix has a format. Unlike GET, MGET passes over a key of another type."""
+        """Tell whether each prefix has a format key.
+
+        This uses MGET because, unlike GET, it returns nil for a key of another type and raises no
+        error.
+        """
 
         def mget(r: Client, *keys: str) -> Any:
             return r.execute_command("MGET", *keys, keys=keys, **AS_BYTES)

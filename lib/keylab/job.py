@@ -19,7 +19,7 @@ AWKWARD_IDS = ("a", "a:b", "4*", "42", "43", "007", "7", "[x]", "1", "1_2", "ZoÃ
 
 
 def confusable_ids(rng: Random, count: int = 4) -> list[str]:
-    """A few of the awkward ids. Neighbours are the ones that get mistaken for each other."""
+    """Pick a few adjacent ids from AWKWARD_IDS, where easily confused ids stand side by side."""
     first = rng.randrange(len(AWKWARD_IDS))
     return list(AWKWARD_IDS * 2)[first : first + count]
 
@@ -41,7 +41,7 @@ class Call:
 
 
 class AnyOrder:
-    """An answer that equals any list of the same items."""
+    """An expected answer that equals any list of the same items, whatever their order."""
 
     def __init__(self, items: Iterable[Any]) -> None:
         self.items = list(items)
@@ -58,7 +58,7 @@ def _tally(items: list[Any]) -> Counter[Any]:
 
 
 class Trial(NamedTuple):
-    """One call to time, its right answer, and the calls that put the data back afterwards."""
+    """One call to time, its expected answer, and the calls that restore the data afterwards."""
 
     call: Call
     answer: Any = None
@@ -70,7 +70,7 @@ class Workload(ABC):
 
     def __init__(self, size: int, seed: int) -> None:
         self.size, self.seed = size, seed
-        self.item_count = size  # what memory is divided by
+        self.item_count = size  # Memory is divided by this to give bytes per item.
         self.rng = Random(seed)
 
     @cached_property
@@ -79,7 +79,7 @@ class Workload(ABC):
 
     @abstractmethod
     def items(self) -> Iterable[Any]:
-        """The data to load, made as it is read."""
+        """Generate the data to load, one item at a time."""
 
     @abstractmethod
     def add(self, layout: Any, item: Any) -> None:
@@ -87,20 +87,21 @@ class Workload(ABC):
 
     @abstractmethod
     def trials(self, operation: str) -> Iterator[Trial]:
-        """Endless trials. Up to min(size, 100) in a row may run before any of them is undone."""
+        """Yield trials without end. Up to min(size, 100) may run before any of them is undone."""
 
     def shuffled(self) -> Iterator[int]:
-        """Item numbers, scattered, without a repeat until each has come."""
+        """Yield item numbers in a scattered order. None repeats until all have been yielded."""
         index = self.rng.randrange(self.size)
         while True:
-            index = (index + 2_654_435_761) % self.size  # This prime exceeds any size we load.
+            # The step is a prime larger than any size that is loaded, so it reaches every index.
+            index = (index + 2_654_435_761) % self.size
             yield index
 
 
 class TenDigitIds:
-    """Distinct, scattered ten-digit ids, computed from an item's number so that none is stored."""
+    """Distinct, scattered ten-digit ids. Each is computed from its item's number, not stored."""
 
-    ALL, STRIDE = 9 * 10**9, 5_562_305_899  # With no common factor, no id comes twice.
+    ALL, STRIDE = 9 * 10**9, 5_562_305_899  # They share no factor, so no id repeats.
 
     def __init__(self, seed: int, start: str = "") -> None:
         self.start = start
@@ -114,7 +115,7 @@ class TenDigitIds:
         return chain.from_iterable(pages)
 
     def between(self, first: int, stop: int) -> list[str]:
-        import numpy as np  # It is imported late, so that an application need not load it.
+        import numpy as np  # Imported here, so that applications need not load numpy.
 
         lowest = (self.offset + first * self.STRIDE) % self.ALL
         numbers = (lowest + np.arange(stop - first) * self.STRIDE) % self.ALL + 10**9
@@ -124,9 +125,10 @@ class TenDigitIds:
 
 @dataclass(frozen=True)
 class Scenario:
-    """A few clients that meet on the same data, and what must hold afterwards.
+    """A few clients that work on the same data at once, and what must be true afterwards.
 
-    A failure counts against the named `operations`, or against all if there are none.
+    If the scenario fails, a verdict holds that against the named `operations`, or against every
+    operation if none is named.
     """
 
     name: str
@@ -143,60 +145,72 @@ Build = Callable[[Client], Any]
 
 
 class Job(ABC):
-    """Something that an application needs done, apart from how Redis holds the data.
+    """Something that an application needs done, described without saying how Redis stores the data.
 
-    A subclass sets `name`, `operations` and `layouts`, and writes the three abstract methods.
-    It may also set `item` and `size_unit` for charts, the default `sizes`, the server `config`
-    that a layout depends on, and the `errors` that count as answers.
+    A subclass sets `name`, `operations` and `layouts`, and implements the three abstract methods.
+    It may also set:
+
+    - `item` and `size_unit`: the words that charts use for one item and for a size.
+    - `sizes`: the sizes to measure by default.
+    - `config`: server settings that one of the layouts depends on.
+    - `errors`: exceptions that are valid answers, and so are compared with the model's.
     """
 
     name: str
-    operations: Sequence[str]  # the first is the one that `value` reads by default
+    operations: Sequence[str]  # `value` reads the first one by default
     layouts: Sequence[type[Layout]] = ()
-    palette: Sequence[type[Layout]] = ()  # the order of colours, where `layouts` varies
+    palette: Sequence[type[Layout]] = ()  # fixes each layout's colour, if `layouts` varies
     base: type[Layout] = Layout
-    item = "item"  # what memory is given per
-    size_unit = "items"  # what a size counts
+    item = "item"  # as in "bytes per item"
+    size_unit = "items"  # as in "10k items"
     sizes: Sequence[int] = (1_000, 10_000, 100_000)
-    smallest_sample = 1_000  # per shard; below it, compact encodings would mislead a forecast
+    # The fewest items per shard to forecast from. Below it, compact encodings would mislead.
+    smallest_sample = 1_000
     config: Mapping[str, Any] = {}  # server settings that some layout depends on
     errors: tuple[type[Exception], ...] = ()  # exceptions that count as answers
 
     @abstractmethod
     def model(self) -> Any:
-        """A plain Python object with the layouts' methods, which gives the right answers."""
+        """Return a plain Python object with the layouts' methods that gives the right answers."""
 
     @abstractmethod
     def random_calls(self, rng: Random) -> Iterator[Call]:
-        """Endless calls for `check`. Few distinct ids make calls meet."""
+        """Yield calls for `check` without end. Use few distinct ids, so that the calls interact."""
 
     @abstractmethod
     def workload(self, size: int, seed: int) -> Workload:
-        """The data of this size, and the calls to time on it."""
+        """Return the data of this size, and the calls to time on it."""
 
     def scenarios(self, build: Build) -> Sequence[Scenario]:
-        """What to explore for races, crashes and resends. `build(r)` makes the layout."""
+        """Return the scenarios to search for races, crashes and resends.
+
+        `build(r)` makes the layout on the client `r`.
+        """
         return ()
 
     def build(self, layout: type[Layout], r: Client) -> Any:
-        """Make the layout. Override it where layouts need more arguments."""
+        """Make the layout. Override this if the job's layouts need more arguments."""
         return layout(r)
 
     def needs(self, layout: type[Layout]) -> Sequence[str]:
-        """The commands that not every server has, and that the layout needs for this job."""
+        """List the commands that the layout needs for this job and that some servers lack."""
         return as_list(layout.needs)
 
     def expected(self, model: Any, call: Call, answer: Any) -> Any:
-        """The right answer. Override it where several are right, to follow the one given.
+        """Return the right answer to a call, given the `answer` that the layout gave.
 
-        If a timed answer is not its trial's, the model is filled through the workload's `add`, and
-        this decides. For a list in any order, the model can return an AnyOrder instead.
+        Override this where several answers are right: if the layout's answer is one of them, update
+        the model to match and return it. If only the order of a list may vary, it is enough for the
+        model to return an AnyOrder.
+
+        It also settles a timed call whose answer differs from its trial's. The model is then first
+        filled with the workload's items.
         """
         return call.on(model)
 
 
 def find_job(job: Job | ModuleType, layouts: Sequence[type[Layout]] = ()) -> Job:
-    """The job itself, or the one in a package's JOBS that the layouts belong to."""
+    """Return the job itself or, given a package, the job in its JOBS that fits the layouts."""
     for layout in layouts:
         if not (isinstance(layout, type) and issubclass(layout, Layout)):
             raise TypeError(f"a layout is a subclass of keylab.Layout, not {layout!r}")

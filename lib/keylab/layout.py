@@ -1,4 +1,4 @@
-"""What every layout is built on. Imports nothing of the lab, so applications can use it."""
+"""The base class of every layout. It imports nothing from the lab, so applications can use it."""
 
 import re
 import time
@@ -23,24 +23,27 @@ T = TypeVar("T")
 AS_BYTES: dict[str, Any] = {NEVER_DECODE: True}  # an option of execute_command
 FAILURES = (RedisError, RedisClusterException)
 MIGRATION_SECONDS = 60
-PAGE = 1000  # elements in one step of a long walk
+PAGE = 1000  # how many elements one step of a long scan or load handles
 
 
 class Layout:
     """One way to do a job in Redis. It touches only keys under `prefix`.
 
-    `r` is any synchronous redis-py client: RESP2 or RESP3, decoding or not, of a server or a
-    cluster. An async client gets a TypeError.
+    `r` is any synchronous redis-py client, for one server or a cluster. It may use RESP2 or RESP3,
+    and may decode responses or not. An async client raises TypeError.
 
-    A subclass may define `bulk(items, size)`, which yields the commands that build what adding
-    the workload's items one by one would build, each with its key second. `compare` then loads
-    much faster. A subclass may store something else, so it gets its parent's only by saying
-    `bulk = Parent.bulk`. It may also set these:
+    A subclass may define `bulk(items, size)` to make `compare` load much faster. It yields commands
+    that build the same data as adding the workload's items one by one, and each command has its key
+    as the first argument. `bulk` is only for loading an empty server. It takes no account of data
+    that is already there, and can make that data unreachable. It is not inherited, because a
+    subclass may store its data differently: write `bulk = Parent.bulk` if yours does not.
 
-    - `needs`: commands that not every server has. Without them the layout is left out.
-    - `max_size`: the size past which it is left out.
-    - `drawback`: what it gives up, as words that follow its name in a verdict.
-    - `pitfall`: what goes wrong. The layout is then never recommended.
+    A subclass may also set these attributes:
+
+    - `needs`: commands that some servers lack. On such a server the layout is left out.
+    - `max_size`: the largest size at which the layout is measured.
+    - `drawback`: what the layout gives up. A verdict prints these words after its name.
+    - `pitfall`: what goes wrong with it. A layout that has one is never recommended.
     """
 
     prefix = ""
@@ -59,23 +62,23 @@ class Layout:
         self.clustered = isinstance(r, RedisCluster)
 
     def text(self, reply: bytes | str) -> str:
-        """A reply as text, whether or not the client decodes responses."""
+        """Convert a reply to text, whether or not the client decodes responses."""
         return self.encoder.decode(reply, force=True)  # type: ignore[no-any-return]
 
     def send(self, command: str, key: str, *args: Any, **options: Any) -> Any:
-        """One command on one key. A key of the wrong type raises WrongType, which names it.
+        """Send one command on one key. A key of the wrong type raises WrongType, which names it.
 
-        `keys` tells a caching client which writes make the reply stale.
+        The `keys` option is passed so that client-side caching knows when the reply is stale.
         """
         with naming_wrong_type(key):
             return self.r.execute_command(command, key, *args, **{"keys": [key], **options})
 
     def ask_primary(self, command: str, key: str, *args: Any, **options: Any) -> Any:
-        """`send`, for a read that a write depends on."""
+        """Like `send`, but never to a replica. Use it for a read that a write depends on."""
         return ask_primary(self.r, command, key, *args, **options)
 
     def keys_under_prefix(self) -> Iterator[str]:
-        """By SCAN, so a key may come more than once."""
+        """Iterate over the layout's keys with SCAN, which may return a key more than once."""
         options = {"target_nodes": RedisCluster.PRIMARIES} if self.clustered else {}
         return map(self.text, self.r.scan_iter(escape_glob(self.prefix) + "*", PAGE, **options))
 
@@ -94,7 +97,7 @@ def require_sync(r: Client) -> Client:
 
 @contextmanager
 def naming_wrong_type(key: object) -> Iterator[None]:
-    """Name the key in a WRONGTYPE error, which Redis does not."""
+    """Add the key's name to a WRONGTYPE error, since Redis's own message leaves it out."""
     try:
         yield
     except ResponseError as error:
@@ -108,8 +111,11 @@ def wrong_type(key: object) -> WrongType:
 
 
 def waiting_for_slot(request: Callable[[], T]) -> T:
-    """Wait out a moving slot. Redis refuses a request on several keys, without running it, until
-    the whole slot has moved; redis-py gives up after half a second."""
+    """Make a request, and retry for up to a minute while its cluster slot is being migrated.
+
+    Redis refuses a multi-key request, without running it, until the whole slot has moved. By
+    itself, redis-py gives up after half a second.
+    """
     deadline = time.monotonic() + MIGRATION_SECONDS
     while True:
         try:
@@ -120,7 +126,7 @@ def waiting_for_slot(request: Callable[[], T]) -> T:
 
 
 def ask_primary(r: Client, command: str, key: Any, *args: Any, **options: Any) -> Any:
-    """One read of one key, from its primary even if the client would send it to a replica."""
+    """Read one key from its primary, even if the client is set to read from replicas."""
     return _on_primary(
         r, key, lambda r, key: r.execute_command(command, key, *args, keys=[key], **options)
     )
@@ -129,7 +135,10 @@ def ask_primary(r: Client, command: str, key: Any, *args: Any, **options: Any) -
 def send_for_each(
     r: Client, keys: Iterable[Any], request: Callable[[Any, Any], object]
 ) -> list[Any]:
-    """The primary's reply to `request(client, key)` for each key, pipelined a page at a time."""
+    """Call `request(client, key)` for each key on its primary, and return the replies in order.
+
+    The requests are sent in pipelines of up to 1,000.
+    """
     replies = []
     for batch in batched(keys):
         pipeline = _pipeline_to_primaries(r)
@@ -137,7 +146,8 @@ def send_for_each(
             request(pipeline, key)
         for key, reply in zip(batch, pipeline.execute(raise_on_error=False), strict=True):
             if isinstance(reply, Exception):
-                # Sent again alone, it follows a slot that has moved, or its error names the key.
+                # Send it again by itself. Then it either follows a slot that has moved, or raises
+                # an error that names the key.
                 reply = _on_primary(r, key, request)
             replies.append(reply)
     return replies
@@ -146,7 +156,7 @@ def send_for_each(
 def _on_primary(r: Client, key: Any, request: Callable[[Any, Any], object]) -> Any:
     with naming_wrong_type(key):
         if isinstance(r, RedisCluster) and (r.read_from_replicas or r.load_balancing_strategy):
-            # Naming the node in `target_nodes` would not follow a failover, as a pipeline does.
+            # A pipeline follows a failover, which a request with `target_nodes` would not.
             pipeline = _pipeline_to_primaries(r)
             request(pipeline, key)
             return pipeline.execute()[0]
@@ -155,18 +165,18 @@ def _on_primary(r: Client, key: Any, request: Callable[[Any, Any], object]) -> A
 
 def _pipeline_to_primaries(r: Client) -> Any:
     pipeline = r.pipeline(transaction=False)
-    if isinstance(r, RedisCluster):  # a pipeline has its own copy of these settings
+    if isinstance(r, RedisCluster):  # A pipeline has its own copy of these settings.
         pipeline.read_from_replicas, pipeline.load_balancing_strategy = False, None
     return pipeline
 
 
 def flat(rows: Iterable[Iterable[T]]) -> list[T]:
-    """Pairs as a command takes them: one after another."""
+    """Flatten rows, such as field and value pairs, into one list of command arguments."""
     return list(chain.from_iterable(rows))
 
 
 def escape_glob(text: str) -> str:
-    """The pattern for KEYS or SCAN that matches `text` and nothing else."""
+    """Return the pattern for KEYS or SCAN that matches `text` and nothing else."""
     return re.sub(r"([*?\[\]\\])", r"\\\1", text)
 
 

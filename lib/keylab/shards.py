@@ -24,20 +24,24 @@ Request = Callable[[Client], Any]
 
 
 class Sharded(Formatted):
-    """A layout whose keys come in self-contained groups, each in one hash slot.
+    """A layout whose keys are split into independent groups, called shards, each in one hash slot.
 
-    Ids are dealt to these shards by CRC-32. A cluster client gets 32, or `shards` up to 1,024,
-    with evenly spaced slots. On a single server there is one by default, and its keys carry no
-    hash tag; with `shards` they do, and can be imported into a cluster.
+    An id's CRC-32 decides its shard. On a cluster there are 32 shards by default, and `shards` can
+    ask for up to 1,024. Their slots are evenly spaced. On a single server there is one shard by
+    default, and its keys have no hash tag. If you pass `shards` there, the keys do get hash tags,
+    and can later be imported into a cluster.
 
-    The first write stores the number, and each client reads it again once a minute. A client that
-    names another, or a cluster client that meets untagged data, gets FormatError.
+    The first write stores the number of shards, and each client reads it again once a minute.
+    FormatError is raised if a client asks for a different number, or if a cluster client finds data
+    without hash tags.
 
     A subclass sets `stored_as`, and starts each key with `shard_of(id)` or one of
-    `shard_prefixes()`. Its scripts must declare every key that they touch, all in one shard.
-    With a `load_balancing_strategy`, reads by `send` may go to a replica, as `due_at`,
-    `last_login`, `interval` and `Directory.get` do. A read that a write or a cursor depends on
-    must use `ask_primary`.
+    `shard_prefixes()`. Its scripts must declare every key that they touch, and those keys must all
+    be in one shard.
+
+    If the client has a `load_balancing_strategy`, reads made with `send` may go to a replica. That
+    applies to `due_at`, `last_login`, `interval` and `Directory.get`. Use `ask_primary` for any
+    read that a write or a scan cursor depends on.
     """
 
     def __init__(self, r: Client, prefix: str | None = None, *, shards: int | None = None) -> None:
@@ -49,7 +53,7 @@ class Sharded(Formatted):
                 f"the brace in the prefix {self.prefix!r} would override the shards' hash tags"
             )
         self._asked = shards
-        # This holds until the client has read the stored number. 0 means no hash tags.
+        # This count is used until the stored one has been read. 0 means keys without hash tags.
         self.shard_count = CLUSTER_SHARDS if self.clustered else 0
         if shards:
             self.shard_count = shards
@@ -71,11 +75,12 @@ class Sharded(Formatted):
         return stored_as == self.stored_as
 
     def shard_prefixes(self, *, write: bool = False) -> Sequence[str]:
-        """The key prefix of each shard. The first write records the format."""
+        """Return the key prefix of each shard. With `write=True`, also record a missing format."""
         self.check_format(write)
         return _prefixes(self.prefix, self.shard_count)
 
     def shard_of(self, name: str, *, write: bool = False) -> str:
+        """Return the key prefix of this id's shard. Pass `write=True` before a write."""
         shards = self.shard_prefixes(write=write)
         if len(shards) == 1:
             return shards[0]
@@ -94,7 +99,10 @@ class Sharded(Formatted):
             return script(self.r, [shard + request.writer, *keys], request.number, *args)
 
     def by_shard(self, items: Iterable[Item]) -> Iterator[tuple[str, list[Item]]]:
-        """Batches for bulk loading, each within one shard. An item starts with its id."""
+        """Group items into batches for bulk loading, each within one shard.
+
+        An item is a tuple whose first element is its id.
+        """
         shards = self.shard_prefixes(write=True)
         for batch in batched(items, PAGE * min(len(shards), 8)):
             if len(shards) == 1:
@@ -108,7 +116,10 @@ class Sharded(Formatted):
     def first_in_shards(
         self, name: str, each: int, up_to: int | str = "+inf"
     ) -> list[tuple[str, Any]]:
-        """The first members of a ZSET that every shard has, with their shards, by score."""
+        """Read the `each` lowest-scored members of the ZSET `name` in every shard.
+
+        Return (shard, member) pairs, merged in order of score. Scores above `up_to` are left out.
+        """
         shards = self.shard_prefixes()
         first = {"byscore": True, "offset": 0, "num": each, "withscores": True}
         keys = [shard + name for shard in shards]
@@ -121,12 +132,13 @@ class Sharded(Formatted):
         return [(shard, member) for _, shard, member in sorted(scored)]
 
     def in_shards(self, requests: Mapping[str, Request]) -> Iterator[Any]:
-        """The replies to one request in each of these shards, with one round trip to a node.
+        """Send a request to each of these shards, in one round trip per node. Yield the replies.
 
-        A request that fails is sent again alone, so it must be safe to send twice. An error that
-        remains is raised last, when every other shard has given its reply.
+        A request that fails is sent again by itself, so it must be safe to send twice. If it fails
+        again, its error is raised only after the other shards' replies have been yielded.
         """
-        # A cluster pipeline of redis-py 7 would ask the server for the keys of each script.
+        # Use a plain pipeline for each node, because in redis-py 7 a cluster pipeline asks the
+        # server for the keys of every script.
         by_node: dict[Client, list[Request]] = defaultdict(list)
         for shard, request in requests.items():
             node = self.r
@@ -160,10 +172,10 @@ def _prefixes(prefix: str, shards: int) -> list[str]:
 
 @cache
 def hash_tags(shards: int) -> list[int]:
-    """Tags whose slots are evenly spaced, so that equal slot ranges get equal shares.
+    """Choose hash tags with evenly spaced slots, so that equal slot ranges get equal shares.
 
-    Part of the stored format: for each shard, the lowest number that hashes into the middle
-    eighth of its range of slots.
+    The slots are divided into one range per shard. A shard's tag is the lowest number that hashes
+    into the middle eighth of its range. Stored data depends on this rule.
     """
     tags: dict[int, int] = {}
     numbers = count()

@@ -1,4 +1,4 @@
-"""Figures as people say them, and back."""
+"""Format counts, sizes and times for people to read, and parse the ones that people type."""
 
 import math
 import re
@@ -14,7 +14,7 @@ MICROSECONDS = {" µs": 1, " ms": 10**3, " s": 10**6}
 
 
 def number(value: float) -> str:
-    """Three significant digits, and never an exponent."""
+    """Format a number with three significant digits and no exponent."""
     return f"{float(f'{value:.3g}'):,f}".rstrip("0").rstrip(".")
 
 
@@ -29,7 +29,7 @@ def count(value: float) -> str:
 
 
 def exact_count(value: int) -> str:
-    """As `count`, or in full where that would round it."""
+    """Format as `count` does, but write the number in full if `count` would round it."""
     return count(value) if parse_count(count(value)) == value else f"{value:,}"
 
 
@@ -58,7 +58,7 @@ def listing(names: Sequence[str]) -> str:
 
 
 def parse_count(value: int | float | str) -> int:
-    """1000, 1e3, "1k", "2.5M" or "1B"."""
+    """Read a count such as 1000, 1e3, "1k", "2.5M" or "1B"."""
     if isinstance(value, str):
         value = _parse(value, {**COUNTS, "G": 10**9}, "a size such as 5000, 100k or 2.5M")
     if isinstance(value, float):
@@ -69,7 +69,7 @@ def parse_count(value: int | float | str) -> int:
 
 
 def parse_memory(value: float | str) -> float:
-    """Bytes, or text such as "512MB" or "25G" (decimal), or "2 GiB" or "32Gi" (binary)."""
+    """Read bytes from a number, or from text: "512MB" or "25G" (decimal), "32Gi" (binary)."""
     if isinstance(value, str):
         scales = BYTES | BINARY_BYTES
         scales |= {unit.removesuffix("B"): scale for unit, scale in scales.items()}

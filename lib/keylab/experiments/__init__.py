@@ -4,8 +4,9 @@ BROKEN = "✗ With these settings this does not hold:"
 
 
 def claim(words: str, holds: object) -> None:
-    """Say whether a statement holds. Unlike an assert, it lets an edited notebook run on.
+    """Print whether a statement holds. Unlike an assert, this lets an edited notebook run on.
 
-    At the default settings nbval compares what it prints, so a broken claim still fails the tests.
+    nbval compares the printed line at the default settings, so a broken claim still fails the
+    tests.
     """
     print(f"✓ {words}" if holds else f"{BROKEN} {words}")

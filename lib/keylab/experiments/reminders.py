@@ -9,7 +9,7 @@ DAY = timedelta(days=1)
 
 
 def replay(pool: Any, events: pd.DataFrame) -> list[tuple[datetime, str]]:
-    """Play the events in order, with a sweep each midnight. Returns every reminder sent."""
+    """Play the events in order, claim due users each midnight, and return every reminder sent."""
     reminders = []
     midnight = events["time"].min().ceil("D").to_pydatetime()
     for at, user, event in events.sort_values("time", kind="stable").itertuples(index=False):

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 OWN_DATABASE = "ExpiryTimers, own database"
 COLOURS = {"ExpiryTimers": 0, "Scheduler": 1, OWN_DATABASE: 2}
-LEAST_LATENESS_US = 100  # Scheduler counts whole milliseconds, so it can seem early
+LEAST_LATENESS_US = 100  # A floor: Scheduler counts whole milliseconds, so it can seem early.
 
 
 def wait_until(condition: Callable[[], T], seconds: float = 30) -> T:
@@ -38,7 +38,7 @@ def wait_until(condition: Callable[[], T], seconds: float = 30) -> T:
 
 @contextmanager
 def running(layout: Timers | WriteBehind, *args: Any, **options: Any) -> Iterator[None]:
-    """`layout.run(*args, **options)` in a thread, for the length of the block."""
+    """Run `layout.run(*args, **options)` in a thread until the block ends."""
     if isinstance(layout, ExpiryTimers):
         layout.listen()
     stop = Event()
@@ -52,7 +52,10 @@ def running(layout: Timers | WriteBehind, *args: Any, **options: Any) -> Iterato
 
 
 class _TimerBurst:
-    """Timers due over one second, and when each one's handler ran. `stack` ends the worker."""
+    """Timers that come due within one second, and the time at which each one's handler ran.
+
+    Their worker stops when `stack` is closed.
+    """
 
     def __init__(self, timers: Timers, count: int, stack: ExitStack) -> None:
         self.due: dict[str, float] = {}
@@ -67,14 +70,14 @@ class _TimerBurst:
         self.ran[name] = time.monotonic()
 
     def wait(self, seconds: float) -> None:
-        """Until all have run, or the last is this late."""
+        """Wait until every timer has run, or until `seconds` after the last one was due."""
         deadline = max(self.due.values()) + seconds
         while len(self.ran) < len(self.due) and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def add_to(self, curves: Curves, series: str, others: int) -> None:
         now, ran = time.monotonic(), dict(self.ran)
-        # One that has not come counts as being as late as it is by now.
+        # A timer that has not fired yet counts as if it fired now.
         late_us = {
             name: max((ran.get(name, now) - due) * 1e6, LEAST_LATENESS_US)
             for name, due in self.due.items()
@@ -88,7 +91,11 @@ class _TimerBurst:
 
 
 def lateness(other_keys: Sequence[int | str], timers: int = 200, wait: float = 12) -> Curves:
-    """Median lateness among other keys with long TTLs. It waits `wait` seconds for stragglers."""
+    """Measure how late timers fire on servers that also hold other keys with long TTLs.
+
+    Each of `other_keys` is a number of such keys. Timers that have not fired `wait` seconds after
+    the last was due are given up on, and a median that depends on them is marked as a lower bound.
+    """
     given = listed(other_keys, "other_keys")
     sizes = sorted({0 if size == 0 else units.parse_count(size) for size in given})
     with ExitStack() as stack:
@@ -101,7 +108,8 @@ def lateness(other_keys: Sequence[int | str], timers: int = 200, wait: float = 1
         )
         for others, r in servers.items():
             stream(r, (("SET", f"session:{number}", "", "EX", 86_400) for number in range(others)))
-        # Schedulers run one at a time, as switches between threads would outweigh their lateness.
+        # Schedulers run one at a time, because switching between threads would take longer than the
+        # lateness that is being measured.
         for others, r in servers.items():
             with ExitStack() as alone:
                 burst = _TimerBurst(Scheduler(r), timers, alone)

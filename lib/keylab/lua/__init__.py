@@ -17,8 +17,8 @@ SHARED = Path(__file__).parent
 INCLUDE = re.compile(r"^-- include (\S+)\n", re.MULTILINE)
 BACKTRACE = re.compile(r" script: (?:\w{40}|on @).*|\nstack traceback.*", re.DOTALL)
 CALL = re.compile(r"(?:redis\.call\(|read\('\w+', )'([A-Z]+)'")
-# On newer servers, acl_check_cmd refuses a command with the wrong number of arguments.
-# The commands that are not listed here accept three.
+# How many arguments permitted.lua passes when it asks the ACL about a command. On newer servers,
+# acl_check_cmd rejects a wrong number. Commands that are not listed here accept three.
 ARGUMENTS = {
     "GET": 1, "HGET": 2, "HGETALL": 1, "HKEYS": 1, "HLEN": 1, "PERSIST": 1, "PEXPIRETIME": 1,
     "PTTL": 1, "SCARD": 1, "SMEMBERS": 1, "TYPE": 1, "ZCARD": 1, "ZSCORE": 2,
@@ -26,11 +26,12 @@ ARGUMENTS = {
 
 
 class Script:
-    """A script that is run by its hash, and sent in full only when the server lacks it.
+    """A Lua script that is run with EVALSHA, and sent in full only if the server does not have it.
 
-    A line `-- include NAME` is replaced by that file, from the same folder or from this one.
-    With permitted.lua first, a script runs only if the ACL allows every command that it names.
-    A `read_only` script also runs for a user who may only read its keys.
+    A line `-- include NAME` is replaced by that file, taken from the script's own folder or else
+    from keylab/lua. If permitted.lua is included first, the script runs only when the ACL allows
+    every command that it calls. A `read_only` script also works for a user who may only read its
+    keys.
     """
 
     _names: ClassVar[dict[bytes, str]] = {}
@@ -58,7 +59,7 @@ class Script:
         return cls._names.get(sha_or_source)
 
     def request(self, keys: Sequence[Any], *args: Any) -> Callable[[Client], Any]:
-        """This call, ready to be made on a client or a pipeline."""
+        """Return a function that runs the script with these arguments on a client or a pipeline."""
         return lambda r: self(r, keys, *args)
 
     def __call__(self, r: Client, keys: Sequence[Any], *args: Any) -> Any:
@@ -77,8 +78,8 @@ class Script:
         except NoPermissionError:
             if not self.read_only:
                 raise
-        # The user may only read. A cluster client could send EVALSHA_RO to a stale replica, so it
-        # is given the primary.
+        # The user may have read access only, so try the read-only variant. A cluster client could
+        # send that to a stale replica, so name the primary.
         if isinstance(r, RedisCluster):
             return self._run(r, "_RO", *arguments, target_nodes=r.get_node_from_key(keys[0]))
         return self._run(r, "_RO", *arguments)

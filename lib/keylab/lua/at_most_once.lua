@@ -1,6 +1,7 @@
--- Run `work` unless this writer (KEYS[1]) has already sent this request (ARGV[1], a rising number
--- in hex). A client that lost the reply sends the request again, and gets the first reply.
--- `work` returns false if it changed nothing. See resends.py for why a day is long enough.
+-- Run `work`, unless this request has run before. A client that lost the reply sends the request
+-- again, and then gets the stored reply. KEYS[1] is the writer's key, and ARGV[1] is the request's
+-- number in hex, which rises with each request. `work` returns false if it changed nothing, and
+-- then no reply is stored. resends.py explains why a reply is kept for a day.
 local function at_most_once(work, milliseconds)
   local last, reply = string.match(redis.call('GET', KEYS[1]) or '0 false', '^(%x+) (.*)$')
   if tonumber(ARGV[1], 16) <= tonumber(last, 16) then return cjson.decode(reply) end

@@ -1,5 +1,6 @@
--- The server's time in Unix milliseconds. TIME is in none of the ACL categories that applications
--- are usually given. Without it, the time is read off a TTL that `key`, which exists, has briefly.
+-- Return the server's time in Unix milliseconds. The ACL categories that applications are usually
+-- given do not include TIME. If it is denied, the time is computed from the expiry of `key`, which
+-- must exist. A key that has no TTL is given one for that moment.
 local function now_ms(key)
   if not redis.acl_check_cmd or redis.acl_check_cmd('TIME') then
     local time = redis.pcall('TIME')

@@ -6,7 +6,8 @@ local function expect(key, wanted)
   end
 end
 
--- A read that looks at the key's type only if it fails, which saves a call in a loop.
+-- Run a read command, and check the key's type only if it fails. In a loop that saves a TYPE call
+-- for each key.
 local function read(wanted, command, key, ...)
   local reply = redis.pcall(command, key, ...)
   if type(reply) == 'table' and reply.err then

@@ -1,5 +1,5 @@
--- Redis does not roll a script back, so ask first whether the ACL allows each of its commands.
--- keylab.lua.Script fills in their names and numbers of arguments. fakeredis has no ACLs to ask.
+-- Redis does not roll a script back, so first check that the ACL allows every command in it.
+-- keylab.lua.Script fills in the commands and their argument counts. fakeredis has no ACLs.
 if redis.acl_check_cmd then
   local keys = { KEYS[1], KEYS[1], KEYS[1] }
   for command, arguments in pairs({ __COMMANDS__ }) do

@@ -1,4 +1,4 @@
-"""What can a key's name do? Last logins that go away after an hour, and profile likes."""
+"""What can a key's name do? Track each user's likes, and a last login that expires in an hour."""
 
 from keylab.jobs.activity import pitfalls
 from keylab.jobs.activity.base import Tracker

@@ -15,10 +15,13 @@ Users = Iterable[tuple[str, int, int | None]]  # id, likes, login time
 
 
 class Tracker(Layout, ABC):
-    """Each user's last login and likes. A login that is `window` old is gone, deleted yet or not.
+    """Each user's last login and count of likes.
 
-    `now` is an aware datetime, the present by default. In the abstract methods ids are text and
-    times are Unix milliseconds.
+    A login expires once it is `window` old. From then on no method returns it, even if it has not
+    been deleted yet.
+
+    `now` is a timezone-aware datetime, and defaults to the present. In the abstract methods, ids
+    are text and times are Unix milliseconds.
     """
 
     prefix = "activity:"
@@ -40,15 +43,16 @@ class Tracker(Layout, ABC):
         return self._unexpired(self.get_login(as_id(user)), now)
 
     def profile(self, user: str | int, now: datetime | None = None) -> dict[str, Any]:
-        """Everything that is held on one user."""
+        """Return the user's `last_login` and `likes`."""
         login, likes = self.get_both(as_id(user))
         return {"last_login": self._unexpired(login, now), "likes": int(likes or 0)}
 
     def active(self, now: datetime | None = None) -> list[str]:
-        """The users who logged in within the window, in no particular order."""
+        """List the users who logged in within the window, in no particular order."""
         return list(dict.fromkeys(self.logins_after(unix_ms(now) - self.window)))
 
     def forget(self, user: str | int) -> None:
+        """Delete the user's login and likes."""
         self.drop(as_id(user))
 
     def _unexpired(self, login: Any, now: datetime | None) -> datetime | None:
@@ -66,11 +70,11 @@ class Tracker(Layout, ABC):
 
     @abstractmethod
     def get_both(self, user: str) -> Any:
-        """The login time and the likes, each None if there is none."""
+        """Return the login time and the count of likes. Each is None if it is not stored."""
 
     @abstractmethod
     def logins_after(self, cutoff: int) -> Iterable[str]:
-        """Users, who may repeat."""
+        """Return the users whose login is later than `cutoff`. A user may appear more than once."""
 
     @abstractmethod
     def drop(self, user: str) -> object: ...

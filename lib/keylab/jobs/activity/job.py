@@ -1,4 +1,4 @@
-"""The activity job, as the lab sees it."""
+"""The activity job: its model, its random calls and its race scenarios."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -67,7 +67,7 @@ class Activity(Job):
         def returning_user(r: Client) -> None:
             build(r).login("42", NOON)
 
-        def other_user(r: Client) -> None:  # whose login may sweep
+        def other_user(r: Client) -> None:  # This login may sweep out user 42's old one.
             build(r).login("43", NOON)
 
         def counted_once_each(r: Client, results: Any) -> None:

@@ -22,8 +22,11 @@ ACTIVE_PAGE = 2 * PAGE
 class Indexed(Tracker, Sharded):
     """The recommended layout: a HASH per user, and a ZSET of login times.
 
-    Each login sweeps out a few expired ones, so the ZSET stays small with no job to schedule.
-    `active` is one read for up to 2,000 users. With more, or with shards, it is no snapshot.
+    Each login deletes up to ten expired logins, so the ZSET stays small without a scheduled
+    cleanup.
+
+    `active` is a single read if fewer than 2,000 users are active. With more users, or with shards,
+    it takes several reads, so its answer is not a snapshot of one moment.
     """
 
     stored_as = "activity.Indexed/1"
@@ -57,8 +60,9 @@ class Indexed(Tracker, Sharded):
             return r.zrange(key, f"({cutoff}", "+inf", byscore=True, offset=0, num=ACTIVE_PAGE)
 
         for key, users in zip(keys, send_for_each(self.r, keys, first_page), strict=True):
-            # A plain read is quicker than the script, but can end among logins of one millisecond.
-            # So if it fills a page, the script reads all the logins again, page by page.
+            # A plain ZRANGE is quicker than the script, but a full page can end in the middle of
+            # logins that share a millisecond. In that case the script reads all the logins again,
+            # page by page.
             after = cutoff if len(users) == ACTIVE_PAGE else None
             yield from map(self.text, users)
             while after is not None:

@@ -13,7 +13,7 @@ LOGIN, LIKES = "_last_login", "_profile_likes"
 
 
 class FoundByKeys(Tracker):
-    """Logins expire by TTL, and KEYS finds those that are left: one command over every key."""
+    """Logins expire by TTL, and KEYS finds those that are left by walking every key at once."""
 
     prefix = "named:"
     drawback = "stalls the server for a walk of every key to list who is active"

@@ -1,4 +1,4 @@
-"""Users with likes, of whom a few are active."""
+"""The data for the activity job: users with likes, of whom a few are active."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Records with an index: people, and who has which job."""
+"""Records with an index: a staff directory that can list everyone who has a given job."""
 
 from keylab.jobs.directory import pitfalls
 from keylab.jobs.directory.base import FIELDS, People

@@ -29,7 +29,7 @@ class People(Layout, ABC):
         return None if values[0] is None else dict(zip(FIELDS, map(self.text, values), strict=True))
 
     def by_job(self, job: str, fields: str | Sequence[str] = FIELDS) -> list[Person]:
-        """The chosen fields of everyone who has this job, in no particular order."""
+        """Return the chosen fields of everyone who has this job, in no particular order."""
         job = as_text(job, "job")
         chosen = list(dict.fromkeys(listed(fields, "fields")))
         if unknown := [field for field in chosen if field not in FIELDS]:
@@ -39,7 +39,7 @@ class People(Layout, ABC):
         ]
 
     def delete(self, national_code: str | int) -> bool:
-        """Remove a person, and say whether there was one."""
+        """Remove a person. Return True if they were in the directory."""
         return bool(self.drop(as_id(national_code)))
 
     def person_key(self, code: str) -> str:
@@ -53,9 +53,9 @@ class People(Layout, ABC):
 
     @abstractmethod
     def rows(self, job: str, fields: list[str]) -> Rows:
-        """The values of these fields for each person with the job."""
+        """Return one row for each person who has the job, with the values of these fields."""
 
     def with_job(self, job: str, rows: Rows) -> Rows:
-        """Of rows that start with the person's job, the rest of those that still have this one."""
+        """Keep the rows whose first value is this job, and strip that first value from them."""
         wanted = self.encoder.decode(self.encoder.encode(job))
         return [row[1:] for row in rows if row[0] == wanted]

@@ -1,4 +1,4 @@
-"""The directory job, as the lab sees it."""
+"""The directory job: its model, its random calls and its race scenarios."""
 
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
@@ -38,7 +38,7 @@ class PeopleModel:
 
 
 class Staff(Job):
-    """People spread evenly over `jobs` jobs, so that `by_job` returns 1/jobs of them."""
+    """People spread evenly over `jobs` professions. With 10, `by_job` returns a tenth of them."""
 
     name, item, size_unit = "directory", "person", "people"
     operations = ("by_job", "add", "get", "delete")
@@ -46,7 +46,8 @@ class Staff(Job):
     model = PeopleModel
     layouts = (SeparateCalls, Pipelined, WatchMulti, OneScript, SortGet, Directory, NoIndex)
     sizes = (1_000, 10_000)
-    smallest_sample = 6_000  # a job's SET of codes is compact up to 512
+    # Below this, a job's SET has at most 512 codes or so, and may still be compactly encoded.
+    smallest_sample = 6_000
 
     def __init__(self, jobs: int = len(PROFESSIONS)) -> None:
         if jobs not in range(1, len(PROFESSIONS) + 1):

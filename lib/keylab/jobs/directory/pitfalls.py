@@ -11,8 +11,8 @@ DELETE = Script(__file__, "lua/usual_delete.lua")
 
 class UsualScripts(OneScript):
     pitfall = (
-        "a job change lists a person twice, deleting someone absent raises, "
-        "and a failure keeps half a write"
+        "a job change lists a person twice, deleting someone absent raises an error, "
+        "and a failure leaves a write half done"
     )
 
     def put(self, person: Person) -> None:

@@ -12,22 +12,25 @@ WRITE = Script(__file__, "lua/write.lua")
 SCAN = Script(__file__, "lua/scan.lua", read_only=True)
 READ = Script(__file__, "lua/read.lua", read_only=True)
 
-STEP = 125  # people to a script, which keeps other clients' waits to a millisecond or two
+# How many people one script reads. This keeps other clients' waits to a millisecond or two.
+STEP = 125
 
 
 class Directory(People, Sharded):
     """A HASH for each person and a SET of codes for each job, always changed together.
 
-    `by_job` is no snapshot: it has everyone who held the job throughout the call, once each, and
-    no one who did not hold it when their record was read.
+    `by_job` reads in steps, so its answer is not a snapshot of one moment. Each person who had that
+    job for the whole call is returned exactly once. A person whose job changes during the call is
+    returned only if their record still had that job when it was read.
     """
 
     prefix = "directory:"
     stored_as = "directory.Directory/1"
-    drawback = "reads a job in steps, so its answer is no snapshot"
+    drawback = "reads a job in steps, so its answer is not a snapshot"
 
     def own_format(self) -> str:
-        # One check is enough: a data set that starts there later sees our keys, and is refused.
+        # Checking once is enough: a data set that is created under those prefixes later will find
+        # our keys there, and be refused.
         self.require_free("person:", "job:")
         return super().own_format()
 
@@ -42,10 +45,11 @@ class Directory(People, Sharded):
         return self._write(self.shard_of(code), code, {})
 
     def _write(self, shard: str, code: str, person: Person) -> int:
-        """Add, replace or, with an empty `person`, delete.
+        """Add or replace a person, or delete them if `person` is empty.
 
-        A script must be told its keys, and one of them depends on the old job. So we guess that
-        the job is unchanged, and the script answers a wrong guess with the right job.
+        A script must declare its keys, and one of them is the index of the old job, which we don't
+        know yet. So we guess that the job is unchanged. If the guess is wrong, the script changes
+        nothing and replies with the real old job, and we try again.
         """
         new_job = old_job = person.get("job", "")
         while True:
@@ -65,8 +69,9 @@ class Directory(People, Sharded):
     def _person_keys(self, job: str) -> Iterator[str]:
         shards = self.shard_prefixes()
         indexes = [f"{shard}job:{job}" for shard in shards]
-        # Most shards' indexes fit in one page, and those all come in one round trip to each node.
-        # A longer one is read again by the script, which notices if a restart voids its cursor.
+        # Most shards' indexes fit in one page, so fetch all first pages in one round trip per node.
+        # A longer index is read again from its start by the script, which notices when a restart
+        # has made its cursor invalid.
         firsts: list[Any] = [(1, [])]
         if len(shards) > 1:
             firsts = send_for_each(self.r, indexes, lambda r, key: r.sscan(key, 0, count=STEP))

@@ -13,7 +13,7 @@ READ_ALL = Script(__file__, "lua/read_all.lua")
 
 
 def read_in_pipelines(r: Client, keys: Iterable[Any], fields: list[str]) -> Rows:
-    """Each person's job and these fields, with one round trip for each thousand people."""
+    """Read each person's job and these fields, with one round trip per thousand people."""
     for batch in batched(keys):
         pipeline = r.pipeline(transaction=False)
         for key in batch:
@@ -34,7 +34,7 @@ class SeparateCalls(People):
         self.write(self.r, person, old_job)
 
     def write(self, r: Client, person: Person, old_job: Any) -> None:
-        """The commands of an `add`, on a client or a pipeline."""
+        """Send the commands of an `add` to a client, or queue them on a pipeline."""
         code = person["national_code"]
         if old_job is not None and self.text(old_job) != person["job"]:
             r.srem(self.job_key(old_job), code)
@@ -85,7 +85,7 @@ class Pipelined(SeparateCalls):
 
 
 class WatchMulti(Pipelined):
-    """Writes in MULTI, tried again if the record changed since its job was read."""
+    """Each write is a MULTI, which is retried if the record changed after its job was read."""
 
     drawback = "starts a write again whenever another client changes the same person"
     bulk = SeparateCalls.bulk
@@ -113,7 +113,7 @@ class WatchMulti(Pipelined):
 
 
 class OneScript(SeparateCalls):
-    """One script for each operation, which works out key names by itself: one server only."""
+    """One script per operation. It builds key names itself, so it cannot run on a cluster."""
 
     drawback = "cannot run on a cluster, and stalls the server while it reads everyone in a job"
     bulk = SeparateCalls.bulk
@@ -132,7 +132,10 @@ class OneScript(SeparateCalls):
 
 
 class SortGet(OneScript):
-    """SORT joins the index to the hashes without a script. The prefix may hold no `*` or `->`."""
+    """SORT joins the index to the hashes without a script.
+
+    The prefix must not contain `*` or `->`, which SORT would read as part of its pattern.
+    """
 
     bulk = SeparateCalls.bulk
 
@@ -144,7 +147,7 @@ class SortGet(OneScript):
 
 
 class NoIndex(People):
-    """Only the hashes. Nothing can disagree, and a query reads everyone."""
+    """Only the hashes. There is no index to get out of step, but a query reads everyone."""
 
     drawback = "reads everyone to find who has a job"
 
@@ -156,7 +159,7 @@ class NoIndex(People):
 
     def rows(self, job: str, fields: list[str]) -> Rows:
         found = self.r.scan_iter(escape_glob(self.person_key("")) + "*", count=PAGE)
-        # A scan may repeat itself, hence the set.
+        # SCAN may return a key twice, so collect the keys in a set.
         return self.with_job(job, read_in_pipelines(self.r, set(found), fields))
 
     def bulk(self, people: Iterable[tuple[str, ...]], size: int) -> Iterator[Command]:

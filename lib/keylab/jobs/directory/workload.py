@@ -17,7 +17,7 @@ NAME_FIELDS = ["first_name", "last_name"]
 
 
 class Population(Workload):
-    """People whose professions are dealt out in turn."""
+    """Invented people, who are given the professions in rotation."""
 
     def __init__(self, size: int, seed: int, professions: int) -> None:
         super().__init__(size, seed)
@@ -66,5 +66,5 @@ class Population(Workload):
 def invented_people(
     count: int, seed: int = 0, professions: int = len(PROFESSIONS)
 ) -> Iterator[tuple[str, str, str, str]]:
-    """Each one's national code, first name, last name and job."""
+    """Yield the national code, first name, last name and job of `count` invented people."""
     return Population(count, seed, professions).items()

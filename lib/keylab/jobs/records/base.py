@@ -19,8 +19,9 @@ to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 def encoded(
     records: Iterable[tuple[str, Record]], encode: Callable[[Record], T]
 ) -> Iterator[tuple[str, T]]:
-    """Each id with its encoded record. A record that a workload repeats is encoded once."""
-    known: dict[int, tuple[Record, T]] = {}  # holding a record keeps its id() from being reused
+    """Yield each id with its encoded record. A record object that repeats is encoded only once."""
+    # Keeping the record in the cache stops Python from reusing its id().
+    known: dict[int, tuple[Record, T]] = {}
     for name, record in records:
         if not (entry := known.get(id(record))):
             entry = record, encode(record)
@@ -33,7 +34,8 @@ def encoded(
 class Schema:
     """The fields that records may have. Those not in `json_fields` always hold text.
 
-    Redis has only strings, so a layout that stores fields one by one needs this to tell 7 from "7".
+    Redis stores only strings, so a layout that stores fields separately needs `json_fields` to tell
+    the number 7 from the text "7".
     """
 
     fields: tuple[str, ...]
@@ -67,20 +69,29 @@ class Schema:
 
 
 class Store(Layout, ABC):
-    """Records by id. With `ttl`, a record expires that long after its last `write`.
+    """Records that are read and written by id.
 
-    The layouts of this package mark their prefix with their name and fields on the first write,
-    after one SCAN for what is there already. A write or delete raises FormatError, and changes
-    nothing, if the prefix holds another layout's keys, or records of which neither schema has all
-    the other's fields. So does one whose id reaches into a marked prefix that ends in a colon.
-    Finding that out costs an id with colons one round trip, and the answers are kept for a minute.
+    With `ttl`, a record expires that long after its last `write`.
 
-    When a schema gains a field, an old client's `update_field` keeps that field, and its `write`
-    and `delete` remove it.
+    On the first write, a layout of this package runs one SCAN to see what is already under its
+    prefix. It then marks the prefix by storing its own name and fields at `<prefix>format`. A write
+    or delete raises FormatError, and changes nothing, in these cases:
 
-    Two data sets of one layout cannot be told apart if one has all the other's fields. Nor can a
-    new data set tell unmarked keys from its own if they look alike: for PlainValue, any text does.
-    With a `load_balancing_strategy`, `read`, `read_field` and `items` may get a replica's answer.
+    - The prefix holds the keys of another layout.
+    - The prefix holds records with unrelated fields: each schema has a field that the other lacks.
+    - The id would put the key inside another data set, whose marked prefix ends in a colon.
+      Checking this costs one more round trip for an id with colons, and the answers are cached for
+      a minute.
+
+    The mark has two limits. If two data sets use the same layout, and one has all the fields of the
+    other, they are taken for one data set. And unmarked keys that look like this layout's records
+    are taken for its own; for PlainValue, that is any string of text.
+
+    A schema may gain a field while old clients are still running. An old client's `update_field`
+    keeps the new field, and its `write` and `delete` remove it.
+
+    If the client has a `load_balancing_strategy`, then `read`, `read_field` and `items` may be
+    answered by a replica.
     """
 
     prefix = "record:"
@@ -102,7 +113,7 @@ class Store(Layout, ABC):
         return self.get(as_id(record_id))
 
     def read_field(self, record_id: str | int, field: str) -> Any:
-        """None if the record or the field is absent."""
+        """Return one field's value, or None if the record or the field is absent."""
         self.schema.require({field: ""})
         return self.get_field(as_id(record_id), field)
 
@@ -115,7 +126,10 @@ class Store(Layout, ABC):
         self.drop(as_id(record_id))
 
     def items(self) -> Iterator[tuple[str, Record]]:
-        """Each id and its record, once, in no particular order. It is no snapshot."""
+        """Yield each id and its record once, in no particular order.
+
+        This reads in steps, so it is not a snapshot of one moment.
+        """
         seen = set()
         for record_id in map(self.id_at, self.keys_under_prefix()):
             if record_id is not None and record_id not in seen:
@@ -124,7 +138,7 @@ class Store(Layout, ABC):
                     yield record_id, record
 
     def id_at(self, key: str) -> str | None:
-        """The id of the record that this key under the prefix belongs to, if any."""
+        """Return the id of the record that this key belongs to, or None if it belongs to none."""
         return key.removeprefix(self.prefix)
 
     @abstractmethod
@@ -144,7 +158,7 @@ class Store(Layout, ABC):
         return self.r.delete(self.prefix + record_id)
 
     def expect(self, capacity: int) -> None:
-        """Before the first write: how many records are coming, for a layout that must know."""
+        """Tell the layout, before the first write, how many records to expect. Most ignore this."""
 
     def fetch(self, command: str, key: str, *args: Any) -> Any:
         return self.send(command, key, *args, **AS_BYTES)

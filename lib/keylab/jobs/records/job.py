@@ -1,4 +1,4 @@
-"""The records job, as the lab sees it: any records, stretched to any size."""
+"""The records job: its model, its random calls and its race scenarios."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -19,8 +19,9 @@ from keylab.jobs.records.recommended import (
 from keylab.jobs.records.workload import Stretched
 from keylab.layout import Client, Layout
 
-WORTH_COMPRESSING = 200  # from this mean size of a record's values, in bytes
-SLOW_TO_CHECK = 100_000  # records of more bytes than this are left out of the random calls
+# CompressedString is tried if a record's values average at least this many bytes.
+WORTH_COMPRESSING = 200
+SLOW_TO_CHECK = 100_000  # Larger records, in bytes, are left out of the random calls.
 
 
 class StoreModel:
@@ -44,7 +45,7 @@ class StoreModel:
 
 
 class Records(Job):
-    """Records like these, or invented ones, under ids that count from 1."""
+    """The given records, or invented ones, repeated to any size under ids that count from 1."""
 
     name, item, size_unit = "records", "record", "records"
     operations = ("read", "read_field", "update_field", "write", "delete")

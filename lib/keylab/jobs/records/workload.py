@@ -1,4 +1,4 @@
-"""Records stretched to any size."""
+"""The data for the records job: a sample of records, repeated to reach any size."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
@@ -7,11 +7,11 @@ from keylab.job import Call, Trial, Workload
 from keylab.jobs.records.base import Record, Store
 
 Item = tuple[str, Record]  # an id and its record
-IdMaker = Callable[[int, str], str]  # a new id, from an item's number and the id that it had
+IdMaker = Callable[[int, str], str]  # makes an id from an item's number and its original id
 
 
 class Stretched(Workload):
-    """The records over and over, under new ids."""
+    """The sample records, repeated under new ids until there are `size` of them."""
 
     def __init__(self, size: int, seed: int, records: Sequence[Item], id_of: IdMaker) -> None:
         super().__init__(size, seed)

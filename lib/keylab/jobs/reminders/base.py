@@ -17,10 +17,10 @@ MONTH = relativedelta(months=1)
 
 
 class Pool(Layout, ABC):
-    """Users and when each is due. Times are kept in whole seconds; fractions are dropped.
+    """Users, and when each is due a reminder. Times are kept in whole seconds, rounded down.
 
-    `cooldown` is a timedelta or a relativedelta, by default one calendar month in UTC.
-    A layout implements the four abstract methods, in which ids are text and times Unix seconds.
+    `cooldown` is a timedelta or a relativedelta, by default one calendar month in UTC. A layout
+    implements the four abstract methods, in which ids are text and times are Unix seconds.
     """
 
     prefix = "pool:"
@@ -32,7 +32,7 @@ class Pool(Layout, ABC):
         self.cooldown = as_period(cooldown, "cooldown")
 
     def visit(self, user: str | int, now: datetime) -> None:
-        """Put the user in the pool, or move them, due one cool-down after `now`."""
+        """Make the user due one cool-down after `now`, adding them to the pool if they are new."""
         self.put(as_id(user), seconds(now, self.cooldown))
 
     def convert(self, user: str | int) -> None:
@@ -44,13 +44,15 @@ class Pool(Layout, ABC):
         return None if due is None else datetime.fromtimestamp(int(due), UTC)
 
     def claim_due(self, now: datetime, limit: int = 100) -> list[str]:
-        """Up to `limit` users who are due, each now due one cool-down from `now`.
+        """Return up to `limit` users who are due, and make each due one cool-down after `now`.
 
-        In the recommended pools a claim is at most once: if the caller dies before it sends the
-        reminders, those users come up again a cool-down later. On one server it is atomic up to
-        1,000 users. On a cluster it asks each node who is most overdue, claims those, and is atomic
-        within a shard. If a shard fails, it logs that and returns the users of the others, or
-        raises if there are none.
+        The recommended pools hand out each reminder at most once. If the caller dies before it
+        sends the reminders, those users come up again a cool-down later.
+
+        On one server, a claim of up to 1,000 users is atomic. On a cluster, it first asks each node
+        who is most overdue and then claims those users, atomically within each shard. If a shard
+        fails, the failure is logged and the users claimed from the other shards are returned. The
+        error is raised only if no user was claimed.
         """
         return self.take(seconds(now), seconds(now, self.cooldown), positive(limit, "limit"))
 
@@ -62,11 +64,11 @@ class Pool(Layout, ABC):
 
     @abstractmethod
     def get(self, user: str) -> Any:
-        """The due time, as anything that int() takes, or None."""
+        """Return the due time as any value that int() accepts, or None if the user is absent."""
 
     @abstractmethod
     def take(self, now: int, due: int, limit: int) -> list[str]:
-        """Up to `limit` users due at or before `now`, each moved to `due`."""
+        """Find up to `limit` users due at or before `now`, move them to `due`, and return them."""
 
 
 def seconds(moment: datetime, later: Period | None = None) -> int:

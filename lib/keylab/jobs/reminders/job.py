@@ -1,4 +1,4 @@
-"""The reminders job, as the lab sees it."""
+"""The reminders job: its model, its random calls and its race scenarios."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -30,7 +30,7 @@ class PoolModel:
         return self.due.get(str(user))
 
     def claim_due(self, now: datetime, limit: int = 100, prefer: Sequence[str] = ()) -> list[str]:
-        """When more than `limit` are due, any of them will do: `prefer` says which."""
+        """If more than `limit` users are due, any of them will do. Those in `prefer` go first."""
         due = sorted((user for user in self.due if self.due[user] <= now), key=self.due.__getitem__)
         claimed = list(dict.fromkeys([*(user for user in prefer if user in due), *due]))[:limit]
         for user in claimed:

@@ -13,17 +13,19 @@ from redis.exceptions import NoPermissionError, OutOfMemoryError
 
 from keylab.arguments import as_id
 from keylab.jobs.reminders.base import Period, Pool, Users, as_period, seconds
-from keylab.layout import FAILURES, PAGE, Client, Command, batched, flat
+from keylab.layout import FAILURES, PAGE, Client, Command, batched, flat, send_for_each
 from keylab.lua import Script
 from keylab.lua.resends import RequestId, request_id
 from keylab.shards import Request, Sharded
 
-SHARES_ASKED = 4  # Due users fall unevenly, so each shard is asked for several times its share.
+# Due users are spread unevenly, so each shard is asked for several times its share.
+SHARES_ASKED = 4
 log = logging.getLogger("keylab.reminders")
 CLAIM = Script(__file__, "lua/claim.lua")
 SET_TIMES = Script(__file__, "lua/set_times.lua")
 CLAIM_OR_GIVE_UP = Script(__file__, "lua/claim_or_give_up.lua")
-NEVER = seconds(datetime(2286, 1, 1, tzinfo=UTC))  # It takes ten digits, as real times do.
+# A give-up time that never comes. It has ten digits, so it takes as much memory as a real one.
+NEVER = seconds(datetime(2286, 1, 1, tzinfo=UTC))
 PLACE = Script(__file__, "lua/bucket_place.lua")
 READ = Script(__file__, "lua/bucket_read.lua", read_only=True)
 RESIZE = Script(__file__, "lua/bucket_resize.lua")
@@ -32,7 +34,7 @@ first_word = Struct(">I").unpack_from
 
 
 class IndexedPool(Pool, Sharded):
-    """A pool with a ZSET in each shard that says what is due first."""
+    """A pool in which each shard has a ZSET, its index, that is ordered by due time."""
 
     index: str  # the ZSET's name within a shard
 
@@ -42,7 +44,8 @@ class IndexedPool(Pool, Sharded):
         try:
             while len(claimed) < limit:
                 plan, before = self.plan(now, min(limit - len(claimed), PAGE)), len(claimed)
-                if not plan or plan == failed_plan:  # the same plan would claim no one again
+                # Repeating a plan that claimed no one would loop for ever.
+                if not plan or plan == failed_plan:
                     break
                 with request_id() as request:
                     claims = {
@@ -53,16 +56,18 @@ class IndexedPool(Pool, Sharded):
                         claimed += map(self.text, users)
                 failed_plan = plan if len(claimed) == before else None
         except FAILURES:
-            # Raising would swallow the users already claimed. A later call meets the error.
+            # Raising now would lose the users who are already claimed. If the error persists, the
+            # next call raises it.
             if not claimed:
                 raise
             log.warning("A claim ended early, after %d users", len(claimed), exc_info=True)
         return claimed
 
     def plan(self, now: int, limit: int) -> dict[str, tuple[list[Any], int]]:
-        """For each shard with users due: its index's due entries, and its share of `limit`."""
+        """Map each shard that has users due to its due index entries and its share of `limit`."""
         shards, entries = self.shard_prefixes(), defaultdict(list)
-        if len(shards) == 1:  # Scores serve to merge shards, so this read is quicker without them.
+        # Scores are needed only to merge shards, and the read is quicker without them.
+        if len(shards) == 1:
             index = shards[0] + self.index
             first = self.ask_primary("ZRANGE", index, "-inf", now, "BYSCORE", "LIMIT", 0, limit)
             return {shards[0]: (first, limit)} if first else {}
@@ -78,11 +83,11 @@ class IndexedPool(Pool, Sharded):
     def claim(
         self, request: RequestId, shard: str, entries: list[Any], now: int, due: int, limit: int
     ) -> Request:
-        """The request that claims up to `limit` users in one shard."""
+        """Build the request that claims up to `limit` users in one shard."""
 
 
 class SortedSet(IndexedPool):
-    """One ZSET from id to due time, so whoever is due stands at its front."""
+    """One ZSET of ids scored by due time, so the users who are due are always at its front."""
 
     prefix = "reminders:"
     stored_as = "reminders.SortedSet/1"
@@ -117,9 +122,10 @@ class SortedSet(IndexedPool):
 
 
 class SortedSetWithLastSeen(IndexedPool):
-    """SortedSet and a second time per user, to stop reminding those seen over `give_up_after` ago.
+    """A SortedSet that stops reminding users whose last visit was over `give_up_after` ago.
 
-    Such a user leaves the pool when they next come due.
+    It stores a second time for each user, in a HASH. A user who is past that time is removed from
+    the pool when they next come due.
     """
 
     prefix = "reminders_seen:"
@@ -141,7 +147,8 @@ class SortedSetWithLastSeen(IndexedPool):
         )
 
     def visit(self, user: str | int, now: datetime) -> None:
-        # Like the due time, this is worked out forwards: months can't be subtracted back.
+        # Store when to give up, not when the user was seen: subtracting a month does not always
+        # undo adding one.
         until = seconds(now, self.give_up_after) if self.give_up_after else NEVER
         self.put(as_id(user), seconds(now, self.cooldown), until)
 
@@ -169,28 +176,30 @@ class SortedSetWithLastSeen(IndexedPool):
 
 
 def bucket_of(hashed: int, buckets: int) -> int:
-    """Litwin's linear hashing, as in bucket_of.lua. Stored data depends on this rule."""
+    """Find a hash's bucket by linear hashing, as bucket_of.lua does. Stored data depends on it."""
     half = 1 << (buckets.bit_length() - 1)
     number = hashed % (2 * half)
     return number if number < buckets else number - half
 
 
 class Buckets(IndexedPool):
-    """Many small ZSETs, and an index of each one's earliest due time.
+    """Many small ZSETs, called buckets, and an index of each bucket's earliest due time.
 
     Buckets are split and merged one at a time (linear hashing) as users come and go. The client
-    remembers how many there are, and a script that finds this out of date says so and does nothing.
+    caches the number of buckets. If a script finds that number out of date, it changes nothing and
+    replies with the right one, and the client tries again.
 
     A claim begins with the bucket of the longest overdue user. The buckets are sized for Redis's
-    default limit of 128 members. An id over 64 bytes takes its bucket out of the compact encoding,
-    and a due time after January 2038 takes 4 more bytes.
+    default limit of 128 members in a compact ZSET. An id longer than 64 bytes takes its bucket out
+    of the compact encoding, and a due time after January 2038 takes 4 more bytes.
     """
 
     prefix = "reminder_buckets:"
     stored_as = "reminders.Buckets/1"
     drawback = "claims more slowly than one ZSET, and only roughly in order of due time"
     index = "index"
-    # A bucket awaiting its split averages up to twice this, and must stay under Redis's 128.
+    # A bucket that is about to be split averages up to twice this many, and must stay under Redis's
+    # limit of 128.
     users_per_bucket = 40
 
     def __init__(self, r: Client, prefix: str | None = None, **options: Any) -> None:
@@ -234,16 +243,26 @@ class Buckets(IndexedPool):
         source = last - (1 << (last.bit_length() - 1))  # the bucket that `last` is split from
         try:
             self._buckets[shard] = RESIZE(self.r, self._keys(RESIZE, shard, source, last), old, new)
-        except (OutOfMemoryError, NoPermissionError) as error:  # The user's own change is done.
+        # The visit or conversion itself has succeeded.
+        except (OutOfMemoryError, NoPermissionError) as error:
             log.warning("The buckets will be resized later: %s", error)
 
     def _keys(self, script: Script, shard: str, *numbers: int) -> list[str]:
         keys = [shard + "size", shard + "index", *(f"{shard}{number}" for number in numbers)]
-        # In a slot that is moving, Redis aborts a script that empties a key and then uses it again.
-        # With a key that never exists among them, it holds the script back until the move is over.
+        # While a slot is being migrated, Redis aborts a script that empties a key and then uses it
+        # again. Declaring a key that never exists makes Redis refuse the whole script until the
+        # migration is over.
         return [*keys, shard + "absent"] if self.clustered and script is not READ else keys
 
     def bulk(self, users: Users, size: int) -> Iterator[Command]:
+        """Yield the commands that load `size` users. This is only for loading an empty server.
+
+        It sets the number of buckets from `size` alone, so after a second batch the earlier users
+        would be looked for in the wrong buckets. A pool that has users therefore raises ValueError.
+        """
+        indexes = [shard + "index" for shard in self.shard_prefixes()]
+        if any(send_for_each(self.r, indexes, lambda r, key: r.exists(key))):
+            raise ValueError(f"bulk needs an empty pool, and {self.prefix!r} has users: call visit")
         buckets = -(-size // (len(self.shard_prefixes()) * self.users_per_bucket))
         number_of = [bucket_of(low_bits, buckets) for low_bits in range(1 << buckets.bit_length())]
         earliest: dict[str, dict[int, int]] = {shard: {} for shard in self.shard_prefixes()}

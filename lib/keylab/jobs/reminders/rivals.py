@@ -1,7 +1,7 @@
-"""Layouts with no index on time: finding who is due means reading everyone.
+"""Layouts with no index on time, which have to read every user to find who is due.
 
-Each moves the users it has found in a script that looks again, since another worker may have
-claimed them meanwhile, or a scan may have named them twice.
+Each one updates the users that it found with a script that checks them again. Another worker may
+have claimed them in the meantime, or the scan may have returned them twice.
 """
 
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ class PlainKeys(Pool):
 
 
 class JoinedSet(Pool):
-    """One SET of `<id>:<due time>`. To find a user's member takes a scan, and so does a visit."""
+    """One SET of `<id>:<due time>`. Finding a user's member takes a scan, so every visit does."""
 
     prefix = "joined:"
     drawback = "scans the whole pool for every operation, even on one user"
@@ -99,7 +99,8 @@ class JoinedSet(Pool):
         return [self.text(user) for user in moved]
 
     def due_members(self, now: int) -> Iterator[Any]:
-        colon = self.encoder.decode(b":")  # bytes or text, as replies are: decoding all is slower
+        # Match the type of the replies, bytes or text, because decoding them all is slower.
+        colon = self.encoder.decode(b":")
         for member in self.r.sscan_iter(self.users, count=PAGE):
             if int(member.rpartition(colon)[2]) <= now:
                 yield member

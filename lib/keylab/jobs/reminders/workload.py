@@ -1,4 +1,4 @@
-"""A pool in its steady state: each claim finds exactly 100 users due, and needs no undoing."""
+"""The data for the reminders job. Each claim finds exactly 100 users due, and needs no undoing."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta

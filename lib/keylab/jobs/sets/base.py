@@ -25,7 +25,10 @@ def as_key(key: Key) -> Key:
 
 
 def require(key: Key, size: int, missing_ok: bool = False) -> int:
-    """Redis takes a missing key for the empty set, which would make two mistyped names equal."""
+    """Return the size of a set, or raise MissingKey if it is 0.
+
+    Redis treats a missing key as the empty set, which would make two mistyped names equal.
+    """
     if not size and not missing_ok:
         raise MissingKey(
             f"there is no key {key!r}; pass missing_ok=True to take it as the empty set"
@@ -62,10 +65,10 @@ class NamedSets(Layout):
 class EqualityLayout(NamedSets, ABC):
     @abstractmethod
     def equal(self, a: str, b: str) -> bool:
-        """Whether the sets have the same members. A set that doesn't exist raises MissingKey."""
+        """Tell whether the sets have the same members. A missing set raises MissingKey."""
 
 
 class DuplicatesLayout(NamedSets, ABC):
     @abstractmethod
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
-        """Sorted groups of two or more names whose sets are equal."""
+        """Return sorted groups of two or more names whose sets are equal."""

@@ -1,4 +1,4 @@
-"""The two questions about sets, as the lab sees them."""
+"""The two set jobs, equality and duplicates: their model, random calls and race scenarios."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -70,7 +70,7 @@ class SetsJob(Job):
 
     @abstractmethod
     def question(self, names: list[str]) -> Call:
-        """The call that asks the job's question about these sets."""
+        """Build the call that asks the job's question about these sets."""
 
     def random_calls(self, rng: Random) -> Iterator[Call]:
         names, contents = rng.sample(NAMES, 3), rng.sample(CONTENTS, 3)
@@ -128,7 +128,11 @@ class SetsJob(Job):
 
 
 class Equality(SetsJob):
-    """Are two sets equal? Each of `shapes` is an operation, and `add` shows what a write costs."""
+    """Are two sets equal?
+
+    Each of `shapes` names a way in which two sets can relate, and is timed as an operation of its
+    own. The operation `add` shows what a write costs.
+    """
 
     name, size_unit = "set equality", "members"
     base = EqualityLayout
@@ -148,7 +152,10 @@ class Equality(SetsJob):
 
 
 class Duplicates(SetsJob):
-    """Which of many sets are equal? With `alike`, each set is one member from all the others."""
+    """Which of many sets are equal? Each set has `members` members.
+
+    With `alike`, sets that are not copies differ from each other in only one member.
+    """
 
     name, size_unit = "duplicate sets", "sets"
     operations = ("duplicates",)

@@ -10,9 +10,11 @@ MEANINGS = ("equal", "one inside the other", "neither inside the other")
 
 
 def del_trick(r: Client, *keys: str) -> list[Any]:
-    """The recipe as it is passed around: three replies for each pair of keys, the third from DEL.
+    """Run the popular recipe: SDIFFSTORE both ways and then DEL, for each pair of keys.
 
-    It overwrites and deletes the scratch keys, and never looks at its inputs.
+    Each pair gives three replies, and the third, from DEL, is 0 if the sets are equal. It
+    overwrites and deletes the keys `temp1` and `temp2`, and never checks that its inputs are sets
+    that exist.
     """
     pipeline = r.pipeline(transaction=True)
     for a, b in combinations(keys, 2):
@@ -23,7 +25,7 @@ def del_trick(r: Client, *keys: str) -> list[Any]:
 
 
 def pair_tree(keys: Sequence[str], replies: Sequence[Any]) -> str:
-    """`del_trick`'s replies under the pairs that they belong to."""
+    """Draw `del_trick`'s replies as a tree, next to the pairs that they belong to."""
     lines = []
     for index, (a, b) in enumerate(combinations(keys, 2)):
         triple = replies[3 * index : 3 * index + 3]

@@ -60,14 +60,17 @@ def members_in_steps(r: Client, key: Key) -> set[bytes]:
         while cursor != 0:
             cursor, page = ask_primary(r, "SSCAN", key, cursor or 0, "COUNT", PAGE, **AS_BYTES)
             members.update(page)
-        # A cursor means nothing on another node, so a scan can miss members if the slot moves.
+        # A cursor is not valid on another node, so a scan can miss members if the slot moves.
         if len(members) == ask_primary(r, "SCARD", key):
             return members
     raise SetsChanged(f"{key!r} changed during each of {ATTEMPTS} attempts to read it")
 
 
 def equal(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> bool:
-    """Whether two sets have the same members: sizes, a few sampled members, then SINTERCARD."""
+    """Tell whether two sets have the same members. The answer is exact.
+
+    It compares the sizes, then looks for a few sampled members, and only then runs SINTERCARD.
+    """
     if in_different_slots(require_sync(r), as_key(a), as_key(b)):
         return _equal_by_client(r, a, b, missing_ok)
     ((size_a, size_b, same),) = EQUAL(r, [a, b])
@@ -76,9 +79,9 @@ def equal(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> bool:
 
 
 def relation(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> Relation:
-    """How `a` stands to `b`: "equal", "subset", "superset", "overlap" or "disjoint".
+    """Tell how `a` relates to `b`: "equal", "subset", "superset", "overlap" or "disjoint".
 
-    A subset or superset is a proper one, and the empty set is a subset.
+    "subset" and "superset" mean proper ones. The empty set is a subset of any other set.
     """
     if in_different_slots(require_sync(r), as_key(a), as_key(b)):
         size_a, size_b = sizes_of(r, [a, b], missing_ok)
@@ -94,10 +97,11 @@ def relation(r: Client, a: Key, b: Key, *, missing_ok: bool = False) -> Relation
 
 
 def equal_in_steps(r: Client, a: Key, b: Key, *, missing_ok: bool = False, step: int = 250) -> bool:
-    """`equal`, in scripts of about `step` members each, so that the server never stalls.
+    """Like `equal`, but in scripts of about `step` members each, so that the server never stalls.
 
-    A write to either set starts it again; after three attempts it raises SetsChanged. On a
-    cluster it compares through the client, which is exact if neither set is written meanwhile.
+    If either set is written to meanwhile, the comparison starts again, and after three attempts it
+    raises SetsChanged. On a cluster the sets are compared through the client instead, which is
+    exact as long as neither is written to meanwhile.
     """
     keys, step = [as_key(a), as_key(b)], positive(step, "step")
     if isinstance(require_sync(r), RedisCluster):
@@ -136,7 +140,7 @@ def _equal_by_client(r: Client, a: Key, b: Key, missing_ok: bool) -> bool:
     sample = ask_primary(r, "SRANDMEMBER", a, SAMPLE, **AS_BYTES)
     if sample and not all(ask_primary(r, "SMISMEMBER", b, *sample)):
         return False
-    if len(sample) == size_a:  # the sample was the whole set
+    if len(sample) == size_a:  # The sample was the whole set.
         return True
     return _common_by_client(r, a, b) == size_a
 
@@ -147,9 +151,10 @@ def _common_by_client(r: Client, smaller: Key, larger: Key) -> int:
 
 
 def duplicates(r: Client, keys: Iterable[Key], *, missing_ok: bool = False) -> list[list[Key]]:
-    """Sorted groups of two or more keys with the same members. A key given twice counts once.
+    """Return sorted groups of two or more keys whose sets have the same members.
 
-    Sets are grouped by size and by a hash of their members, and the server confirms each match.
+    Sets are grouped by size and by a hash of their members, and the server confirms each match. A
+    key that is given twice counts once.
     """
     encode = r.get_encoder().encode
     groups = [
@@ -161,7 +166,7 @@ def duplicates(r: Client, keys: Iterable[Key], *, missing_ok: bool = False) -> l
 
 
 def unique(r: Client, keys: Iterable[Key], *, missing_ok: bool = False) -> list[Key]:
-    """The first key of each distinct content, in the order given."""
+    """Return the keys in the order given, leaving out each set that equals an earlier one."""
     distinct = _distinct(r, keys)
     copies = {key for group in _groups(r, distinct, missing_ok) for key in group[1:]}
     return [key for key in distinct if key not in copies]
@@ -178,7 +183,7 @@ def _distinct(r: Client, keys: Iterable[Key]) -> list[Key]:
 
 
 def _groups(r: Client, keys: list[Key], missing_ok: bool) -> Iterator[list[Key]]:
-    """Confirmed groups, each in the order given."""
+    """Yield groups of keys whose sets are confirmed equal. A group keeps the order of `keys`."""
     size_of = dict(zip(keys, sizes_of(r, keys, missing_ok), strict=True))
     sets_of_size = Counter(size_of.values())
     alike: dict[tuple[int, int], list[Key]] = defaultdict(list)
@@ -187,7 +192,7 @@ def _groups(r: Client, keys: list[Key], missing_ok: bool) -> Iterator[list[Key]]
     ):
         alike[size_of[key], fingerprint(members)].append(key)
     suspects = [group for group in alike.values() if len(group) > 1]
-    while suspects:  # more than once only if hashes collide or the sets change
+    while suspects:  # This repeats only if hashes collide or the sets change.
         pairs = [(first, other) for first, *others in suspects for other in others]
         confirmed = {
             other
@@ -225,7 +230,7 @@ def _are_equal(r: Client, pairs: list[tuple[Key, Key]], size_of: dict[Key, int])
 
 
 def _by_members(keys: list[Key], size_of: dict[Key, int]) -> Iterator[list[Key]]:
-    """Batches of about MEMBERS_PER_REQUEST members, which bounds our memory and the stall."""
+    """Batch the keys by MEMBERS_PER_REQUEST, to limit our memory and the server's stall."""
     start = members = 0
     for end, key in enumerate(keys, 1):
         members += size_of[key]
@@ -237,7 +242,7 @@ def _by_members(keys: list[Key], size_of: dict[Key, int]) -> Iterator[list[Key]]
 class SinterCard(EqualityLayout):
     """`sets.equal`: sizes, a few sampled members, then SINTERCARD."""
 
-    drawback = "holds the server for one walk of sets that are equal or nearly so"
+    drawback = "stalls the server while it walks sets that are equal or nearly equal"
     bulk = NamedSets.bulk
 
     def equal(self, a: str, b: str) -> bool:
@@ -257,7 +262,7 @@ class Stepped(EqualityLayout):
 class OnePass(DuplicatesLayout):
     """`sets.duplicates`: group by size and by a hash of the content, then confirm each match."""
 
-    drawback = "reads sets of equal size into the client, and is no snapshot"
+    drawback = "reads sets of equal size into the client, and its answer is not a snapshot"
     bulk = NamedSets.bulk
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:

@@ -29,7 +29,7 @@ def scratch_key(prefix: str) -> str:
 
 
 class SdiffBothWays(EqualityLayout):
-    """Both differences travel to the client."""
+    """Run SDIFF in both directions, which sends both differences to the client."""
 
     drawback = "sends the client every member that the sets do not share"
     bulk = NamedSets.bulk
@@ -46,7 +46,10 @@ class SdiffBothWays(EqualityLayout):
 
 
 class SdiffStoreDel(EqualityLayout):
-    """The DEL trick: an empty difference stores no key, so DEL counts those that were not empty."""
+    """The DEL trick: store both differences, and see how many keys DEL then removes.
+
+    An empty difference creates no key, so DEL replies 0 if the sets are equal.
+    """
 
     drawback = "stores both differences, so it fails at maxmemory and on a replica"
     bulk = NamedSets.bulk
@@ -66,7 +69,7 @@ class SdiffStoreDel(EqualityLayout):
 
 
 class ScardThenDiff(EqualityLayout):
-    """Sizes first, and only if they are the same, one difference."""
+    """Compare the sizes, and compute one difference only if they are the same."""
 
     drawback = "stores a difference, so it fails at maxmemory and on a replica"
     bulk = NamedSets.bulk
@@ -80,7 +83,7 @@ class ScardThenDiff(EqualityLayout):
 
 
 class FetchBoth(EqualityLayout):
-    """Both sets travel to the client, and Python compares them."""
+    """Fetch both sets, and compare them in Python."""
 
     drawback = "sends the client both sets whole"
     bulk = NamedSets.bulk
@@ -95,10 +98,10 @@ class FetchBoth(EqualityLayout):
 
 
 class Digest(EqualityLayout):
-    """Each write also updates a 128-bit sum of the members' hashes, and equal sums mean equal sets.
+    """Keep a 128-bit sum of each set's member hashes up to date, and compare only the sums.
 
-    Two sets that differ get the same sum by chance once in 2^128. Someone who chooses the members
-    can force it, and a write that bypasses this class falsifies the sum.
+    Two different sets get the same sum by chance once in 2^128. Someone who chooses the members can
+    force a match, and any write that bypasses this class makes the sum wrong.
     """
 
     drawback = "gives wrong answers after any write that bypasses it"
@@ -128,7 +131,7 @@ class Digest(EqualityLayout):
         sums: dict[str, list[int]] = {}
         for name, members in chunks:
             hashes = b"".join([sha1(member.encode()).digest() for member in members])
-            words = unpack(f">{5 * len(members)}I", hashes)  # five to a hash
+            words = unpack(f">{5 * len(members)}I", hashes)  # A SHA-1 is five 32-bit words.
             before = sums.get(name, [0] * 4)
             sums[name] = [(before[lane] + sum(words[lane::5])) % 2**32 for lane in range(4)]
             yield "SADD", self.key(name), *members
@@ -141,7 +144,7 @@ class AllPairs(DuplicatesLayout):
 
     drawback = "stalls the server for a time that grows with the square of the number of sets"
     bulk = NamedSets.bulk
-    max_size = 1_500  # over a million pairs, and minutes of stall
+    max_size = 1_500  # That is over a million pairs, and a stall of minutes.
 
     def duplicates(self, names: Sequence[str]) -> list[list[str]]:
         names = sorted(set(as_list(names)))

@@ -28,7 +28,7 @@ class NumberedSets(Workload):
 
     @abstractmethod
     def ranges(self) -> Iterator[tuple[str, range]]:
-        """Names of sets, each with numbers of members to add to it."""
+        """Yield the name of each set with a range of the member numbers to add to it."""
 
     def items(self) -> Iterator[Chunk]:
         for name, numbers in self.ranges():
@@ -40,7 +40,7 @@ class NumberedSets(Workload):
 
 
 class SetPairs(NumberedSets):
-    """One set of `size` members, and a partner for each shape."""
+    """One base set of `size` members, and for each shape a second set to compare it with."""
 
     def __init__(self, size: int, seed: int, shapes: Sequence[str]) -> None:
         super().__init__(size, seed)

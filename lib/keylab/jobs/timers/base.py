@@ -1,4 +1,4 @@
-"""What layouts for recurring tasks share, and what those for write-behind share."""
+"""The base classes of recurring tasks and write-behind counters, and the SQL table of likes."""
 
 import logging
 import os
@@ -28,13 +28,13 @@ READ = """SELECT (SELECT count FROM likes WHERE user = ?),
 
 
 class Timers(Layout, ABC):
-    """Named tasks, each of which ticks at its own interval."""
+    """Named tasks that each recur at their own interval. One run of a task is called a tick."""
 
     def every(self, name: str, interval: timedelta, first: timedelta | None = None) -> None:
-        """Add a task whose first tick comes after `first`, or after one interval.
+        """Add a task whose first tick comes after the delay `first`, by default one interval.
 
-        Calling it again with the same interval changes nothing, so every worker may at start-up.
-        With another interval, the ticks start anew.
+        Calling it again with the same interval changes nothing, so every worker may call it at
+        start-up. A different interval restarts the task's schedule.
         """
         period = as_ms(interval, "interval")
         self.put(as_id(name), period, period if first is None else as_ms(first, "first", least=0))
@@ -65,7 +65,10 @@ def call_safely(handler: Handler, name: str, due: datetime) -> None:
 
 
 class Count(NamedTuple):
-    """A user's likes since Redis last held none of theirs. `stream` names it in SQL."""
+    """The likes that Redis holds for one user, counted since the user's entry was created.
+
+    `stream` identifies this count in SQL. After a flush, the user's next count gets a new stream.
+    """
 
     user: str
     stream: str
@@ -75,11 +78,13 @@ class Count(NamedTuple):
 class LikesTable:
     """Saved likes, in SQLite.
 
-    For another database, pass WriteBehind an object with this class's `add` and `read`. It is given
-    one like per transaction, unless its own class also defines `save`, which takes 500 users.
+    For another database, pass WriteBehind an object that has this class's `save` and `read`. It
+    also needs `add` if Redis may still hold data from version 1 of WriteBehind. The shadow-key
+    rivals use `add` and `read`.
 
-    The table `likes_flushed` has a row for each count that has been saved. A row may be deleted
-    once no snapshot of Redis from before its flush can come back.
+    The SQL table `likes` has each user's total. The table `likes_flushed` has a row for each
+    stream, whose `batch` column says how many of that count's likes are saved. You may delete such
+    a row once Redis can no longer be restored from a snapshot that was taken before its flush.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -87,18 +92,28 @@ class LikesTable:
         self._db.executescript(SCHEMA)
         self._lock = Lock()
         self.close = weakref.finalize(self, self._db.close)
-        self.close.atexit = False  # an application may still flush while it exits
+        self.close.atexit = False  # An application may still flush while it exits.
 
     def add(self, counts: Mapping[str, int], batch: tuple[str, int] | None = None) -> None:
-        """Add to the counts. A batch is noted in the same transaction, and never added twice."""
+        """Add likes to each user's total.
+
+        `batch` is a stream and a rising number. It is recorded in the same transaction, and a batch
+        whose number is already recorded is ignored.
+        """
         with self._lock, self._db:
             if batch is None or self._db.execute(ADVANCE, batch).rowcount:
                 self._db.executemany(ADD, counts.items())
 
     def save(self, counts: Sequence[Count]) -> None:
-        """Add what each count has beyond its stream's last batch, which becomes its likes."""
+        """Save up to 500 counts in one transaction, adding only the likes that are not saved yet.
+
+        For each count, look up how many likes of its stream are saved. If the count has more, add
+        the difference to the user's total, and record the count's likes as saved. Two flushers may
+        save the same count at once, so no other transaction may come between that read and the
+        writes.
+        """
         with self._lock, self._db:
-            self._db.execute("BEGIN IMMEDIATE")  # no other flusher between a read and its write
+            self._db.execute("BEGIN IMMEDIATE")  # Keep other flushers out from read to write.
             for user, stream, likes in counts:
                 saved = self._db.execute(READ, (user, stream)).fetchone()[1] or 0
                 if likes > saved:
@@ -106,7 +121,7 @@ class LikesTable:
                     self._db.execute(ADD, (user, likes - saved))
 
     def read(self, user: str, stream: str = "") -> tuple[int, int]:
-        """The user's count and the stream's last batch, as of one moment."""
+        """Return the user's total and how many of the stream's likes are saved, in one read."""
         with self._lock:
             count, batch = self._db.execute(READ, (user, stream)).fetchone()
         return count or 0, batch or 0
@@ -137,7 +152,7 @@ class Counters(Layout, ABC):
 
     @abstractmethod
     def counts(self, user: str) -> tuple[int, int]:
-        """The user's likes that are in SQL, and those that are not yet."""
+        """Return how many of the user's likes are in SQL, and how many are still only in Redis."""
 
     def saved(self, user: str | int) -> int:
         return self.table.read(as_id(user))[0]

@@ -1,7 +1,8 @@
-"""The recurring-tasks and write-behind jobs, as the lab sees them.
+"""The recurring-tasks and write-behind jobs: their models, random calls and race scenarios.
 
-They know nothing of how a layout works. To let time pass, they shorten the TTLs and scores of its
-keys. Every layout is offered the expiry notifications, whether or not it listens.
+These jobs know nothing of how a layout works. To simulate the passing of time, they shorten the
+TTLs and lower the scores of its keys. Expiry notifications are sent to every layout, whether or not
+it listens for them.
 """
 
 import time
@@ -32,7 +33,7 @@ TWO_HOURS = timedelta(hours=2)
 
 
 class AfterStartUp(Call):
-    """A call before which the layout has looked for work once, so that a listener is subscribed."""
+    """A call that first makes a new layout look for work, so that a listener has subscribed."""
 
     started: WeakSet[object] = WeakSet()  # noqa: RUF012
 
@@ -48,7 +49,7 @@ class AfterStartUp(Call):
 
 
 class FakeSubscription:
-    """Says that these keys have just expired. The explorer cannot follow a real subscription."""
+    """Announces that these keys have expired. The explorer cannot follow a real subscription."""
 
     def __init__(self, expired: Sequence[Any]) -> None:
         self.expired = expired
@@ -79,7 +80,7 @@ def own_keys(layout: Layout, kind: str | None = None) -> list[Any]:
 
 
 def notice_expiry(layout: Layout) -> None:
-    """Make the server see at once that a TTL of 1 ms has run out, by looking at the keys."""
+    """Wait out a TTL of 1 ms, and then scan the keys so that Redis expires them at once."""
     time.sleep(0.002)
     own_keys(layout)
 
@@ -89,7 +90,7 @@ def short_lived_keys(layout: Layout) -> list[Any]:
 
 
 def end_leases(layout: Layout) -> None:
-    """End what would end within two hours: TTLs, and ZSET scores that are Unix milliseconds."""
+    """Let two hours pass for the layout's TTLs, and for ZSET scores that are Unix milliseconds."""
     for key in short_lived_keys(layout):
         layout.r.delete(key)
     now, span = unix_ms(None), TWO_HOURS // MILLISECOND
@@ -99,7 +100,7 @@ def end_leases(layout: Layout) -> None:
 
 
 class TasksModel:
-    """Knows two kinds of task: due at once, and due long after the check has ended."""
+    """A task is either due at once, or due long after the check has ended."""
 
     def __init__(self) -> None:
         self.intervals: dict[str, timedelta] = {}
@@ -123,7 +124,7 @@ class TasksModel:
 
 
 class RunPending(Call):
-    """Answers with the names of the tasks that ran."""
+    """A call of `run_pending` whose answer is the names of the tasks that ran."""
 
     def on(self, target: Any) -> list[str]:
         notice_expiry(target)
@@ -136,7 +137,7 @@ class TimersJob(Job):
     config = NOTIFICATIONS_ON
 
     def expected(self, model: Any, call: Call, answer: Any) -> Any:
-        """The model gets a plain call, without the steps that our Call classes add for a layout."""
+        """Give the model a plain call, without the steps that the Call subclasses add."""
         return Call(call.method, *call.args).on(model)
 
 
@@ -190,7 +191,7 @@ class Recurring(TimersJob):
             if 1 not in results.crashed:
                 assert not build(r).interval("report"), "the cancelled task is back"
 
-        # Running a tick is not a timed operation, so a failure there counts against all of them.
+        # Running a tick is not one of the timed operations, so its failures count against them all.
         return [
             Scenario("one worker", a_tick_is_due, [worker], runs_once, self.operations),
             Scenario("two workers", a_tick_is_due, [worker, worker], runs_once, self.operations),
@@ -229,7 +230,8 @@ class TwoHoursPass(Call):
         later = target.clock() + TWO_HOURS
         target.clock = lambda: later
         for key in short_lived_keys(target):
-            # PEXPIRE of 1 ms can find the time already past, and then announces a DEL.
+            # Use SET, because a PEXPIRE of 1 ms can find its time already past. Redis then
+            # announces a DEL and not an expiry.
             target.r.set(key, "", px=1)
         notice_expiry(target)
 
@@ -295,7 +297,7 @@ class Likes(TimersJob):
 
             return Scenario(name, an_idle_user_with_one_like, clients, all_counted_once, operations)
 
-        # A flush is not a timed operation, so a failure there counts against all of them.
+        # A flush is not one of the timed operations, so its failures count against them all.
         return [
             scenario("one like", [fan], ["like"]),
             scenario("one flusher", [flusher], self.operations),

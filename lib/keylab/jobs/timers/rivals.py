@@ -16,12 +16,12 @@ TAKE = Script(__file__, "lua/take_if_idle.lua")
 
 
 class ExpiryListener(Layout):
-    """A layout that hears of its keys' expiry, if the server has NOTIFICATIONS_ON."""
+    """A layout that listens for the expiry of its keys. The server needs NOTIFICATIONS_ON."""
 
     _subscription: Any = None
 
     def listen(self) -> None:
-        """Subscribe. What expired before this is never announced again."""
+        """Subscribe to expiry notifications. Those sent earlier are lost for good."""
         if not self._subscription:
             db = 0 if self.clustered else self.r.get_connection_kwargs().get("db", 0)
             self._subscription = self.r.pubsub()
@@ -34,12 +34,15 @@ class ExpiryListener(Layout):
             self._subscription = None
 
     def expired(self, start: str, wait: float | None = None) -> Iterator[str]:
-        """What follows `start` in each expired key's name: all announced so far, or the next one
-        to come within `wait` seconds."""
+        """Yield the names of the expired keys that begin with `start`, without that beginning.
+
+        By default, yield all that have been announced so far. With `wait`, handle only the next
+        notification, and wait up to that many seconds for it.
+        """
         self.listen()
         seconds = PONG_SECONDS if wait is None else wait
         if wait is None:
-            self._subscription.ping()  # its reply queues behind every announcement so far
+            self._subscription.ping()  # The PONG arrives after every notification sent so far.
         while message := self._subscription.get_message(timeout=seconds):
             if message["type"] == "message":
                 key = self.encoder.encode(message["data"])
@@ -73,10 +76,10 @@ class ExpiryTimers(Timers, ExpiryListener):
 
     def on_expired(self, name: str, handler: Handler) -> None:
         if (interval := self.interval(name)) and self.rearm(name, interval):
-            call_safely(handler, name, datetime.now(UTC))  # the notification doesn't say when
+            call_safely(handler, name, datetime.now(UTC))  # A notification carries no due time.
 
     def rearm(self, name: str, interval: timedelta) -> bool:
-        """With NX, only one of several listeners succeeds, and that one runs the tick."""
+        """Set the key again. With NX only one listener succeeds, and that one runs the tick."""
         return bool(self.r.set(self.key(name), "", px=interval, nx=True))
 
     def run(self, handler: Handler, stop: Event | None = None) -> None:
@@ -131,7 +134,7 @@ class ShadowKeys(Counters, ExpiryListener):
 
 
 class ShadowKeysWithSweep(ShadowKeys):
-    """A flush also scans for counters with no shadow, whose notification was missed."""
+    """Shadow keys whose flush also scans for idle counters, in case a notification was missed."""
 
     drawback = "scans every key at each flush, and loses a count if a flush dies"
     bulk = ShadowKeys.bulk

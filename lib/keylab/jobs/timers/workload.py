@@ -1,4 +1,4 @@
-"""Daily tasks, and users with likes."""
+"""The data for the timers jobs: daily tasks, and users with likes."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
--- One page of logins. It ends on a whole millisecond, and times only rise, so paging misses no one.
+-- Read one page of logins. A page is extended to the end of its last millisecond, and a user's
+-- login time only ever rises, so paging by time misses no one.
 -- KEYS: the ZSET of logins. ARGV: the time to start after, the page size.
--- Reply: the time to go on after, or nil; the ids, of which some may repeat.
+-- Reply: {the time for the next page to start after, or nil; the ids, which may repeat}.
 -- include permitted.lua
 local users = redis.call('ZRANGE', KEYS[1], '(' .. ARGV[1], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2])
 if #users < tonumber(ARGV[2]) then return { false, users } end

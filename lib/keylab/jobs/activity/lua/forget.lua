@@ -1,3 +1,4 @@
+-- Delete a user's login and likes.
 -- KEYS: the ZSET of logins, the user's HASH. ARGV: the id.
 -- include permitted.lua
 -- include expect.lua

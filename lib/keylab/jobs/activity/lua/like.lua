@@ -1,3 +1,4 @@
+-- Count one like, and ignore a resend of it.
 -- KEYS: the writer, the user's HASH. ARGV: the request's number. Reply: the user's likes.
 -- include permitted.lua
 -- include expect.lua

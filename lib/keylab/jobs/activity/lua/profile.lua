@@ -1,3 +1,4 @@
+-- Read a user's login time and likes together.
 -- KEYS: the ZSET of logins, the user's HASH. ARGV: the id. Reply: {login time, likes}.
 -- include permitted.lua
 -- include expect.lua

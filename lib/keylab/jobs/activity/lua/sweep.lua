@@ -1,4 +1,6 @@
--- KEYS: the ZSET of logins. ARGV: the latest expired time, the most to remove. Reply: how many.
+-- Delete a limited number of expired logins.
+-- KEYS: the ZSET of logins. ARGV: the latest time that has expired, the most to delete.
+-- Reply: how many were deleted.
 -- include permitted.lua
 -- include expect.lua
 -- include remove_expired.lua

@@ -1,5 +1,6 @@
--- KEYS: people's hashes. ARGV: the job, then the fields.
--- Reply: the fields of each person who still has that job.
+-- Read one page of people.
+-- KEYS: their hashes. ARGV: the job, then the fields to read.
+-- Reply: those fields of each person who still has that job.
 -- include permitted.lua
 -- include expect.lua
 local rows = {}

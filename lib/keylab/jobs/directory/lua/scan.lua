@@ -1,8 +1,8 @@
--- One page of an index. A cursor means something only to the process that gave it, so after a
--- restart, a failover or a move of the slot, the scan starts again. Where INFO cannot name the
--- process, no cursor can be trusted, and the whole index is one page.
--- KEYS: the SET. ARGV: the cursor, the process that gave it, the page size.
--- Reply: the next cursor, this process, the codes.
+-- Read one page of a job's index. An SSCAN cursor is valid only in the server process that gave it,
+-- so the scan starts again after a restart, a failover or a slot migration. The process is
+-- recognised by the run_id in INFO. If that is not available, the whole index is read at once.
+-- KEYS: the SET. ARGV: the cursor, the run_id of the process that gave it, the page size.
+-- Reply: {the next cursor, this process's run_id, the codes}.
 -- include permitted.lua
 -- include expect.lua
 expect(KEYS[1], 'set')

@@ -1,7 +1,9 @@
 -- Add, replace or delete a person, and keep the index in step.
 -- KEYS: the writer, the person's HASH, the SET of their old job, the SET of their new one.
--- ARGV: the request's number, the code, the old job as guessed; then fields and values, or none.
--- Reply: 1 if the person was there, else 0; or, with nothing done, the old job if it is another.
+-- ARGV: the request's number, the code, the client's guess at the old job, then fields and values.
+--   With no fields, the person is deleted.
+-- Reply: 1 if the person existed, else 0. If the guess was wrong, nothing is changed and the reply
+--   is the real old job.
 -- include permitted.lua
 -- include expect.lua
 -- include at_most_once.lua

@@ -1,4 +1,4 @@
-"""Many records in each of many small hashes, which Redis keeps compact."""
+"""Records grouped into many small hashes, which Redis keeps in its compact encoding."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,9 +16,11 @@ from keylab.lua import Script
 SWAP_FIELD = Script(__file__, "lua/swap_field.lua")
 PUT_EXPIRING = Script(__file__, "lua/put_expiring.lua")
 ABSENT = msgpack.ExtType(0, b"")
-# How a MessagePack array starts. UTF-8 text never starts with these bytes.
+# The first bytes of a MessagePack array. UTF-8 text never starts with them.
 PACKED_ARRAY = re.compile(rb"[\x90-\x9f]|\xdc[\x00-\x7f]")
-PER_BUCKET = 100  # Redis's limit is 512, so the data can grow to about four times `capacity`
+# Redis's limit for a compact hash is 512 fields, so the data can grow to about four times
+# `capacity`.
+PER_BUCKET = 100
 NO_HEXPIRE = (
     "Buckets cannot expire a single record on a server without HEXPIRE: "
     "use Redis 7.4 or Valkey 9, another layout, or no ttl"
@@ -28,13 +30,16 @@ NO_HEXPIRE = (
 class Buckets(MarkedStore):
     """Small hashes that each map about 100 ids to their records, packed without field names.
 
-    `capacity` is the number of records that you expect, and the first write fixes the number of
-    buckets from it. They stay compact up to about four times that many records, if none packs to
-    over 64 bytes. A `ttl` needs HEXPIRE (Redis 7.4 or Valkey 9): elsewhere a write raises
-    ValueError and stores nothing. Where there is HEXPIRE, `update_field` also sends HPEXPIRETIME.
+    `capacity` is the number of records that you expect. The first write fixes the number of buckets
+    from it. The buckets stay in the compact encoding up to about four times that many records, as
+    long as no packed record is longer than 64 bytes.
 
-    A writer reads the format again once a minute. So for a minute after Redis is emptied, start no
-    client with another `capacity` or order of fields.
+    A `ttl` needs HEXPIRE (Redis 7.4 or Valkey 9). On other servers, a write with a `ttl` raises
+    ValueError and stores nothing. On servers that have HEXPIRE, `update_field` also calls
+    HPEXPIRETIME, so an ACL must allow that.
+
+    A running client reads the format key only once a minute. So after Redis has been emptied, wait
+    a minute before you start a client with a different `capacity` or order of fields.
     """
 
     stored_as = "records.Buckets/2"
@@ -59,10 +64,11 @@ class Buckets(MarkedStore):
             self.parameter = -(-positive(capacity, "capacity") // PER_BUCKET)
 
     def own_format(self) -> str:
-        # A server that cannot keep the TTL is refused before even the format is written.
+        # If the server cannot expire a field, refuse before anything is written, even the format.
         if self.ttl and not PUT_EXPIRING(self.r, [self._bucket("")]):
             raise ValueError(NO_HEXPIRE)
-        # One check is enough: a data set that starts there later sees our keys, and is refused.
+        # Checking once is enough: a data set that is created under that prefix later will find our
+        # keys there, and be refused.
         self.require_own(self.prefix + "bucket:")
         return super().own_format()
 
@@ -112,7 +118,7 @@ class Buckets(MarkedStore):
 
     def fields_at(self, key: str) -> Iterable[str]:
         if not re.fullmatch(r"bucket:\d+", key.removeprefix(self.prefix)):
-            raise ValueError(f"{key!r} is no bucket")
+            raise ValueError(f"{key!r} is not a bucket")
         self.ask_primary("HLEN", key)  # This raises if the key is not a HASH.
         return self.schema.fields
 
@@ -128,14 +134,16 @@ class Buckets(MarkedStore):
             first = self.stored_schema.fields[0]
             return {first: self.stored_schema.decode(first, packed)}
         values = msgpack.unpackb(packed)
-        if len(values) > len(self.stored_schema.fields):  # another client has added a field
+        if len(values) > len(self.stored_schema.fields):  # Another client has added a field.
             self.read_format()
         pairs = zip(self.stored_schema.fields[: len(values)], values, strict=True)
         return {field: value for field, value in pairs if not isinstance(value, msgpack.ExtType)}
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
         self.expect(size)
-        self.check_format(write=True)  # A generator would run its script in the middle of the load.
+        # This method is not a generator, so the format is written now and not in the middle of the
+        # load.
+        self.check_format(write=True)
         return self._puts(records)
 
     def _puts(self, records: Iterable[tuple[str, Record]]) -> Iterator[Command]:
@@ -147,6 +155,7 @@ class Buckets(MarkedStore):
 
 
 def pack(schema: Schema, record: Record) -> bytes:
-    if len(schema.fields) == 1:  # bare, so that Redis can keep a number as an integer
+    # Store the value unpacked, so that Redis can keep a number as an integer.
+    if len(schema.fields) == 1:
         return schema.encode(schema.fields[0], record[schema.fields[0]])
     return bytes(msgpack.packb([record.get(field, ABSENT) for field in schema.fields]))

@@ -17,8 +17,9 @@ UPDATE_KEY = Script(__file__, "lua/update_key.lua")
 class KeyPerField(MarkedStore):
     """A string for each field of each record, at `<prefix><id>:<field>`.
 
-    On a cluster the id is the hash tag, in braces, so data from one server must be written again.
-    There each `write` and `delete` first reads the format, in case a field was added.
+    On a cluster the id is put in braces as the hash tag, so data from a single server has to be
+    written again. Also on a cluster, each `write` and `delete` takes an extra round trip to read
+    the format key, in case another client has added a field.
     """
 
     stored_as = "records.KeyPerField/2"
@@ -45,9 +46,11 @@ class KeyPerField(MarkedStore):
         return [start + _escaped(field, ":") for field in fields]
 
     def put(self, record_id: str, record: Record) -> None:
-        """This also deletes the fields that only clients with a newer schema know."""
+        """Replace the record. This also deletes fields that only a newer schema has."""
         values = [self.schema.encode(field, value) for field, value in record.items()]
-        if self.clustered:  # The script cannot check a format in another slot, so read it anew.
+        # The format key is in another slot, where the script cannot check it. So read it again
+        # first.
+        if self.clustered:
             self.trusted_until = 0.0
         while True:
             if record:
@@ -93,7 +96,8 @@ class KeyPerField(MarkedStore):
     def id_at(self, key: str) -> str | None:
         self.check_format()
         start, colon, _ = key.removeprefix(self.prefix).rpartition(":")
-        # With a field called "format", `<id>:format` holds a value, which may look like a mark.
+        # If a field is called "format", then `<id>:format` holds its value, which could be mistaken
+        # for the format key of another data set.
         if "format" in self.stored_schema.fields:
             key = self.prefix + start
         if not colon or self.other_prefix(key):
@@ -111,7 +115,10 @@ class KeyPerField(MarkedStore):
     def _write(
         self, script: Script, record_id: str, first: Iterable[str], last: list[str], *args: Any
     ) -> Any:
-        """Run a script on the keys of the `first` fields, of the other fields, and on `last`."""
+        """Run a script on a record's keys.
+
+        Its KEYS are those of the `first` fields, then those of all other fields, and then `last`.
+        """
         start = self._start(record_id)
         self.require_own(start.removesuffix(":"))
         fields = dict.fromkeys([*first, *self.stored_schema.fields, *self.schema.fields])

@@ -1,4 +1,4 @@
-"""What the layouts that give each record one key share."""
+"""The base class of the layouts that give each record one key."""
 
 from keylab.errors import FormatError, WrongType
 from keylab.formats import FORMAT
@@ -9,7 +9,7 @@ FORMAT_ID = "format\0"
 
 
 class KeyPerRecord(MarkedStore):
-    """A record at `<prefix><id>`. Reads go straight there, and only writes check the format."""
+    """A record is stored at `<prefix><id>`. Writes check the format key, and reads do not."""
 
     def key(self, record_id: str) -> str:
         if record_id == FORMAT_ID:
@@ -40,10 +40,10 @@ class KeyPerRecord(MarkedStore):
             if not self._record_is_at_format():
                 raise
             self._with_the_fields_found()
-            self.trust()  # the prefix stays unmarked for as long as that record is there
+            self.trust()  # The prefix stays unmarked for as long as that record exists.
 
     def _record_is_at_format(self) -> bool:
-        """Whether a record with the id "format" was written before prefixes were marked."""
+        """Tell whether `<prefix>format` holds a record from before prefixes were marked."""
         try:
             stored = self.stored_format(self.prefix)
         except WrongType:

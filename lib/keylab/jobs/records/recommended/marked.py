@@ -17,19 +17,19 @@ from keylab.layout import Client
 
 SAMPLE = 100  # how many keys are read to tell what an unmarked prefix holds
 OTHER_DATA = (
-    "that is another data set than this client's. Use another prefix; or, if it is the same one, "
-    "keep all of its fields in the schema"
+    "those fields belong to another data set. Use another prefix. If it is the same data set, "
+    "keep all of its fields in your schema"
 )
 
 
 class MarkedStore(Store, Formatted):
-    """A store whose format names its layout and fields, so that no other writes over its records.
+    """A store that records its layout and fields, so that no other data set overwrites its records.
 
-    Two schemas are of one data set if one has all the fields of the other. The format keeps every
-    field that a writer has had, in the order in which they came.
+    Two schemas count as the same data set if one has all the fields of the other. The format key
+    lists every field that any writer has had, in the order in which the fields were added.
     """
 
-    # A number that key names depend on is stored in the format too, as in `buckets=100`.
+    # If key names depend on a number, the format stores that too, as in `buckets=100`.
     parameter_name: ClassVar[str] = ""
     parameter = 0
 
@@ -41,7 +41,10 @@ class MarkedStore(Store, Formatted):
 
     @abstractmethod
     def fields_at(self, key: str) -> Iterable[str]:
-        """The fields stored at this key. ValueError or WrongType if it is not this layout's."""
+        """Return the names of the fields stored at this key.
+
+        Raise ValueError or WrongType if the key does not hold a record of this layout.
+        """
 
     def own_format(self) -> str:
         schema = self._with_the_fields_found()
@@ -55,7 +58,7 @@ class MarkedStore(Store, Formatted):
         if self.parameter_name and not parts[3]:
             raise self.refusal(stored)
         self.parameter = int(parts[3] or 0)
-        if not parts[2]:  # version 1 of KeyPerField named no fields
+        if not parts[2]:  # Version 1 of KeyPerField did not list its fields.
             return False
         fields, json_fields = json.loads(parts[2])
         theirs = Schema(tuple(fields), frozenset(json_fields))
@@ -66,14 +69,16 @@ class MarkedStore(Store, Formatted):
         return both == theirs
 
     def check_before_delete(self) -> None:
-        # A delete must work at maxmemory. The checks are done by then, and the mark can wait.
+        # A delete must work at maxmemory. If only writing the format key fails, the checks have
+        # already passed, and a later write will store it.
         with suppress(OutOfMemoryError):
             self.check_format(write=True)
 
     def _with_the_fields_found(self) -> Schema:
-        """Our schema, with any more fields that a sample of the keys under the prefix has.
+        """Return our schema, extended by any other fields found in a sample of the prefix's keys.
 
-        Records may have been written before the prefix was marked. Other data there is refused.
+        Records may have been written before the prefix was marked. If the sample shows another data
+        set, raise FormatError.
         """
         keys = filterfalse(self._is_a_format_or_under_one, self.keys_under_prefix())
         found: dict[str, None] = {}
@@ -85,7 +90,7 @@ class MarkedStore(Store, Formatted):
                 foreign = key
         if foreign is not None and not found:
             raise FormatError(
-                f"{foreign!r} is no record of {type(self).__name__}, so the prefix "
+                f"{foreign!r} is not a record of {type(self).__name__}, so the prefix "
                 f"{self.prefix!r} holds other data: use another prefix"
             )
         both = _joined(self._schema_to_store, Schema(tuple(found)))
@@ -100,7 +105,7 @@ class MarkedStore(Store, Formatted):
 
 
 def _joined(old: Schema, new: Schema) -> Schema | None:
-    """The old fields and then the added ones, or None if these are different data sets."""
+    """Return the old fields and then the added ones, or None if these are different data sets."""
     shared = set(old.fields) & set(new.fields)
     if shared not in (set(old.fields), set(new.fields)):
         return None

@@ -17,7 +17,7 @@ REWRITES = "rewrites the whole record to change one field"
 
 
 class PackedString(KeyPerRecord):
-    """Subclasses say how a record is packed. To change a field is to rewrite the record."""
+    """A record in one string, packed as a subclass says. Changing a field rewrites the string."""
 
     @abstractmethod
     def pack(self, record: Record) -> bytes: ...
@@ -69,7 +69,7 @@ class JsonString(PackedString):
 
 
 class MsgpackString(PackedString):
-    """A string for each record, which holds it as MessagePack, a binary relative of JSON."""
+    """A string for each record, which holds it as MessagePack, a binary counterpart of JSON."""
 
     stored_as = "records.MsgpackString/1"
     drawback = f"{REWRITES}, and is unreadable in redis-cli"
@@ -97,9 +97,9 @@ class CompressedString(JsonString):
 
 
 class PlainValue(PackedString):
-    """A string for each record of one field, which holds the bare value.
+    """A string for each record, which holds the bare value of the record's only field.
 
-    Redis keeps it as an integer if it is one.
+    If the value is an integer, Redis stores it in its compact integer encoding.
     """
 
     stored_as = "records.PlainValue/1"

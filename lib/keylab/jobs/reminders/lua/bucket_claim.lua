@@ -1,8 +1,8 @@
--- Claim due users from the given buckets, in their order.
--- KEYS: the writer, the index, then buckets.
+-- Claim due users from the given buckets, taking the buckets in order.
+-- KEYS: the writer, the index, then the buckets.
 -- ARGV: the request's number, now, the new due time, the limit (at most 1,000).
 -- Reply: the ids claimed.
--- Numbers go to Redis as text: it is slow to format a Lua number.
+-- Numbers are passed to Redis as strings, because formatting a Lua number is slow.
 -- include permitted.lua
 -- include expect.lua
 -- include at_most_once.lua
@@ -21,7 +21,7 @@ return at_most_once(function()
       redis.call('ZADD', bucket, ARGV[3], users[at])
       claimed[#claimed + 1] = users[at]
     end
-    -- As reindex.lua does, but with one ZADD for all.
+    -- Update the index as reindex.lua does, but with one ZADD for all the buckets.
     local number = string.sub(bucket, #KEYS[2] - #'index' + 1)
     local first = redis.call('ZRANGE', bucket, '0', '0', 'WITHSCORES')[2]
     if first then

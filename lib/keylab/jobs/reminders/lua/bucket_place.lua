@@ -1,7 +1,8 @@
 -- Add, move or remove one user.
 -- KEYS: the size HASH, the index, the bucket.
--- ARGV: the id, its hash, the bucket's number, a due time or none.
--- Reply: {buckets, users}; or {buckets} alone, with nothing done, if the user belongs elsewhere.
+-- ARGV: the id, its hash, the bucket's number, the due time. With no due time, the user is removed.
+-- Reply: {number of buckets, number of users}. If the client chose the wrong bucket, nothing is
+--   changed and the reply is {number of buckets} alone.
 -- include permitted.lua
 -- include expect.lua
 -- include bucket_of.lua

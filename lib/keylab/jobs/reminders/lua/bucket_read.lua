@@ -1,6 +1,7 @@
--- One user's due time.
+-- Read one user's due time.
 -- KEYS: the size HASH, the index, the bucket. ARGV: the id, its hash, the bucket's number.
--- Reply: {buckets, the time or nil}; or {buckets} alone if the user belongs elsewhere.
+-- Reply: {number of buckets, the time or nil}. If the client chose the wrong bucket, the reply is
+--   {number of buckets} alone.
 -- include permitted.lua
 -- include expect.lua
 -- include bucket_of.lua

@@ -1,5 +1,6 @@
--- Split a bucket, or merge the last one back, unless another client just did.
--- KEYS: the size HASH, the index, a bucket and the one split from it. ARGV: buckets before, after.
+-- Split a bucket, or merge the last one back, unless another client has just done so.
+-- KEYS: the size HASH, the index, a bucket, the bucket that is split from it.
+-- ARGV: the number of buckets before, and after.
 -- Reply: the number of buckets.
 -- include permitted.lua
 -- include expect.lua
@@ -9,7 +10,7 @@ local buckets, wanted = tonumber(redis.call('HGET', KEYS[1], 'buckets') or 1), t
 if buckets ~= tonumber(ARGV[1]) then return buckets end
 for i = 2, 4 do expect(KEYS[i], 'zset') end
 redis.call('HSET', KEYS[1], 'buckets', wanted)
--- Both are rebuilt, so one that outgrew the compact encoding gets it back.
+-- Both buckets are rebuilt, so one that outgrew the compact encoding gets it back.
 local old = { redis.call('ZRANGE', KEYS[3], 0, -1, 'WITHSCORES'), redis.call('ZRANGE', KEYS[4], 0, -1, 'WITHSCORES') }
 redis.call('DEL', KEYS[3], KEYS[4])
 for _, entries in ipairs(old) do

@@ -1,5 +1,5 @@
--- Move the users who are still due.
--- KEYS: their strings. ARGV: now, the new due time. Reply: the keys moved.
+-- Give a new due time to those of the users who are still due.
+-- KEYS: their strings. ARGV: now, the new due time. Reply: the keys that were updated.
 local moved = {}
 for _, key in ipairs(KEYS) do
   local due = redis.call('GET', key)

@@ -1,5 +1,5 @@
--- Replace the members that are still there. SREM's reply tells which worker came first.
--- KEYS: the SET. ARGV: the new due time, then the old members. Reply: the ids moved.
+-- Replace the members that are still in the SET. If SREM replies 0, another worker came first.
+-- KEYS: the SET. ARGV: the new due time, then the old members. Reply: the ids that were updated.
 local moved = {}
 for i = 2, #ARGV do
   if redis.call('SREM', KEYS[1], ARGV[i]) == 1 then

@@ -1,4 +1,5 @@
--- Make the index say when this bucket's first user is due. The keys are <shard>index, <shard><number>.
+-- Update the index with the earliest due time in this bucket. The two keys are <shard>index and
+-- <shard><number>, so the bucket's number can be cut from its name.
 local function reindex(index, bucket)
   local number = string.sub(bucket, #index - #'index' + 1)
   local first = redis.call('ZRANGE', bucket, '0', '0', 'WITHSCORES')[2]

@@ -1,5 +1,6 @@
 -- Set both of a user's times, or remove both.
--- KEYS: the ZSET of due times, the HASH of give-up times. ARGV: the id, then both times or none.
+-- KEYS: the ZSET of due times, the HASH of give-up times.
+-- ARGV: the id, the due time, the give-up time. With only the id, the user is removed.
 -- include permitted.lua
 -- include expect.lua
 expect(KEYS[1], 'zset')

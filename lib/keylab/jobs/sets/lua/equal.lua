@@ -1,4 +1,5 @@
--- Whether sets are equal, cheapest test first. Only SINTERCARD can say yes, so the answer is exact.
+-- Tell whether sets are equal, trying the cheapest test first. The sizes and the sample can only
+-- show that sets differ. Only SINTERCARD can call them equal, so the answer is exact.
 -- KEYS: one or more pairs of sets. Reply: for each pair, {its two sizes, 1 if equal or else 0}.
 -- include permitted.lua
 -- include size.lua

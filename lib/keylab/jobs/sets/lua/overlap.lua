@@ -1,4 +1,5 @@
--- KEYS: two sets. Reply: their sizes, and the number of members that they share.
+-- Count the members that two sets share.
+-- KEYS: two sets. Reply: {their two sizes, the number of shared members}.
 -- include permitted.lua
 -- include size.lua
 local a, b = size(KEYS[1]), size(KEYS[2])

@@ -1,5 +1,5 @@
--- Sets of one size are equal if the first has nothing that the second lacks.
--- KEYS: two sets, a scratch key. Reply: their sizes, then 1 if they are equal or else 0.
+-- Two sets of the same size are equal if the first has no member that the second lacks.
+-- KEYS: two sets, a scratch key. Reply: {their two sizes, 1 if they are equal or else 0}.
 local a, b = redis.call('SCARD', KEYS[1]), redis.call('SCARD', KEYS[2])
 if a ~= b then return { a, b, 0 } end
 -- SDIFF would copy the whole difference into Lua, and DEL would free it while the server waits.

@@ -1,6 +1,6 @@
--- Look for one page of the first set in the second.
+-- Check that one SSCAN page of the first set's members is in the second set.
 -- KEYS: two sets. ARGV: the cursor, the page size.
--- Reply: their sizes, 0 if they differ or else 1, the next cursor.
+-- Reply: {their two sizes, 0 if a difference was found or else 1, the next cursor}.
 -- include permitted.lua
 -- include size.lua
 local a, b = size(KEYS[1]), size(KEYS[2])

@@ -1,4 +1,4 @@
-"""Which failures a worker waits out."""
+"""Decide which errors a worker retries, and which it raises."""
 
 from redis import exceptions
 
@@ -10,7 +10,7 @@ PERMANENT_ERRORS = (exceptions.AuthenticationError, FormatError, WrongType)
 
 
 def log_or_raise(error: Exception) -> None:
-    """For a worker that will try again: name the cause, or raise it if waiting cannot help."""
+    """Log an error that the worker will retry, or raise it if retrying cannot help."""
     if isinstance(error, PERMANENT_ERRORS):
         raise error
     if isinstance(error, exceptions.ResponseError):

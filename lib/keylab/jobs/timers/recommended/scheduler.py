@@ -23,25 +23,30 @@ RENEW = Script(__file__, "lua/renew_lease.lua")
 class Tick(NamedTuple):
     name: str
     due: datetime
-    lease: str  # the key that holds the claim's reply, which is also its token
+    lease: str  # the key that stores the claim's reply; its name identifies the lease
 
 
 class Scheduler(Timers, Sharded):
-    """Ticks fall on a fixed grid of the server's clock, and each goes to one worker.
+    """Recurring tasks that are shared among workers, so that each tick goes to one of them.
 
-    A worker holds a tick for a `lease`, which a thread renews while the handler runs. If the worker
-    dies, or is cut off for longer than that, the tick runs again with the same `due`, and the first
-    worker can no longer finish it. Ticks missed while no worker ran, or while the handler was slow,
-    become one, the latest. If a handler raises, that is logged to `keylab.timers`, and its tick is
-    over. An idle worker sleeps until the next tick, and looks for new tasks every `poll`.
+    Ticks come at fixed intervals on the server's clock, so lateness does not add up. If ticks were
+    missed because no worker was running or a handler was slow, only the latest of them runs. An
+    idle worker sleeps until the next tick, and checks for new tasks every `poll`.
+
+    A worker holds a tick for the time `lease`, and a thread renews the lease while the handler
+    runs. If the worker dies, or is cut off for longer than the lease, the tick runs again with the
+    same `due`, and the first worker can no longer finish it. If a handler raises an exception, that
+    is logged to `keylab.timers`, and the tick counts as done.
 
     If Redis is unreachable or refuses a request, `run` logs the cause and tries again each second.
-    A tick whose handler has ended is finished then, if its lease still holds. A wrong password, key
-    type or format raises. While the slot of the earliest tick is being moved, a worker waits.
+    A tick whose handler ended during the outage is finished afterwards, if its lease still holds. A
+    wrong password, key type or format is raised. On a cluster, a worker waits while the slot of the
+    earliest tick is being migrated.
 
-    If Redis loses a task, the others go on, and a lost ZSET is rebuilt from the HASH. A worker adds
-    again the tasks that it added itself, and logs that. It knows an emptied Redis by the missing
-    format key, so it cannot see one that another client has written to first.
+    If Redis loses one task, the others keep running, and a lost ZSET is rebuilt from the HASH. A
+    worker adds back any lost task that it had added itself, and logs that. It recognises an emptied
+    Redis by the missing format key, so it will not notice if another client has written that key
+    again first.
     """
 
     prefix = "timers:"
@@ -58,8 +63,8 @@ class Scheduler(Timers, Sharded):
     ) -> None:
         super().__init__(r, prefix, shards=shards)
         self.lease, self.poll = as_ms(lease, "lease"), as_ms(poll, "poll")
-        self._own_tasks: dict[str, tuple[int, int]] = {}  # to add again if Redis loses them
-        self._lost: set[str] = set()  # own tasks that are yet to be added again
+        self._own_tasks: dict[str, tuple[int, int]] = {}  # kept in case Redis loses them
+        self._lost: set[str] = set()  # our own lost tasks that have not been added back yet
 
     def put(self, name: str, interval: int, first: int) -> None:
         EVERY(self.r, _task_keys(self.shard_of(name, write=True)), name, interval, first)
@@ -96,14 +101,19 @@ class Scheduler(Timers, Sharded):
             ran.add(tick.name)
 
     def claim(self) -> Tick | None:
-        """Lease the tick that has been due longest, for a worker that has a loop of its own.
+        """Lease the tick that has been due longest, or return None if no tick is due.
 
-        Call `finish` afterwards. Nothing renews this lease.
+        This is for a worker with a loop of its own. Call `finish` after the work. Nothing renews
+        this lease.
         """
         return self._claim()[0]
 
     def finish(self, tick: Tick) -> bool:
-        """Schedule the next tick. False, with nothing changed, if the lease has passed on."""
+        """Schedule the task's next tick, and return True.
+
+        If another worker has taken the tick over, or the task was changed or cancelled, change
+        nothing and return False.
+        """
         shard = self.shard_of(tick.name)
         return bool(
             self.run_at_most_once(FINISH, shard, [tick.lease, *_task_keys(shard)], tick.name)
@@ -128,7 +138,7 @@ class Scheduler(Timers, Sharded):
             done.set()
 
     def _finish_within_the_lease(self, tick: Tick, stop: Event) -> None:
-        """An unfinished tick runs again, so wait out an outage while the lease may hold."""
+        """Retry `finish` until the lease ends, so that an outage does not repeat the tick."""
         deadline = monotonic() + self.lease / 1000
         while True:
             try:
@@ -142,7 +152,7 @@ class Scheduler(Timers, Sharded):
             stop.wait(min(self.lease / 10, 1000) / 1000)
 
     def _claim(self) -> tuple[Tick | None, int]:
-        """A tick, or else the milliseconds to sleep."""
+        """Return a tick and 0, or None and the number of milliseconds to sleep."""
         while True:
             for name in list(self._lost):
                 if task := self._own_tasks.get(name):
@@ -164,12 +174,16 @@ class Scheduler(Timers, Sharded):
                     log.error("Redis has lost the task %r, until `every` adds it again", name)
             elif self._own_tasks and self.stored_format(self.prefix) is None:  # Redis was emptied
                 self._lost.update(self._own_tasks)
-                self.trusted_until = 0.0  # so that adding them writes the format again
+                self.trusted_until = 0.0  # Adding the tasks back will then write the format key.
             else:
                 return None, self.poll
 
     def _next_shard(self) -> str:
-        """The shard of the earliest tick; or one that has lost its ZSET, for a claim to rebuild."""
+        """Choose the shard to claim from, which is normally the one with the earliest tick.
+
+        One random shard is also checked. If it has tasks but has lost its ZSET, it is chosen
+        instead, because a claim rebuilds the ZSET.
+        """
         shards = self.shard_prefixes()
         if len(shards) == 1:
             return shards[0]

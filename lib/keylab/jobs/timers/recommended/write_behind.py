@@ -25,16 +25,20 @@ BATCH = 500
 
 
 class WriteBehind(Counters, Sharded):
-    """Counts in a HASH, and a ZSET of when each user becomes idle.
+    """Likes that are counted in a Redis HASH, and saved to SQL once their user has been idle.
 
-    A count's first like gives it a random generation, so every snapshot that holds the count holds
-    that too. SQL remembers how much of each generation it has, and adds only the excess. A flush
-    saves idle users' counts and then deletes those that are unchanged: any step may be repeated.
-    It takes one SQL transaction for each 500 users of a shard.
+    `table` is a LikesTable, or an object with its `save` and `read`. A user is idle after the time
+    `idle` without a like, by default one hour. A ZSET records when each user becomes idle.
 
-    If Redis goes back in time, no like is saved twice, and no more are lost than Redis forgot.
-    Those may be new ones: a count that goes back from a saved 100 to 50 adds nothing until it
-    passes 100.
+    The first like of a count gives it a random id, its generation, which is stored with the count.
+    SQL remembers how many likes of each generation it has saved, and adds only the rest. A flush
+    saves the idle users' counts, and then deletes from Redis those that have not changed since. So
+    any step of a flush is safe to repeat. A flush takes one SQL transaction for each 500 users of a
+    shard.
+
+    If Redis goes back to older data, after a restart or a failover, no like is saved twice, and no
+    more likes are lost than Redis itself forgot. The lost likes may be new ones: if SQL has saved a
+    count of 100 and Redis goes back to 50, then the next 50 likes add nothing.
     """
 
     prefix = "likes:"
@@ -66,7 +70,7 @@ class WriteBehind(Counters, Sharded):
     def flush(self) -> None:
         now = unix_ms(self.clock())
         self.check_format()
-        if self.outdated:  # Raising the version makes clients of version 1 stop.
+        if self.outdated:  # Updating the format key makes clients of version 1 stop.
             with suppress(exceptions.OutOfMemoryError):  # A flush must work at maxmemory.
                 self.check_format(write=True)
         for shard in self.shard_prefixes():
@@ -90,13 +94,13 @@ class WriteBehind(Counters, Sharded):
                 log_or_raise(error)
 
     def counts(self, user: str) -> tuple[int, int]:
-        # Redis first: whatever a flush takes from it meanwhile is in SQL by then.
+        # Read Redis before SQL. Whatever a flush removes from Redis in between is in SQL by then.
         (count,) = self._read(self.shard_of(user), user)
         saved, of_this_count = self.table.read(user, count.stream)
         return saved, max(count.likes - of_this_count, 0)
 
     def _read(self, shard: str, *which: str | int) -> dict[Count, Any]:
-        """The counts that read_counts.lua picks, each with its stored form."""
+        """Map each count that read_counts.lua selects to its value as stored in the HASH."""
         keys = _like_keys(shard)
         users, values, unlisted, batch_is_open, old_stream = READ_COUNTS(self.r, keys, *which)
         if unlisted > 0:
@@ -123,7 +127,7 @@ class WriteBehind(Counters, Sharded):
         self.send("DEL", shard + "batch")
 
     def _list_as_idle(self, shard: str) -> None:
-        """Give an idle time to the counts that lack one, which no flush would find."""
+        """Mark as idle any count that is missing from the ZSET, since no flush would find it."""
         cursor = None
         while cursor != 0:
             cursor, counts = self.ask_primary("HSCAN", shard + "counts", cursor or 0, "COUNT", PAGE)

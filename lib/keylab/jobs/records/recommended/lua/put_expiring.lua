@@ -1,5 +1,7 @@
 -- Put a record in a bucket, with a TTL of its own.
--- KEYS: the bucket. ARGV: the id, the value, the TTL; or nothing, only to ask.
+-- KEYS: the bucket.
+-- ARGV: the id, the value, the TTL. With no ARGV, it only checks that the server can expire a
+--   field.
 -- Reply: 1, or 0 if the server cannot expire a field.
 -- include permitted.lua
 -- include field_ttls.lua

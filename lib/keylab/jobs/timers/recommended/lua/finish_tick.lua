@@ -1,6 +1,7 @@
--- Move a task on to its next tick, if this claim still holds it.
--- KEYS: the writer, the lease, the ZSET, the HASH. ARGV: the request's number, the name.
--- Reply: 1 if it did, else 0.
+-- Schedule a task's next tick, if this lease still holds the current one.
+-- KEYS: the writer, the lease, the ZSET of due times, the HASH of tasks.
+-- ARGV: the request's number, the task's name.
+-- Reply: 1 if the tick was finished, else nil.
 -- include permitted.lua
 -- include expect.lua
 -- include at_most_once.lua
@@ -10,7 +11,8 @@ return at_most_once(function()
   expect(KEYS[4], 'hash')
   local interval, due, holder = read_task(KEYS[4], ARGV[2])
   if holder ~= KEYS[2] then return false end
-  redis.call('DEL', KEYS[2]) -- a script that starts by deleting may write at maxmemory
+  -- Delete first: at maxmemory, Redis lets a script go on writing once it has made its first write.
+  redis.call('DEL', KEYS[2])
   write_task(KEYS[3], KEYS[4], ARGV[2], interval, due + interval)
   return 1
 end)

@@ -1,3 +1,4 @@
+-- Count one like, and ignore a resend of it.
 -- KEYS: the writer, the HASH of counts, the ZSET of idle times.
 -- ARGV: the request's number, the id, when the user will be idle, a generation for a new count.
 -- include permitted.lua

@@ -1,8 +1,8 @@
--- One user's count, or the idle users' counts.
--- KEYS: the counts, the idle times, version 1's batch and stream.
--- ARGV: an id; or now and the most users.
--- Reply: {ids, their counts or '', how many more counts there are than idle times,
--- 1 if version 1 left a batch open, its stream's id or ''}.
+-- Read one user's count, or the counts of the idle users.
+-- KEYS: the HASH of counts, the ZSET of idle times, and version 1's batch and stream keys.
+-- ARGV: one id; or the present time and the most users to read.
+-- Reply: {the ids; their counts, or '' for none; how many counts lack an idle time; 1 if version 1
+--   left a batch unfinished, else 0; the id of version 1's stream, or ''}.
 -- include permitted.lua
 -- include expect.lua
 local users, counts, unlisted = { ARGV[1] }, {}, 0

@@ -1,5 +1,5 @@
 -- Delete the counts that SQL now has, except those that have had a like since they were read.
--- KEYS: the counts, the idle times. ARGV: pairs of an id and its count as read.
+-- KEYS: the HASH of counts, the ZSET of idle times. ARGV: pairs of an id and its count as read.
 -- include permitted.lua
 -- include expect.lua
 expect(KEYS[2], 'zset')

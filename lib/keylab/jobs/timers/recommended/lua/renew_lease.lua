@@ -1,4 +1,5 @@
--- KEYS: the ZSET, the HASH. ARGV: the name, the lease's key, its length.
+-- Extend a lease, if it still holds the task's tick.
+-- KEYS: the ZSET of due times, the HASH of tasks. ARGV: the name, the lease's key, its length.
 -- include permitted.lua
 -- include clock.lua
 -- include tasks.lua

@@ -10,6 +10,7 @@ local function write_task(queue, tasks, name, interval, due, holder, lease_end)
   local task = string.format('%.0f %.0f', interval, due)
   if holder then task = task .. ' ' .. holder end
   redis.call('HSET', tasks, name, task)
-  -- A claim rebuilds a ZSET that is missing, but would take one with this task alone for whole.
+  -- Never create the ZSET here. If it was lost, the next claim rebuilds it with every task, but a
+  -- ZSET that held only this task would hide the loss.
   if redis.call('EXISTS', queue) == 1 then redis.call('ZADD', queue, lease_end or due, name) end
 end
