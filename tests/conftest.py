@@ -20,6 +20,12 @@ CLIENTS = [
     for protocol in (2, 3)
     for decode in (False, True)
 ]
+# These files take longest. Started first, they leave short ones to even out the workers at the end.
+SLOWEST = ("test_notebooks.py", "test_every_layout.py", "test_docs.py", "test_cli.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOWEST)
 
 
 @pytest.fixture(scope="session")

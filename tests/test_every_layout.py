@@ -30,11 +30,7 @@ from tests.support import (
 
 def skip_if_fakeredis_cannot(fake, layout):
     """The gaps of fakeredis 2.34, which conda-forge has. Real servers run all of these."""
-    gaps = {
-        "no redis.sha1hex": ("TinyBuckets", "Digest"),
-        "no expiry notifications": ("ExpiryTimers", "ShadowKeys"),
-        "SORT of a missing key fails": ("SortGet",),
-    }
+    gaps = {"no redis.sha1hex": ("TinyBuckets",)}
     if fake.get_connection_kwargs()["protocol"] == 3:
         gaps["scripts see RESP3 replies"] = ("Scheduler", "reminders.Buckets")
     names = {layout.__name__, getattr(layout, "stored_as", "").partition("/")[0]}
@@ -43,8 +39,15 @@ def skip_if_fakeredis_cannot(fake, layout):
             pytest.skip(f"this fakeredis: {gap}")
 
 
-@each_of(EVERY_LAYOUT)
-def test_agrees_with_the_model(r, any_client, job, layout):
+@each_of(RIVALS)
+def test_a_rival_agrees_with_the_model(r, job, layout):
+    """One kind of client is enough for a layout that is only measured."""
+    skip_if_unsupported(r, layout)
+    assert_agrees_with_model(r, job, layout, examples=8)
+
+
+@each_of([pair for pair in EVERY_LAYOUT if pair not in RIVALS])
+def test_a_recommended_layout_agrees_with_the_model(r, any_client, job, layout):
     if isinstance(any_client, fakeredis.FakeRedis):
         skip_if_fakeredis_cannot(any_client, layout)
     else:

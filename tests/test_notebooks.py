@@ -60,15 +60,31 @@ def pictures(notebook):
     return [output.data["image/png"] for output in outputs if "image/png" in output.get("data", {})]
 
 
+# nbval has run each notebook in full. A second run only has to show that other knobs break nothing,
+# so it takes few samples, and does not repeat the searches for races.
+IN_A_HURRY = """
+import keylab
+
+def hurried(measure):
+    return lambda *args, **options: measure(*args, **{**options, "rounds": 3, "safety": False})
+
+keylab.compare = hurried(keylab.compare)
+"""
+# Claims that the prose makes for any settings, and not only for the defaults.
+ALWAYS_TRUE = {"04-duplicate-sets.ipynb": ["sets.duplicates holds under half as much"]}
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_runs_to_its_end_with_its_try_it_values(path, tmp_path):
     notebook = nbformat.read(path, 4)
     saved = pictures(notebook)
     assert suggested(notebook)
     turn(notebook, suggested(notebook))
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(IN_A_HURRY))
     text = run_again(notebook, tmp_path)
     assert len(pictures(notebook)) == len(saved) and pictures(notebook) != saved
-    assert f"{BROKEN} sets.duplicates holds" not in text
+    for words in ALWAYS_TRUE.get(path.name, []):
+        assert f"✓ {words}" in text
 
 
 def test_the_one_page_table_says_what_is_recorded():
@@ -82,31 +98,22 @@ def test_an_unexecuted_cell_is_rejected():
     assert faults(notebook) == ["not one run from top to bottom"]
 
 
-def test_nbval_fails_when_a_layout_breaks(tmp_path):
+def test_nbval_fails_when_a_layout_leaves_something_behind(tmp_path):
     shutil.copytree(ROOT / "lib/keylab", tmp_path / "keylab")
-    script = tmp_path / "keylab/jobs/reminders/lua/claim.lua"
-    script.write_text(
-        script.read_text().replace("'-inf', ARGV[2]", "'-inf', '(' .. ARGV[2]")
-    )  # off by one
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-x",
-        "-p",
-        "no:cacheprovider",
-        "--nbval",
-        NOTEBOOKS[0],
-    ]
+    script = tmp_path / "keylab/jobs/timers/recommended/lua/release_counts.lua"
+    source, removal = script.read_text(), "redis.call('ZREM', KEYS[2], unpack(unchanged))"
+    assert removal in source
+    script.write_text(source.replace(removal, ""))
+    options = ["-x", "-p", "no:cacheprovider", "--nbval", "notebooks/07-shadow-keys.ipynb"]
     run = subprocess.run(
-        command,
+        [sys.executable, "-m", "pytest", *options],
         cwd=ROOT,
         env={**os.environ, "PYTHONPATH": str(tmp_path)},
         capture_output=True,
         text=True,
     )
     assert run.returncode == 1
-    assert "Cell outputs differ" in run.stdout and "wrong: claim_due" in run.stdout
+    assert "Cell outputs differ" in run.stdout and "Redis still holds" in run.stdout
 
 
 def test_the_sanitizer_masks_measured_figures_and_nothing_else():
