@@ -202,6 +202,15 @@ def test_bars_at_a_forecast_size_say_so_and_where_a_fault_was_found():
     assert "Odd is wrong at 1k: it lost one" in footer
 
 
+def test_no_line_is_drawn_through_a_size_at_which_the_layout_was_wrong():
+    sizes = {1_000: True, 2_000: False, 4_000: True, 8_000: True, 16_000: False}
+    runs = [run("Odd", size) if ok else WRONG | {"size": size} for size, ok in sizes.items()]
+    chart = result(*runs).plot("bytes")
+    segments = [tuple(line.get_xdata()) for line in chart.axes[0].lines]
+    assert [each for each in segments if len(each) == 2] == [(4_000, 8_000)]
+    assert "Odd is wrong at 2k and 16k: it lost one" in chart.get_supxlabel()
+
+
 def test_bars_of_one_metric_share_their_scale():
     memory, read, write = result(run("A", read=10, write=1_000)).plot(None, ["read", "write"]).axes
     assert read.get_xlim() == write.get_xlim() != memory.get_xlim()

@@ -161,7 +161,7 @@ class Contest(ABC):
         for size in reversed([size for size in sizes if _at(entry, size).run.status == "ok"]):
             entry.run.size, entry.run.smaller = size, None
             try:
-                return pilot(entry.r, partial(self.reload, entry), entry.run, self.items(size), 0)
+                return pilot(entry.r, partial(self.reload, entry), entry.run, self.items(size))
             except TooBig as error:
                 entry.too_big[size] = error
                 entry.r.flushall()

@@ -105,8 +105,8 @@ class View:
         lines = []
         for rows in self.rows_by_result:
             for name in self.names:
-                own = [r for r in rows if self.series(r) == name and self.metric in r.figures]
-                if own:
+                series = [row for row in rows if self.series(row) == name]
+                if own := [row for row in series if self.metric in row.figures]:
                     lines.append(
                         Line(
                             self.caption(own[0]),
@@ -115,6 +115,7 @@ class View:
                             STYLES[servers.index(own[0].run.server) % len(STYLES)],
                             live=rows is not self.rows_by_result[-1],
                             best=name == stands_out,
+                            gaps=[r.run.size for r in series if self.metric not in r.figures],
                         )
                     )
         return lines
@@ -220,6 +221,7 @@ def footer_of(views: Sequence[View]) -> list[str]:
     """Where the figures were taken, which layouts are unsafe, and why some are not drawn."""
     unsafe: dict[str, dict[str, None]] = defaultdict(dict)
     absent: dict[str, str] = {}
+    faults: dict[str, dict[str, str]] = defaultdict(dict)  # the reason at each size
     rows = [
         (view.metric, result, row)
         for view in views
@@ -232,8 +234,7 @@ def footer_of(views: Sequence[View]) -> list[str]:
             unsafe[units.listing(failed)][row.name] = None
         if run.status != "ok":
             found_at = run.size if run.status == "left out" else result.nearest_measured(run.size)
-            at = f"at {units.count(found_at)}"
-            absent.setdefault(row.name, f"{STATUS[run.status]} {at}: {run.reason}")
+            faults[f"{row.name} {STATUS[run.status]}"][units.count(found_at)] = run.reason
         elif metric not in OF_MEMORY and row.operation not in run.samples:
             absent.setdefault(row.name, f"has no operation “{row.operation}”.")
         elif row.basis == "forecast" and not run.memory:
@@ -242,6 +243,10 @@ def footer_of(views: Sequence[View]) -> list[str]:
         *(provenance(each.setup, each.recorded) for each in views[0].results),
         *(f"Broken by {why}: {', '.join(names)}." for why, names in unsafe.items()),
         *(f"{name} {why}"[:300] for name, why in absent.items()),
+        *(
+            f"{fault} at {units.listing(list(reasons))}: {next(iter(reasons.values()))}"[:300]
+            for fault, reasons in faults.items()
+        ),
     ]
 
 

@@ -39,6 +39,7 @@ class Line(NamedTuple):
     style: str = "-"
     live: bool = False  # drawn as points, over a recorded run
     best: bool = False
+    gaps: Sequence[float] = ()  # each x at which it has no figure, and so is not drawn
 
 
 class Plot(NamedTuple):
@@ -108,7 +109,7 @@ def draw_key(axes: Axes, key: dict[str, Line2D]) -> None:
 
 def _draw_lines(axes: Axes, lines: Sequence[Line], overlap: float) -> None:
     axes.margins(y=0.1)
-    for index, (_, colour, points, style, live, best) in enumerate(lines):
+    for index, (_, colour, points, style, live, best, gaps) in enumerate(lines):
         xs, (_, lows, highs) = [p.x for p in points], zip(*(p.y for p in points), strict=True)
         # A line is drawn wider for each later one that would cover it, so that it still shows.
         later = [line for line in lines[index + 1 :] if line.live == live]
@@ -118,6 +119,8 @@ def _draw_lines(axes: Axes, lines: Sequence[Line], overlap: float) -> None:
         if live:
             width = 0.6
         for start, end in pairwise(points):
+            if any(start.x < gap < end.x for gap in gaps):
+                continue
             dashes = ":" if "forecast" in (start.mark, end.mark) else style
             axes.plot([start.x, end.x], [start.y.value, end.y.value], c=colour, ls=dashes, lw=width)
         for x, y, mark in points:
