@@ -335,6 +335,7 @@ def test_ids_are_as_long_as_they_would_be_at_each_size(r):
 def test_without_a_size_the_capacity_is_not_the_samples_count(unsized):
     assert "'customer:', capacity=1000000)" in unsized.commands
     notes = " ".join(unsized.notes)
+    assert "assume no TTL" in notes
     assert "No size was given" in notes and "the ids are row numbers" in notes
 
 
@@ -344,6 +345,40 @@ def test_a_ttl_is_counted(unsized):
     expiring = keylab.advise(rows, prefix="customer:", layouts=[records.PlainValue], ttl=ttl)
     assert expiring.table.bytes_per_record[0] > unsized.table.bytes_per_record[0] + 8
     assert "PX 1000" in expiring.commands
+
+
+def test_the_report_names_its_file_and_ttl_and_the_printed_store_needs_no_import(r, tmp_path):
+    (tmp_path / "<orders>.eu.csv").write_text("id,item\n1,lamp\n")
+    options = {"layouts": records.PlainValue, "ttl": timedelta(days=30), "prefix": "order:"}
+    advice = keylab.advise(tmp_path / "<orders>.eu.csv", **options)
+    advice.report(tmp_path / "report.html")
+    report = (tmp_path / "report.html").read_text()
+    assert "&lt;orders&gt;.eu.csv has" in report and "a TTL of 30 days" in report
+    assert str(tmp_path) not in report
+    scope = {"r": r, "records": records}
+    exec(advice.commands.partition("\n")[0], scope)
+    scope["store"].write(1, {"item": "lamp"})
+    assert r.ttl("order:1") == pytest.approx(30 * 86_400, abs=100)
+
+
+@pytest.mark.parametrize(
+    ("typed", "share"), [("40", 0.4), ("40%", 0.4), ("0.5%", 0.005), ("100", 1), ("0", 0)]
+)
+def test_the_saving_is_a_percentage_with_or_without_its_sign(advice, typed, share):
+    panel = replace(advice).what_if()
+    panel.saving.value = typed
+    assert panel.verdict.constraints.min_saving == share
+
+
+def test_the_panel_says_what_to_do_about_a_saving_or_a_size_that_it_refuses(advice):
+    panel = replace(advice).what_if()
+    for typed, said in {"150%": "over 100%", "0.25": "could mean 25% or 0.25%"}.items():
+        panel.saving.value = typed
+        assert said in panel.answer.value and "Pick" not in panel.answer.value
+    panel.saving.value, panel.size.value = "25%", "5k"
+    assert "set SIZE" in panel.answer.value
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        advice.verdict(min_saving=25)
 
 
 def test_layouts_are_offered_where_they_apply():

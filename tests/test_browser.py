@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +29,8 @@ with progress_bar(2) as bar:
     while not pathlib.Path("seen").exists():
         bar.set_description("working")
         time.sleep(0.1)""",
-    'import keylab\nkeylab.load("saved.json").what_if(report="my #1.html")',
+    'import keylab\nrivals = keylab.load("saved.json")',
+    'rivals.what_if(report="my #1.html")',
 ]
 
 
@@ -83,7 +85,16 @@ def command(page, name):
     page.evaluate("async name => { await jupyterapp.commands.execute(name) }", name)
 
 
-def test_a_saved_notebook_opens_clean_without_its_kernel(browser, lab, tmp_path):
+def wait_for_the_kernel(page):
+    page.wait_for_function(
+        "() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
+        " == 'idle'"
+    )
+
+
+def test_a_saved_notebook_agrees_with_its_panel_and_opens_clean_without_its_kernel(
+    browser, lab, tmp_path
+):
     RIVALS.save(tmp_path / "saved.json")
     cells = [nbformat.v4.new_code_cell(source) for source in CELLS]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
@@ -91,10 +102,7 @@ def test_a_saved_notebook_opens_clean_without_its_kernel(browser, lab, tmp_path)
     page = browser.new_page(viewport={"width": 1400, "height": 1600})
     page.set_default_timeout(PATIENCE * 1000)
     page.goto(f"{lab}lab/tree/n.ipynb?token={TOKEN}")
-    page.wait_for_function(
-        "() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-        " == 'idle'"
-    )
+    wait_for_the_kernel(page)
     outputs = page.locator(".jp-OutputArea")
     pictures = outputs.locator("img").filter(visible=True)
 
@@ -115,7 +123,29 @@ def test_a_saved_notebook_opens_clean_without_its_kernel(browser, lab, tmp_path)
     expect(page.frame_locator(".jp-HTMLViewer iframe").locator(".lead")).to_contain_text("at 1B")
     page.get_by_role("tab", name="n.ipynb").click()
 
-    command(page, "docmanager:save")
+    def saved_picks():
+        command(page, "docmanager:save")
+        texts = [(tmp_path / name).read_text() for name in ("n.ipynb", "my #1.html")]
+        return {pick for text in texts for pick in re.findall(r"<b>(Pick \w+ at \w+)", text)}
+
+    assert saved_picks() == {"Pick Lean at 1B"}
+    assert (
+        "1.html</a>" not in (tmp_path / "n.ipynb").read_text()
+    )  # the link would be dead elsewhere
+
+    page.reload()
+    wait_for_the_kernel(page)
+    page.get_by_label("things").fill("500M")
+    page.keyboard.press("Enter")
+    expect(page.locator(".keylab-panel")).to_contain_text("Run this cell again")
+    assert saved_picks() == {"Pick Lean at 1B"}
+    command(page, "notebook:run-cell")
+    expect(page.locator(".keylab-panel")).to_contain_text("Pick Lean at 500M")
+    page.get_by_label("things").fill("600M")
+    page.keyboard.press("Enter")
+    expect(page.locator(".keylab-copy")).to_contain_text("Pick Lean at 600M")
+    assert saved_picks() == {"Pick Lean at 600M"}
+
     command(page, "notebook:shutdown-kernel")
     page.reload()
     error = outputs.get_by_text("Error displaying widget")
@@ -123,7 +153,7 @@ def test_a_saved_notebook_opens_clean_without_its_kernel(browser, lab, tmp_path)
     expect(error).to_be_hidden()
     expect(pictures).to_have_count(1)
     assert pictures.evaluate("picture => picture.naturalWidth") == 1000
-    bar, panel = outputs.all_inner_texts()
+    bar, *_, panel = outputs.all_inner_texts()
     assert not bar.strip() and panel.strip().startswith("Pick Lean")
 
 

@@ -64,8 +64,9 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
         smallest = _smallest_sample(nearest, tables, setup)
         if size < runs[0].size or nearest.size < min(size, smallest):
             raise ValueError(
-                f"cannot forecast a size of {size:,} from {nearest.size:,}: "
-                f"measure a size from {min(size, smallest):,} to {size:,} first"
+                f"cannot forecast a size of {size:,} from the {nearest.size:,} that were measured: "
+                f"measure a size from {min(size, smallest):,} to {size:,} first (in a notebook, "
+                "set SIZE or SIZES in the first cell, and run all cells)"
             )
         run.memory, remark = _follow(run.memory, smaller, tables, size, size / nearest.size)
         run.reason = remark or run.reason

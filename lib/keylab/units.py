@@ -85,7 +85,13 @@ def parse_milliseconds(text: str) -> float:
 
 
 def parse_share(text: str) -> float:
-    return _parse(text, {"%": 0.01}, "a share such as 25%")
+    """A percentage, with or without its sign."""
+    share = _parse(text, {"%": 0.01, "": 0.01}, "a share such as 25%")
+    if share > 1:
+        raise ValueError(f"{text!r} is over 100%")
+    if 0 < share < 0.01 and "%" not in text:
+        raise ValueError(f"{text!r} could mean {share * 10_000:g}% or {text}%: add the % sign")
+    return share
 
 
 def _parse(text: str, scales: Mapping[str, float], example: str) -> float:

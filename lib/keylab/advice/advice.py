@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from html import escape
+from numbers import Real
 from typing import Any, Self
 
 import pandas as pd
@@ -25,7 +26,9 @@ BUCKETS = re.compile(r"(?<=<crc32\(id\) % )\d+")
 
 
 def with_plain_goal(constraints: Mapping[str, Any]) -> dict[str, Any]:
-    """Whoever names a goal gets its best layout, however awkward that is to use."""
+    """With an explicit goal, the best layout wins, however awkward it is to use."""
+    if isinstance(saving := constraints.get("min_saving"), Real) and float(saving) > 1:
+        raise ValueError(f"min_saving is a share from 0 to 1, such as 0.25, not {saving!r}")
     return {"min_saving": 0, **constraints} if "goal" in constraints else dict(constraints)
 
 

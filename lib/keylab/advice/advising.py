@@ -1,7 +1,9 @@
 """`advise`: from a user's records to a layout decision at their scale."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from keylab import units
@@ -92,14 +94,14 @@ def advise(
     result = result.forecast(question.target)
     result.setup["notes"] = [
         *reader.notes,
-        *_about_the_input(question, result),
+        *_about_the_input(question, records, result),
         *_encodings(result),
         *result.setup["notes"],
     ]
     return Advice(result.setup, result.runs, result.forecast_sizes, constraints)
 
 
-def _about_the_input(question: Question, result: Result) -> list[str]:
+def _about_the_input(question: Question, records: Any, result: Result) -> list[str]:
     sample = question.sample
     read = f"{sample.count:,} ids and no fields, which is a question of membership"
     if sample.schema.fields:
@@ -107,7 +109,12 @@ def _about_the_input(question: Question, result: Result) -> list[str]:
             f"{sample.count:,} records of {len(sample.schema.fields):,} fields besides the id, "
             f"with {units.memory(sample.mean_bytes)} of values on average"
         )
-    notes = [f"Read {read}; measured {question.measured:,}."]
+    source = Path(records).name if isinstance(records, str | os.PathLike) else "The input"
+    expiry = f"a TTL of {_period(question.ttl)}" if question.ttl else "no TTL"
+    notes = [
+        f"{source} has {read}. A set of {question.measured:,} like them was measured.",
+        f"The figures assume {expiry}, and keys that start with {question.prefix!r}.",
+    ]
     if not sample.key_names:
         notes.append(
             "No key was given and no column is named id, so the ids are row numbers. "
@@ -128,6 +135,11 @@ def _about_the_input(question: Question, result: Result) -> list[str]:
             "bound, if they were drawn at random). Give more rows: four times as many halve it."
         )
     return notes
+
+
+def _period(ttl: timedelta) -> str:
+    seconds = ttl.total_seconds()
+    return str(ttl).removesuffix(", 0:00:00") if ttl.days else f"{seconds:,g} seconds"
 
 
 def _encodings(result: Result) -> list[str]:

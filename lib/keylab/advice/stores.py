@@ -10,6 +10,7 @@ from keylab import units
 from keylab.advice.corrections import allow_for_ids, allow_for_rounding, allow_for_sampling
 from keylab.advice.long_values import VALUE_LIMIT, ValueLimit, effect_of_raising
 from keylab.advice.question import Question
+from keylab.arguments import listed
 from keylab.errors import TooBig
 from keylab.jobs.records import Buckets, CompressedString, Records, Store
 from keylab.jobs.records.workload import Stretched
@@ -55,7 +56,7 @@ def price_stores(question: Question, layouts: Iterable[type[Store]] | None) -> R
             f"and {units.memory(free)} is free. Ask for a smaller size."
         )
     job = SampledRecords(question)
-    chosen: list[Any] = list(job.layouts if layouts is None else layouts)
+    chosen = listed(job.layouts if layouts is None else layouts, "layouts")
     result = _measure(job, chosen, {})
     working = [each for each, run in zip(chosen, result.runs, strict=True) if run.memory]
     limit = ValueLimit(sample, result.setup["servers"][""]["limits"][VALUE_LIMIT], working)
@@ -126,7 +127,11 @@ def _commands(r: Client, question: Question, layout: type[Store]) -> str:
     }
     package = "records." if layout.__module__.startswith("keylab.") else ""
     shown = "".join(f", {name}={value!r}" for name, value in options.items())
-    lines = [f"store = {package}{layout.__name__}(r, records.{schema!r}, {prefix!r}{shown})"]
+    imports = "import datetime; " if question.ttl else ""
+    lines = [
+        f"{imports}store = {package}{layout.__name__}(r, records.{schema!r}, {prefix!r}{shown})",
+        "# r is your redis-py client, and records is keylab.jobs.records. The store sends these:",
+    ]
     for operation, args in calls.items():
         sent = trace(r, getattr(store, operation), "<id>", *args).sent(len(prefix) + 200)
         lines += [f"# {operation}", *sent]

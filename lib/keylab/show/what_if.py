@@ -1,4 +1,4 @@
-"""Controls over a result's verdict. They redraw from the table, and measure nothing."""
+"""A notebook panel that shows a result's verdict under other constraints, without measuring."""
 
 import math
 import os
@@ -17,6 +17,7 @@ from keylab.show.report import page
 
 try:
     import ipywidgets as widgets
+    from IPython.core.getipython import get_ipython
     from IPython.display import display
 except ImportError as error:
     raise MissingExtra(
@@ -27,8 +28,8 @@ except ImportError as error:
 POWERS_OF_TEN = [10**power for power in range(4, 10)]
 STYLE = {"description_width": "130px"}
 LOOK = {"continuous_update": False, "style": STYLE}
-# JupyterLab prefers a widget to any other form of the same output, even when its kernel is gone.
-# So a plain copy follows the widget: a live widget hides the copy, and the copy hides a dead one.
+# A widget is not saved with the notebook, so a plain HTML copy of its answer is shown after it.
+# While the widget works, it hides the copy. Once its kernel is gone, the copy hides the widget.
 HIDE_DEAD_WIDGET = (
     "<style>.jp-OutputArea-child:has(.jp-OutputArea-output.lm-Panel):has(+ * .keylab-copy)"
     ":not(:has(.keylab-panel)) { display: none }</style>"
@@ -36,10 +37,16 @@ HIDE_DEAD_WIDGET = (
 HIDE_COPY = (
     "<style>.jp-OutputArea-child:has(.keylab-panel) + * .keylab-copy { display: none }</style>"
 )
+# A browser page can update only the outputs that it saw being made, and so not after a reload.
+RUN_AGAIN = (
+    "<p><b>Run this cell again</b> to see the verdict for these settings. The page was reloaded, "
+    "and until then a new pick could not be saved with the notebook.</p>"
+)
+_pages_seen: set[str] = set()  # Some front ends use two ids. Running the cell again accepts both.
 
 
 class WhatIf:
-    """The settings of its controls become the constraints of `result`, and rewrite `report`."""
+    """Each change of a control sets the constraints of `result`, and rewrites `report`."""
 
     def __init__(self, result: Measurements, report: FilePath | None) -> None:
         self.result, self.report = result, report
@@ -47,7 +54,7 @@ class WhatIf:
         wanted, size = verdict.constraints, verdict.rows[0].run.size
         self.size = _box(result.setup["size_unit"], units.exact_count(size))
         larger = [each for each in POWERS_OF_TEN if each > result.measured_sizes[-1]]
-        # The box is the slider's read-out, since ipywidgets ignores what is typed into its own.
+        # The size box stands in for the slider's read-out, which ignores what is typed into it.
         self.slider = widgets.SelectionSlider(
             options=sorted({size, *result.sizes, *larger}), readout=False, description=" ", **LOOK
         )
@@ -73,8 +80,11 @@ class WhatIf:
             columns.append([widgets.HTML("<b>Calls, in proportion</b>"), *self.mix.values()])
         controls = widgets.HBox(list(map(widgets.VBox, columns)), layout={"flex_flow": "row wrap"})
         self.answer = widgets.HTML()
-        self.panel = widgets.VBox([controls, self.answer]).add_class("keylab-panel")
+        # JupyterLab follows a relative link in an Output widget, but not in an HTML one.
+        link = widgets.Output(outputs=[_link_to(report)] if report else [])
+        self.panel = widgets.VBox([controls, self.answer, link]).add_class("keylab-panel")
         self._copies: list[Any] = []
+        self._pages = {_current_page(), *_pages_seen}
         self.slider.observe(self._slid, "value")
         self._show_verdict()
 
@@ -84,16 +94,20 @@ class WhatIf:
     def _changed(self, _change: object) -> None:
         try:
             self.result.constraints = self.result.with_constraints(
-                size=units.parse_count(self.size.value),
+                size=_read(self.size, units.parse_count) or self.slider.value,
                 rtt_ms=_read(self.rtt, units.parse_milliseconds) or 0,
-                # It stays as it was typed, which is how the next panel will show it.
+                # The text is kept, so that the next panel shows it as it was typed.
                 max_memory=_read(self.memory, units.parse_memory) and self.memory.value,
                 max_stall_ms=_read(self.stall, units.parse_milliseconds),
                 goal=self.goal.value,
                 min_saving=_read(self.saving, units.parse_share) or 0,
                 mix={name: control.value for name, control in self.mix.items()},
             ).constraints
-            self._show_verdict()
+            if _current_page() in self._pages:
+                self._show_verdict()
+            else:
+                _pages_seen.add(_current_page())
+                self.answer.value = RUN_AGAIN
         except (ValueError, OSError) as error:
             self.answer.value = f"<p><b>No verdict:</b> {escape(str(error))}.</p>"
 
@@ -124,12 +138,21 @@ class WhatIf:
         del widget["text/plain"]  # a dump of every control
         display(widget, raw=True)
         self._copies.append(display(self._copy(), raw=True, display_id=True))
-        if self.report:  # JupyterLab follows a relative link only outside a widget
-            link = pages.render("report_link.html", path=os.fspath(self.report))
-            display({"text/html": link, "text/plain": f"Wrote {self.report}"}, raw=True)
 
     def __repr__(self) -> str:
         return f"<What-if panel over {self.result.setup['job']}>"
+
+
+def _current_page() -> str:
+    """The id of the browser page that sent the message being handled, or "" outside Jupyter."""
+    message = getattr(get_ipython(), "parent_header", {})
+    return str(message.get("header", {}).get("session", ""))
+
+
+def _link_to(report: FilePath) -> dict[str, Any]:
+    """It is part of the widget, and so is not saved: the notebook may travel without the file."""
+    html = pages.render("report_link.html", path=os.fspath(report))
+    return {"output_type": "display_data", "data": {"text/html": html}, "metadata": {}}
 
 
 def _box(name: str, start: object, unit: str = "") -> widgets.Text:
