@@ -6,8 +6,10 @@ ordinary function, which runs the same body on a plain redis-py client and with 
 
 import asyncio
 import time
+from functools import partial
 
 import pytest
+import redis.asyncio
 
 import keylab
 from keylab.coroutines import is_async
@@ -39,6 +41,17 @@ class Awaited:
 
 def unwrapped(value):
     return value.plain if isinstance(value, Awaited) else value
+
+
+def is_plain(r):
+    return isinstance(r, Awaited)
+
+
+def connect(r, make, *args, **options):
+    """Another client of r's kind. `make` is "Redis" or "from_url"."""
+    if is_plain(r):
+        return Awaited(getattr(redis, make))(*args, **options)
+    return getattr(redis.asyncio, make)(*args, **options)
 
 
 def plain(function):
@@ -77,6 +90,7 @@ def explore_plain(setup, clients, invariant, **options):
     )
 
 
-both_kinds = pytest.mark.parametrize(
-    "explore", [keylab.explore, explore_plain], ids=["asyncio", "plain"]
-)
+def both_kinds(**options):
+    """Give the test an `explore` for each kind of client, with these options as its defaults."""
+    kinds = [partial(explore, **options) for explore in (keylab.explore, explore_plain)]
+    return pytest.mark.parametrize("explore", kinds, ids=["asyncio", "plain"])

@@ -1,7 +1,9 @@
 """Small clients and invariants for the explorer's tests.
 
-Clients are written for asyncio. test_explore_plain.py runs the same tests on their plain twins.
+Clients are coroutine functions. both_kinds.py also runs them as plain clients.
 """
+
+from tests.both_kinds import unwrapped
 
 
 def nothing(r, results=None):
@@ -46,4 +48,4 @@ def noting(seen, outcome=lambda result: result):
 
 
 def path(r):
-    return r.connection_pool.connection_kwargs["path"]
+    return unwrapped(r).connection_pool.connection_kwargs["path"]

@@ -9,11 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
-from redis.asyncio.retry import Retry
+import redis.asyncio.retry
+import redis.retry
 from redis.backoff import NoBackoff
 
 import keylab
+from tests.both_kinds import both_kinds, is_plain, plain
 from tests.racing import get_then_set, nothing, noting, sending, steps, total_is
+
+pytestmark = both_kinds()
 
 
 def pipelined(transaction):
@@ -46,13 +50,13 @@ async def by_hand_multi(r):
         ([steps(1)] * 2, {"resends": 1}, 8),  # 2, and 3 orders for each client's repeat
     ],
 )
-def test_counts(clients, faults, schedules):
-    found = keylab.explore(nothing, clients, nothing, **faults)
+def test_counts(explore, clients, faults, schedules):
+    found = explore(nothing, clients, nothing, **faults)
     assert (found.ok, found.schedules) == (True, schedules)
 
 
-def test_the_lost_update_is_told_drawn_and_replayed():
-    found = keylab.explore(nothing, [get_then_set] * 2, total_is(2))
+def test_the_lost_update_is_told_drawn_and_replayed(explore):
+    found = explore(nothing, [get_then_set] * 2, total_is(2))
     assert (found.ok, found.failures, found.schedules) == (False, 4, 6)
     assert repr(found).splitlines() == [
         "4 of 6 schedules fail (a count, not a probability). The shortest found:",
@@ -74,7 +78,7 @@ async def with_watch(r):
         pipeline.multi()
         pipeline.set("n", value + 1)
 
-    await r.transaction(attempt, "n")
+    await r.transaction(plain(attempt) if is_plain(r) else attempt, "n")
 
 
 async def with_script(r):
@@ -90,21 +94,21 @@ async def with_script_in_a_pipeline(r):
 
 @pytest.mark.parametrize("options", [{}, {"protocol": 2, "decode_responses": True}])
 @pytest.mark.parametrize("client", [with_watch, with_script, with_script_in_a_pipeline, steps(1)])
-def test_correct_code_passes_and_doubles_on_a_resend(client, options, capfd):
+def test_correct_code_passes_and_doubles_on_a_resend(explore, client, options, capfd):
     def at_most_two(r, results):
         assert 2 - len(results.crashed) <= int(r.get("n") or 0) <= 2
 
-    assert keylab.explore(nothing, [client] * 2, at_most_two, crashes=1, **options).ok
-    resent = keylab.explore(nothing, [client], total_is(1), resends=1, **options)
+    assert explore(nothing, [client] * 2, at_most_two, crashes=1, **options).ok
+    resent = explore(nothing, [client], total_is(1), resends=1, **options)
     assert "the reply is lost" in repr(resent.counterexample.replay())
     assert capfd.readouterr().err == ""
 
 
-def test_a_script_is_one_step_also_on_first_use():
-    assert keylab.explore(nothing, [with_script] * 2, total_is(2)).schedules == 2
+def test_a_script_is_one_step_also_on_first_use(explore):
+    assert explore(nothing, [with_script] * 2, total_is(2)).schedules == 2
 
 
-def test_a_crash_after_the_step_hides_its_reply_and_runs_no_handler():
+def test_a_crash_after_the_step_hides_its_reply_and_runs_no_handler(explore):
     seen = []
 
     async def client(r):
@@ -121,25 +125,25 @@ def test_a_crash_after_the_step_hides_its_reply_and_runs_no_handler():
         assert results == ([None] if results.crashed else ["done"])
         assert len(seen) == int(r.get("n") or 0) or r.exists("cleaned"), "it ran unseen"
 
-    found = keylab.explore(lambda r: seen.clear(), [client], invariant, crashes=1)
+    found = explore(lambda r: seen.clear(), [client], invariant, crashes=1)
     assert (found.failures, found.counterexample.failure) == (1, "it ran unseen")
 
 
-def test_a_client_that_raises_is_reported_with_its_schedule():
+def test_a_client_that_raises_is_reported_with_its_schedule(explore):
     async def reader(r):
         return int(await r.get("n"))
 
-    found = keylab.explore(nothing, [steps(1), reader], nothing)
+    found = explore(nothing, [steps(1), reader], nothing)
     assert found.counterexample.failure.startswith("reader raised TypeError")
     assert [step.client for step in found.counterexample.steps] == ["reader"]
 
 
-def test_tokens_and_timestamps_may_vary():
+def test_tokens_and_timestamps_may_vary(explore):
     async def client(r):
         await r.set(f"lock:{uuid.uuid4()}", time.time())
         await r.set("job", pickle.dumps({"at": time.time()}))
 
-    assert keylab.explore(nothing, [client] * 2, nothing).schedules == 6
+    assert explore(nothing, [client] * 2, nothing).schedules == 6
 
 
 async def spins(r):
@@ -197,28 +201,26 @@ async def uses_a_thread(r):
         (uses_a_thread, "another thread"),
     ],
 )
-def test_what_cannot_be_explored_is_a_clear_error(client, message):
+def test_what_cannot_be_explored_is_a_clear_error(explore, client, message):
     with pytest.raises(keylab.ExploreError, match=message):
-        keylab.explore(
-            nothing, [client, steps(2)], nothing, patience=0.5 if "blocks" in message else 10
-        )
+        explore(nothing, [client, steps(2)], nothing, patience=0.5 if "blocks" in message else 10)
 
 
-def test_it_runs_and_gives_up_outside_the_main_thread():
+def test_it_runs_and_gives_up_outside_the_main_thread(explore):
     with ThreadPoolExecutor() as pool:
-        assert pool.submit(keylab.explore, nothing, [steps(1)] * 2, total_is(2)).result().ok
-        error = pool.submit(keylab.explore, nothing, [spins], nothing, patience=0.3).exception()
+        assert pool.submit(explore, nothing, [steps(1)] * 2, total_is(2)).result().ok
+        error = pool.submit(explore, nothing, [spins], nothing, patience=0.3).exception()
     assert isinstance(error, keylab.ExploreError)
 
 
-def test_a_bounded_search_is_never_ok():
-    found = keylab.explore(nothing, [steps(2)] * 2, nothing, max_schedules=5)
+def test_a_bounded_search_is_never_ok(explore):
+    found = explore(nothing, [steps(2)] * 2, nothing, max_schedules=5)
     assert (found.ok, found.exhaustive, found.counterexample) == (False, False, None)
     assert "not exhaustive" in repr(found)
-    assert keylab.explore(nothing, [steps(2)] * 2, nothing, max_schedules=6).ok
+    assert explore(nothing, [steps(2)] * 2, nothing, max_schedules=6).ok
 
 
-def test_an_object_made_in_setup_is_explored_as_each_clients_own():
+def test_an_object_made_in_setup_is_explored_as_each_clients_own(explore):
     shared = {}
 
     async def client(_):
@@ -227,21 +229,23 @@ def test_an_object_made_in_setup_is_explored_as_each_clients_own():
     async def setup(r):
         shared["r"] = r
 
-    found = keylab.explore(setup, [client] * 2, total_is(2))
+    found = explore(setup, [client] * 2, total_is(2))
     assert (found.failures, found.schedules) == (4, 6)
 
 
-def test_a_counterexample_that_depends_on_key_order_replays():
+def test_a_counterexample_that_depends_on_key_order_replays(explore):
     async def client(r):
         await r.get((await r.keys())[0])
 
-    found = keylab.explore(lambda r: r.mset({"a": 1, "b": 1}), [client], total_is(1))
+    found = explore(lambda r: r.mset({"a": 1, "b": 1}), [client], total_is(1))
     assert all(found.counterexample.replay() for _ in range(5))
 
 
-@pytest.mark.parametrize("retry", [None, Retry(NoBackoff(), 0)])
-def test_a_client_that_does_not_resend_sees_the_timeout(retry):
-    found = keylab.explore(nothing, [steps(1)], total_is(1), resends=1, retry=retry)
+@pytest.mark.parametrize(
+    "retry", [None, redis.retry.Retry(NoBackoff(), 0), redis.asyncio.retry.Retry(NoBackoff(), 0)]
+)
+def test_a_client_that_does_not_resend_sees_the_timeout(explore, retry):
+    found = explore(nothing, [steps(1)], total_is(1), resends=1, retry=retry)
     assert found.counterexample.failure == "client raised TimeoutError: Timeout reading from socket"
 
 
@@ -266,40 +270,40 @@ def three_of_each(r):
         (lambda r: r.spop("missing", 2), {""}),
     ],
 )
-def test_every_random_pick_is_tried(pick, picks):
+def test_every_random_pick_is_tried(explore, pick, picks):
     seen = set()
     joined = noting(seen, lambda picked: picked if picked is None else "".join(picked))
-    found = keylab.explore(three_of_each, [sending(pick)], joined, decode_responses=True, db=2)
+    found = explore(three_of_each, [sending(pick)], joined, decode_responses=True, db=2)
     assert (found.ok, found.schedules, found.notes, seen) == (True, len(picks), (), picks)
 
 
-def test_spop_takes_its_member_and_a_crash_loses_it():
+def test_spop_takes_its_member_and_a_crash_loses_it(explore):
     async def worker(r):
         await r.sadd("done", await r.spop("set"))
 
     def none_lost(r, results):
         assert r.scard("set") == 3 - r.scard("done"), "lost"
 
-    found = keylab.explore(three_of_each, [worker] * 2, none_lost)
+    found = explore(three_of_each, [worker] * 2, none_lost)
     assert (found.ok, found.schedules) == (True, 6 * 3 * 2)  # the orders, and each pair of picks
-    lost = keylab.explore(three_of_each, [worker], none_lost, crashes=1).counterexample
+    lost = explore(three_of_each, [worker], none_lost, crashes=1).counterexample
     assert "SPOP set  → a, but crashes" in repr(lost.replay())
-    wrong = keylab.explore(three_of_each, [sending(lambda r: r.spop("hash"))], nothing)
+    wrong = explore(three_of_each, [sending(lambda r: r.spop("hash"))], nothing)
     assert "WRONGTYPE" in wrong.counterexample.failure
 
 
-def test_a_worker_may_poll_with_spop():
+def test_a_worker_may_poll_with_spop(explore):
     async def worker(r):
         while not await r.spop("set"):
             pass
 
     clients = [worker, sending(lambda r: r.sadd("set", 1, 2))]
-    found = keylab.explore(nothing, clients, lambda r, results: r.scard("set") == 1, max_tries=9)
+    found = explore(nothing, clients, lambda r, results: r.scard("set") == 1, max_tries=9)
     assert found.ok
     assert "at random" not in repr(found)
 
 
-def test_a_client_may_close_its_pool_without_harm_to_another():
+def test_a_client_may_close_its_pool_without_harm_to_another(explore):
     async def closes(r):
         await r.ping()
         await r.connection_pool.disconnect()
@@ -307,7 +311,7 @@ def test_a_client_may_close_its_pool_without_harm_to_another():
     async def adds(r):
         await r.incr("n")
 
-    assert keylab.explore(nothing, [with_watch, closes, adds], total_is(2)).ok
+    assert explore(nothing, [with_watch, closes, adds], total_is(2)).ok
 
 
 @pytest.mark.parametrize(
@@ -317,7 +321,7 @@ def test_a_client_may_close_its_pool_without_harm_to_another():
         lambda r: r.eval("return redis.call('SPOP', 'many')", 0),
     ],
 )
-def test_a_pick_that_is_left_to_the_server_is_named(pick):
+def test_a_pick_that_is_left_to_the_server_is_named(explore, pick):
     def setup(r):
         r.sadd("many", *range(1000))
 
@@ -325,5 +329,5 @@ def test_a_pick_that_is_left_to_the_server_is_named(pick):
         await r.set("mine", str(await pick(r)))
 
     with pytest.raises(keylab.ExploreError, match=r"^SPOP picked at random"):
-        keylab.explore(setup, [worker, steps(3)], nothing)
-    assert "SPOP picked at random" in repr(keylab.explore(setup, [sending(pick)], nothing))
+        explore(setup, [worker, steps(3)], nothing)
+    assert "SPOP picked at random" in repr(explore(setup, [sending(pick)], nothing))

@@ -29,7 +29,7 @@ def one_allowed(r, allowed):
     assert sum(allowed) == 1
 
 
-@both_kinds
+@both_kinds()
 @pytest.mark.parametrize("now", CLOCKS.values(), ids=CLOCKS)
 def test_a_token_buckets_race_is_found(explore, now):
     async def setup(r):
@@ -47,7 +47,7 @@ def test_a_token_buckets_race_is_found(explore, now):
     assert repr(found.counterexample.replay()) == repr(found.counterexample)
 
 
-@both_kinds
+@both_kinds()
 def test_the_window_does_not_turn_during_the_search(explore):
     """The windows last a tenth of a second, so that the real clock passes several."""
 
@@ -69,7 +69,7 @@ def test_the_window_does_not_turn_during_the_search(explore):
     assert (found.ok, found.schedules) == (True, 6)
 
 
-@both_kinds
+@both_kinds()
 def test_every_way_to_read_the_time_follows_a_sleep(explore):
     async def sleeper(r):
         began = {name: now() for name, now in CLOCKS.items()}
@@ -84,7 +84,7 @@ def test_every_way_to_read_the_time_follows_a_sleep(explore):
     assert explore(nothing, [sleeper], lambda r, ended: 0 < time.time() - ended[0] < 0.01).ok
 
 
-@both_kinds
+@both_kinds()
 def test_setup_and_the_invariant_really_sleep_and_move_the_clock(explore):
     async def waits(r, results=None):
         began = time.time()
@@ -107,7 +107,7 @@ DEADLINES = {
 }
 
 
-@both_kinds
+@both_kinds()
 @pytest.mark.parametrize("given_by", ["setup", "a client"])
 @pytest.mark.parametrize("expire", DEADLINES.values(), ids=DEADLINES)
 def test_a_deadline_is_as_far_off_for_the_server(explore, expire, given_by, monkeypatch):
@@ -122,7 +122,7 @@ def test_a_deadline_is_as_far_off_for_the_server(explore, expire, given_by, monk
     assert explore(setup, [client, steps(1)], lambda r, results: 50 < r.ttl("k") <= 60).ok
 
 
-@both_kinds
+@both_kinds()
 def test_a_deadline_after_a_sleep_is_told_as_it_was_sent(explore):
     async def late(r):
         await sleep(3600)
@@ -147,7 +147,7 @@ async def by_a_streams_id(r):
     return int((await r.xadd("s", {"a": 1})).split(b"-")[0]) // 1000
 
 
-@both_kinds
+@both_kinds()
 @pytest.mark.parametrize("servers_second", [by_a_script, by_time, by_a_streams_id])
 def test_code_that_reads_the_servers_clock_finds_that_both_agree(explore, servers_second):
     async def setup(r):

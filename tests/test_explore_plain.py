@@ -1,10 +1,5 @@
-"""The explorer's tests again, on plain twins of their asyncio clients.
+"""What only plain clients can do, and plain and asyncio clients together."""
 
-The assertions stay as they are, so both kinds must give the same verdicts, counts and stories.
-"""
-
-import inspect
-import re
 import threading
 import time
 
@@ -12,43 +7,22 @@ import pytest
 import redis
 
 import keylab
-from keylab.coroutines import is_async
-from tests import racing, test_explore, test_explore_false_ok, test_explore_waiting
-
-TO_PLAIN = {
-    r"\b(async|await) ": "",
-    r"\basyncio\.sleep": "time.sleep",
-    r"\basyncio\.run": "",
-    r"\bredis\.asyncio": "redis",
-    r"from tests\.racing import .*": "",
-}
+from tests import racing
+from tests.both_kinds import explore_plain, plain, unwrapped
 
 
-def plain_twin(module, given):
-    source = inspect.getsource(module)
-    for pattern, replacement in TO_PLAIN.items():
-        source = re.sub(pattern, replacement, source)
-    names = dict(given)
-    exec(compile(source, module.__file__, "exec"), names)
-    return names
+def test_the_plain_kind_runs_on_a_plain_client():
+    async def client(r):
+        return await r.ping() and isinstance(unwrapped(r), redis.Redis)
 
-
-plain = plain_twin(racing, {"time": time})
-for module in (test_explore, test_explore_false_ok, test_explore_waiting):
-    twins = plain_twin(module, plain)
-    globals().update({name: test for name, test in twins.items() if name.startswith("test_")})
-
-
-def test_the_twins_are_of_the_other_kind():
-    assert is_async(racing.get_then_set)
-    assert not is_async(plain["get_then_set"])
+    assert explore_plain(racing.nothing, [client], lambda r, results: results[0]).ok
 
 
 def test_plain_and_asyncio_clients_race_each_other():
-    clients = [plain["get_then_set"], racing.get_then_set]
+    clients = [plain(racing.get_then_set), racing.get_then_set]
     found = keylab.explore(racing.nothing, clients, racing.total_is(2))
     assert (found.failures, found.schedules) == (4, 6)
-    clients = [plain["steps"](1), racing.steps(1)]
+    clients = [plain(racing.steps(1)), racing.steps(1)]
     found = keylab.explore(racing.nothing, clients, racing.total_is(2), resends=1)
     assert (found.failures, found.schedules) == (6, 8)
 
@@ -61,7 +35,7 @@ unlocked = pytest.mark.skipif(redis.VERSION < (6,), reason="its lock is not reen
 )
 def test_a_race_through_a_plain_client_of_setups_is_found(make):
     made = []
-    clients = [lambda r: plain["get_then_set"](made[-1])] * 2
+    clients = [lambda r: plain(racing.get_then_set)(made[-1])] * 2
     found = keylab.explore(lambda r: made.append(make(r)), clients, racing.total_is(2))
     assert (found.failures, found.schedules) == (4, 6)
 

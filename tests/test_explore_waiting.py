@@ -1,6 +1,5 @@
 """Clients that wait, and keys that expire."""
 
-import asyncio
 import cProfile
 import time
 from datetime import UTC, datetime
@@ -10,9 +9,10 @@ import pytest
 
 import keylab
 from keylab.servers.single import has_command
+from tests.both_kinds import both_kinds, sleep
 from tests.racing import get_then_set, nothing, noting, sending, steps, total_is
 
-explore = partial(keylab.explore, max_tries=200)
+pytestmark = both_kinds(max_tries=200)
 
 
 def locked(**options):
@@ -24,20 +24,20 @@ def locked(**options):
 
 
 @pytest.mark.parametrize("options", [{}, {"sleep": 0}, {"timeout": 5}])
-def test_a_lock_gets_an_exhaustive_pass(options):
+def test_a_lock_gets_an_exhaustive_pass(explore, options):
     found = explore(nothing, [locked(**options)] * 2, total_is(2))
     # Either may win; the other tries in vain at most once before the SET, and once after it.
     assert (found.ok, found.schedules) == (True, 2 * 3 * 2)
     assert "outlasted 200 tries" in repr(found)
 
 
-def test_a_dead_holder_blocks_for_ever_unless_its_lock_has_a_ttl():
+def test_a_dead_holder_blocks_for_ever_unless_its_lock_has_a_ttl(explore):
     assert explore(nothing, [locked(timeout=5)] * 2, nothing, crashes=1).ok
     found = explore(nothing, [locked()] * 2, nothing, crashes=1)
     assert found.counterexample.failure.startswith("deadlock")
 
 
-def test_a_deadlock_is_told_as_a_story():
+def test_a_deadlock_is_told_as_a_story(explore):
     async def ab(r):
         async with r.lock("a"), r.lock("b"):
             pass
@@ -67,7 +67,7 @@ def tries(number):
         for attempt in range(1, number + 1):
             if await r.get("go"):
                 return attempt
-            await asyncio.sleep(1)
+            await sleep(1)
         return "gave up"
 
     return poller
@@ -77,7 +77,7 @@ def tries(number):
     ("number", "outcomes"),
     [(3, {1, 2, 3, "gave up"}), (6, {1, 2, 6, "gave up"}), (150, {1, 2, 150, "gave up"})],
 )
-def test_a_poller_may_win_at_its_last_try_or_give_up(number, outcomes):
+def test_a_poller_may_win_at_its_last_try_or_give_up(explore, number, outcomes):
     seen = set()
     assert explore(nothing, [tries(number), go], noting(seen)).ok
     assert seen == outcomes
@@ -85,7 +85,7 @@ def test_a_poller_may_win_at_its_last_try_or_give_up(number, outcomes):
 
 
 @pytest.mark.parametrize("pause", [0, 0.1])
-def test_a_wait_with_a_deadline_may_end(pause):
+def test_a_wait_with_a_deadline_may_end(explore, pause):
     found = explore(nothing, [locked(blocking_timeout=2, sleep=pause)] * 2, total_is(2))
     assert found.exhaustive
     assert "LockError" in found.counterexample.failure
@@ -105,7 +105,7 @@ async def by_a_kept_function(r, kept=time.monotonic):
 
 
 @pytest.mark.parametrize("now", [by_datetime, by_the_server, by_a_kept_function])
-def test_a_deadline_on_the_real_clock_is_never_passed(now):
+def test_a_deadline_on_the_real_clock_is_never_passed(explore, now):
     async def poller(r):
         deadline = await now(r) + 3600
         while not await r.get("go"):
@@ -116,19 +116,19 @@ def test_a_deadline_on_the_real_clock_is_never_passed(now):
     assert "real clock" in found.limited
 
 
-def test_a_clients_clock_moves_when_it_sleeps():
+def test_a_clients_clock_moves_when_it_sleeps(explore):
     async def sleeper(r):
         class Timer:
             now = time.time
 
         began = Timer().now()
-        await asyncio.sleep(3600)
+        await sleep(3600)
         return await r.ping() and round(Timer().now() - began)
 
     assert explore(nothing, [sleeper], lambda r, results: results == [3600]).ok
 
 
-def test_waiters_wake_for_a_write_or_for_another_clients_end():
+def test_waiters_wake_for_a_write_or_for_another_clients_end(explore):
     done = []
 
     async def waiter(r):
@@ -142,16 +142,16 @@ def test_waiters_wake_for_a_write_or_for_another_clients_end():
     assert explore(lambda r: done.clear(), [waiter, ends], nothing).ok
 
 
-def test_a_loop_whose_replies_vary_with_time_waits_all_the_same():
+def test_a_loop_whose_replies_vary_with_time_waits_all_the_same(explore):
     async def waiter(r):
         while await r.pttl("busy") > 0:
-            await asyncio.sleep(0.001)
+            await sleep(0.001)
 
     clients = [waiter, sending(lambda r: r.delete("busy"))]
     assert explore(lambda r: r.set("busy", 1, ex=60), clients, nothing).ok
 
 
-def test_a_walk_through_long_ids_is_no_poll():
+def test_a_walk_through_long_ids_is_no_poll(explore):
     async def reader(r):
         return [await r.get(f"{i:032x}") for i in range(8)]
 
@@ -177,7 +177,7 @@ async def add(r):
         (lambda r: r.xreadgroup("block", "streams", {"s": ">"}, block=0), add),
     ],
 )
-def test_a_blocking_command_waits_for_its_producer(consume, produce):
+def test_a_blocking_command_waits_for_its_producer(explore, consume, produce):
     def setup(r):
         r.xgroup_create("s", "block", mkstream=True)
 
@@ -186,7 +186,7 @@ def test_a_blocking_command_waits_for_its_producer(consume, produce):
     assert "waits for ever" in repr(explore(setup, [sending(consume)], nothing))
 
 
-def test_a_blocking_command_may_time_out_or_lose_its_item():
+def test_a_blocking_command_may_time_out_or_lose_its_item(explore):
     seen = set()
     consumer = [sending(lambda r: r.blpop("q", timeout=30)), push]
     assert explore(nothing, consumer, noting(seen, bool)).ok
@@ -200,7 +200,7 @@ def test_a_blocking_command_may_time_out_or_lose_its_item():
         assert explore(nothing, consumer, not_lost, **fault).counterexample.failure == "lost"
 
 
-def test_a_worker_may_loop_on_a_timeout():
+def test_a_worker_may_loop_on_a_timeout(explore):
     async def worker(r):
         while not await r.blpop("q", timeout=1):
             pass
@@ -208,13 +208,13 @@ def test_a_worker_may_loop_on_a_timeout():
     assert explore(nothing, [worker, push], lambda r, results: not r.exists("q")).ok
 
 
-def test_reading_only_new_entries_misses_an_early_one():
+def test_reading_only_new_entries_misses_an_early_one(explore):
     found = explore(nothing, [sending(lambda r: r.xread({"s": "$"}, block=0)), add], nothing)
     assert (found.failures, found.schedules) == (1, 2)
 
 
 @pytest.mark.parametrize("db", [0, 3])
-def test_exists_then_incr_leaves_a_counter_with_no_ttl(db):
+def test_exists_then_incr_leaves_a_counter_with_no_ttl(explore, db):
     async def hit(r):
         if await r.exists("hits"):
             await r.incr("hits")
@@ -249,7 +249,7 @@ def test_exists_then_incr_leaves_a_counter_with_no_ttl(db):
         ),
     ],
 )
-def test_a_lock_is_released_by_its_former_owner(release, ok):
+def test_a_lock_is_released_by_its_former_owner(explore, release, ok):
     async def holder(name, r):
         if await r.set("lock", name, nx=True, ex=30):
             return await r.eval(release, 1, "lock", name) in (None, name)
@@ -264,11 +264,11 @@ def test_a_lock_is_released_by_its_former_owner(release, ok):
     assert explore(*case, expiries=1).ok is ok
 
 
-def test_a_client_that_sleeps_past_its_ttl_loses_the_key():
+def test_a_client_that_sleeps_past_its_ttl_loses_the_key(explore):
     async def slow(r):
         if await r.set("lock", 1, nx=True, ex=30):
             value = int(await r.get("n") or 0)
-            await asyncio.sleep(31)
+            await sleep(31)
             return await r.set("n", value + 1)
         return False
 
@@ -276,7 +276,7 @@ def test_a_client_that_sleeps_past_its_ttl_loses_the_key():
     assert "lock  ✗ expires" in repr(found.counterexample)
 
 
-def test_the_real_clock_never_decides_a_schedule():
+def test_the_real_clock_never_decides_a_schedule(explore):
     async def stalls(stalls_left, r, real_sleep=time.sleep):
         await r.set("k", 1, px=200)
         await r.ping()
@@ -290,17 +290,17 @@ def test_the_real_clock_never_decides_a_schedule():
         explore(nothing, [partial(stalls, [1] * 9)], nothing)
 
 
-def test_a_ttl_that_is_renewed_in_time_lasts():
+def test_a_ttl_that_is_renewed_in_time_lasts(explore):
     async def renews(r):
         await r.set("lock", 1, ex=15)
         for _ in range(20):
-            await asyncio.sleep(10)
+            await sleep(10)
             assert await r.expire("lock", 15)
 
     assert explore(nothing, [renews, steps(1)], nothing).ok
 
 
-def test_it_runs_under_a_profiler_and_leaves_it_running():
+def test_it_runs_under_a_profiler_and_leaves_it_running(explore):
     def afterwards():
         pass
 
@@ -310,12 +310,12 @@ def test_it_runs_under_a_profiler_and_leaves_it_running():
     assert afterwards.__code__ in [entry.code for entry in profile.getstats()]
 
 
-def test_a_count_of_faults_is_checked():
+def test_a_count_of_faults_is_checked(explore):
     with pytest.raises(ValueError, match="expiries"):
         explore(nothing, [go], nothing, expiries=-1)
 
 
-def test_the_expiry_of_hash_fields_is_said_to_be_left_out(r):
+def test_the_expiry_of_hash_fields_is_said_to_be_left_out(explore, r):
     if not has_command(r, "HEXPIRE"):
         pytest.skip("this server has no HEXPIRE")
 
