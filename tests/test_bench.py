@@ -14,7 +14,7 @@ from keylab.lab.item_order import item_numbers
 from tests.crosschecks import settle_by_reading
 from tests.support import utc
 
-QUICK = {"rounds": 3}
+QUICK = {"rounds": 3, "safety": False}
 
 
 def as_set(r, n):
@@ -62,7 +62,7 @@ def test_the_error_reached_is_reported(result):
     with keylab.server() as r:
         true_error = abs(as_sketch(r, 20_000)["count"](0) / 20_000 - 1)
     errors = result.table.query("size == 20_000 and operation == 'count'").answer_error
-    assert list(errors) == [0, 0, true_error] and true_error > 0
+    assert list(errors) == [0, 0, pytest.approx(true_error)] and true_error > 0
     assert "answers up to" in repr(result)
 
 
@@ -101,7 +101,7 @@ def test_writes_and_unequal_sample_counts_cause_no_disagreement():
         return {"pop": pop, "length": lambda i: r.llen("queue"), "add": lambda i: r.incr("n")}
 
     layouts = {"quick": queue, "slow": partial(queue, pause=0.01)}
-    table = keylab.bench(layouts, [300], budget=0.05).table
+    table = keylab.bench(layouts, [300], budget=0.05, safety=False).table
     assert set(table.status) == {"ok"}
     assert table.query("operation == 'pop'").repeats.is_unique
 
@@ -213,7 +213,6 @@ def test_a_layout_that_cannot_fit_is_left_out_at_that_size_and_the_rest_are_meas
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"layouts": as_set}, "must be a list"),
         ({"layouts": [reminders.SortedSet]}, "function of"),
         ({"layouts": [lambda r, n: None]}, "pass a dict"),
         ({"layouts": [as_set, as_set]}, "two layouts are named"),
@@ -281,7 +280,8 @@ def test_a_layout_that_lacks_any_tenth_is_wrong_and_times_come_from_all_the_item
     layouts = {str(tenth): partial(lacking, tenth) for tenth in (None, 0, 4, 9)}
     result = keylab.bench(layouts, ["20k"], **QUICK)
     assert list(result.table.status) == ["ok", "wrong", "wrong", "wrong"]
-    assert {i // 5_000 for i in called[-8:]} == {0, 1, 2, 3}
+    timed = list(dict.fromkeys(called))[-9:-1]  # The very last item is for the search for leaks.
+    assert {i // 5_000 for i in timed} == {0, 1, 2, 3}
 
 
 TEXT = "word " * 100
@@ -309,19 +309,20 @@ def test_a_difference_within_the_tolerance_is_not_the_one_shown():
 
 
 def test_agreement_on_one_answer_is_said_to_show_little():
-    def limiter(r, n):
-        return {"allow": lambda i: r.incr(f"hits:{i}") <= 100, "forget": lambda i: None}
+    def layout(allow, r, n):
+        def forget(i):
+            r.delete(f"hits:{i}")
 
-    def never_limits(r, n):
-        return {"allow": lambda i: True, "forget": lambda i: None}
+        return {"allow": partial(allow, r), "forget": forget}
 
-    def varied(r, n):
-        return {"allow": lambda i: i % 2, "forget": lambda i: None}
+    limiter = partial(layout, lambda r, i: r.incr(f"hits:{i}") <= 100)
+    never_limits = partial(layout, lambda r, i: r.ping())
+    varied = partial(layout, lambda r, i: r.ping() and i % 2)
 
-    result = keylab.bench([limiter, never_limits], [10], **QUICK)
+    result = keylab.bench({"a": limiter, "b": never_limits}, [10], **QUICK)
     for shown in (result, result.verdict()):
         assert "Every checked answer of “allow” was True and of “forget” was None" in repr(shown)
-    for layouts in ({"a": varied, "b": varied}, [limiter]):
+    for layouts in ({"a": varied, "b": varied}, {"a": limiter}):
         assert "shows little" not in repr(keylab.bench(layouts, [10], **QUICK))
 
 

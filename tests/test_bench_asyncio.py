@@ -7,7 +7,7 @@ import pytest
 
 import keylab
 
-QUICK = {"rounds": 3}
+QUICK = {"rounds": 3, "safety": False}
 
 
 def plain(r, n):
@@ -87,7 +87,7 @@ def test_under_load_inside_a_running_loop_which_then_goes_on():
     async def cell():
         task = asyncio.current_task()
         results = [
-            keylab.under_load(layouts, 50, clients=3, seconds=0.2, timeout=5)
+            keylab.under_load(layouts, 50, clients=3, seconds=0.2, timeout=5, safety=False)
             for layouts in ([plain, twin], [busy])
         ]
         await asyncio.sleep(0)

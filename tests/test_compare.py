@@ -194,7 +194,6 @@ def test_two_servers_side_by_side():
     ("options", "message"),
     [
         ({"sizes": []}, "sizes is empty"),
-        ({"sizes": 1000}, "must be a list"),
         ({"sizes": [0]}, "at least 1"),
         ({"sizes": ["lots"]}, "not a size"),
         ({"layouts": []}, "layouts is empty"),

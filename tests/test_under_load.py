@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from functools import partial
 from itertools import islice
 
 import psutil
@@ -11,6 +12,7 @@ from keylab.lab.item_order import item_numbers
 from tests.support import python, wait_until
 
 EXE = psutil.Process().exe()
+under_load = partial(keylab.under_load, safety=False)
 
 
 def freezing(r, n):
@@ -27,9 +29,7 @@ def gentle(r, n):
 
 @pytest.fixture(scope="module")
 def result():
-    return keylab.under_load(
-        [freezing, gentle], 10, seconds=0.7, config={"enable-debug-command": True}
-    )
+    return under_load([freezing, gentle], 10, seconds=0.7, config={"enable-debug-command": True})
 
 
 def test_a_freeze_shows_in_the_neighbours_percentiles(result):
@@ -59,10 +59,11 @@ def test_a_pause_of_the_neighbour_itself_is_not_blamed_on_the_server():
                 neighbour.suspend()
                 time.sleep(0.5)
                 neighbour.resume()
+            r.ping()
 
         return call
 
-    row = keylab.under_load([pausing], 10, neighbours=100, seconds=0.3).table.iloc[0]
+    row = under_load([pausing], 10, neighbours=100, seconds=0.3).table.iloc[0]
     assert row.paused_us > 400_000 > row.neighbour_max_us
 
 
@@ -88,7 +89,7 @@ def test_callers_are_processes_that_share_out_the_numbers_and_really_contend(tmp
 
         return call
 
-    row = keylab.under_load([watching], 10, clients=4, seconds=0.5).table.iloc[0]
+    row = under_load([watching], 10, clients=4, seconds=0.5).table.iloc[0]
     assert row.round_trips_under_load > 1.2 * row.round_trips
     (tmp_path / str(os.getpid())).unlink()
     firsts = sorted(path.read_text().split()[0] for path in tmp_path.iterdir())
@@ -102,24 +103,24 @@ def test_each_operation_starts_from_the_loaded_data():
         r.rpush("queue", *range(n))
 
         def length(i):
-            assert os.getpid() == parent or r.llen("queue") == n
+            assert r.llen("queue") == n or os.getpid() == parent
 
         return {"pop": lambda i: r.lpop("queue"), "length": length}
 
-    assert set(keylab.under_load([queue], 50, seconds=0.1).table.status) == {"ok"}
+    assert set(under_load([queue], 50, seconds=0.1).table.status) == {"ok"}
 
 
 def test_an_error_in_a_caller_is_reported_and_the_others_are_measured():
     parent = os.getpid()
 
     def raising(r, n):
-        return lambda i: None if os.getpid() == parent else 1 / 0
+        return lambda i: gentle(r, n)(i) if os.getpid() == parent else 1 / 0
 
     def dying(r, n):
-        return lambda i: None if os.getpid() == parent else os._exit(1)
+        return lambda i: gentle(r, n)(i) if os.getpid() == parent else os._exit(1)
 
     children = set(psutil.Process().children())
-    table = keylab.under_load([raising, dying, gentle], 10, clients=2, seconds=0.1).table
+    table = under_load([raising, dying, gentle], 10, clients=2, seconds=0.1).table
     assert list(table.status) == ["fails", "fails", "ok"]
     assert "ZeroDivisionError" in table.reason[0] and "else 1 / 0" in table.reason[0]
     assert "died" in table.reason[1]
@@ -132,7 +133,7 @@ def test_no_process_is_left(end):
 import os, keylab
 parent = os.getpid()
 def blocked(r, n):
-    return lambda i: os.getpid() == parent or (print(flush=True), r.blpop("never"))
+    return lambda i: r.ping() if os.getpid() == parent else (print(flush=True), r.blpop("never"))
 keylab.under_load([blocked], 10, clients=3, seconds=100)
 """
     with python(program, stderr=-3) as owner:
@@ -163,7 +164,7 @@ keylab.under_load([blocked], 10, clients=3, seconds=100)
 )
 def test_bad_arguments(options):
     with pytest.raises((TypeError, ValueError), match="|".join([*options, "one server"])):
-        keylab.under_load([gentle], **options)
+        under_load([gentle], **options)
 
 
 def test_i_stays_below_n_and_a_function_library_can_be_loaded_again():
@@ -172,14 +173,16 @@ def test_i_stays_below_n_and_a_function_library_can_be_loaded_again():
         r.hset("views", mapping=dict.fromkeys(range(n), 1))
         return {"add": lambda i: r.hincrby("views", i), "read": lambda i: int(r.hget("views", i))}
 
-    result = keylab.under_load([parsed], 5, clients=2, seconds=0.1)
+    result = under_load([parsed], 5, clients=2, seconds=0.1)
     assert list(result.table.reason) == ["", ""] and len(result.plot().axes) == 2
 
 
 def test_a_call_that_hangs_only_under_load_fails_its_layout():
     parent = os.getpid()
-    layouts = {"hangs": lambda r, n: lambda i: os.getpid() == parent or r.blpop("never")}
-    result = keylab.under_load(layouts, 10, seconds=0.1, timeout=0.5)
+    layouts = {
+        "hangs": lambda r, n: lambda i: r.ping() if os.getpid() == parent else r.blpop("never")
+    }
+    result = under_load(layouts, 10, seconds=0.1, timeout=0.5)
     assert "had not returned" in result.table.reason[0]
 
 
@@ -188,7 +191,8 @@ def test_a_hundred_clients_need_under_256_open_files_and_too_many_are_refused():
 import keylab, resource
 layouts = {"get": lambda r, n: lambda i: r.get(i)}
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-print(keylab.under_load(layouts, 10, clients=100, seconds=0.1).table.status[0], flush=True)
+result = keylab.under_load(layouts, 10, clients=100, seconds=0.1, safety=False)
+print(result.table.status[0], flush=True)
 resource.setrlimit(resource.RLIMIT_NOFILE, (100, 256))
 try:
     keylab.under_load(layouts, 10, clients=100)
@@ -209,5 +213,5 @@ def test_the_progress_bar_moves_through_the_load(monkeypatch):
 
     monkeypatch.setattr("keylab.lab.progress._LateBar.display", display)
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    keylab.under_load([gentle], 10, seconds=2.2)
+    under_load([gentle], 10, seconds=2.2)
     assert shares[0] < 0.5 < 0.8 < shares[-1] and len(set(shares)) >= 3

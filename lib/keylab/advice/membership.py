@@ -10,7 +10,8 @@ from keylab.advice.question import Question
 from keylab.arguments import as_ms
 from keylab.jobs.records.recommended import PER_BUCKET
 from keylab.jobs.records.workload import Stretched
-from keylab.lab.bench import Operation, bench
+from keylab.lab.bench import bench
+from keylab.lab.calls import Operation
 from keylab.lab.loading import stream
 from keylab.layout import Client
 from keylab.servers.cluster import start
@@ -71,7 +72,7 @@ def price_membership(question: Question) -> Result:
         layouts = _offered(r, question)
     functions = {name: partial(_stored, question, layout) for name, layout in layouts.items()}
     result = bench(functions, [question.measured], name="membership", item="id", config=config,
-                   binary=binary, seed=question.seed)  # fmt: skip
+                   binary=binary, seed=question.seed, safety=False)  # fmt: skip
     costs = [(share, float(len(name.encode()))) for share, (name, _) in sample.weighted()]
     with start(config, binary) as r:
         for run in result.runs:

@@ -3,14 +3,18 @@
 import math
 import reprlib
 from collections.abc import Mapping, Set
-from numbers import Real
+from fractions import Fraction
 from typing import Any
 
-from keylab import units
+import pandas as pd
+
+from keylab.results.tables import share_off
 
 SHOW = reprlib.Repr()
 SHOW.maxother = SHOW.maxstring = 160
 LONG, PIECE = 60, 30  # characters: of an answer that is shown whole, and of a part of a text
+NUMBERS = (int, float, Fraction)
+FLOAT_PRECISION = 1e-15
 
 
 class _Absent:
@@ -21,15 +25,28 @@ class _Absent:
 ABSENT = _Absent()
 
 
+def comparable(answer: Any) -> Any:
+    """A copy of an answer that `==` can compare, with NumPy's and pandas' values as Python's."""
+    if isinstance(answer, pd.DataFrame | pd.Series):
+        answer = answer.to_dict()
+    elif hasattr(answer, "tolist"):
+        answer = answer.tolist()
+    if isinstance(answer, dict):
+        return {key: comparable(part) for key, part in answer.items()}
+    if type(answer) in (list, tuple, set):
+        return type(answer)(map(comparable, answer))
+    return answer
+
+
 def relative_error(answer: Any, expected: Any) -> float:
-    """The largest share by which a number is off, at any depth. Infinite if all else differs."""
+    """The largest share by which a number is off, at any depth. Other differences are infinite."""
     if answer is expected or answer == expected:
         return 0.0
-    if isinstance(answer, Real) and isinstance(expected, Real) and expected:
-        error = abs(float(answer) / float(expected) - 1)
-        if math.isnan(error):
-            return 0.0 if math.isnan(answer) and math.isnan(expected) else math.inf
-        return error
+    if isinstance(answer, NUMBERS) and isinstance(expected, NUMBERS) and expected:
+        try:  # As floats, two whole numbers past 2**53 could be equal although they differ.
+            return float(abs(Fraction(answer) / Fraction(expected) - 1))
+        except (ValueError, OverflowError):  # NaN or infinity
+            return 0.0 if repr(answer) == repr(expected) else math.inf
     if isinstance(answer, Mapping) and isinstance(expected, Mapping):
         if answer.keys() == expected.keys():
             return max(relative_error(answer[key], expected[key]) for key in expected)
@@ -44,8 +61,8 @@ def difference(answer: Any, expected: Any, tolerance: float = 0, at: str = "") -
     shown = SHOW.repr(answer), SHOW.repr(expected)
     if any(len(each) > LONG or "..." in each for each in shown):
         ours, theirs = _parts(answer), _parts(expected)
-        comparable = ours.keys() & theirs.keys()
-        for place in theirs | ours if comparable else ():
+        shared = ours.keys() & theirs.keys()
+        for place in theirs | ours if shared else ():
             pair = ours.get(place, ABSENT), theirs.get(place, ABSENT)
             if relative_error(*pair) > tolerance:
                 return difference(*pair, tolerance, at + place)
@@ -69,8 +86,14 @@ def disagreement(answer: Any, expected: Any, first: str, tolerance: float) -> st
     ours, theirs = difference(answer, expected, tolerance)
     said = f"returned {ours}, and {first} returned {theirs}"
     lists = isinstance(answer, list) and isinstance(expected, list)
-    if (error := relative_error(answer, expected)) < 1:
-        said += f": ≈{units.share(error)} off, which a larger tolerance= would allow"
+    error = relative_error(answer, expected)
+    if error < FLOAT_PRECISION:
+        said += (
+            ": one was rounded, as a float or a sorted set's score is after about 16 digits. "
+            f"If that does no harm, pass tolerance={FLOAT_PRECISION}"
+        )
+    elif error < 1:
+        said += f": {share_off(error)}, which a larger tolerance= would allow"
     elif lists and sorted(map(repr, answer)) == sorted(map(repr, expected)):
         said += ": sort them if their order doesn't matter"
     return f"{said} ({first} is only assumed right, as it comes first)"

@@ -2,42 +2,48 @@
 
 import inspect
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import redis
 
+from keylab.arguments import listed
 from keylab.coroutines import is_async, running_loop_set_aside
 from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.lab import cautions
-from keylab.lab.agreement import disagreement, relative_error
-from keylab.lab.calls import UserFunction, new_runner
-from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed, still_in
+from keylab.lab.agreement import comparable, disagreement, relative_error
+from keylab.lab.calls import UserFunction, new_runner, operations_of
+from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, still_in
 from keylab.lab.failures import WrongAnswer
+from keylab.lab.hazards import survival_of
 from keylab.lab.item_order import item_numbers
+from keylab.lab.leaks import leaks_of
 from keylab.lab.timing import WARM_UP_CALLS, CallCosts, Series, Stopwatch
 from keylab.layout import Client
-from keylab.results.runs import plural
+from keylab.results.runs import Leak, Run, plural
 from keylab.servers.processes import Binary
 from keylab.servers.single import PATIENT
+from keylab.servers.wire import tap
 from keylab.show.result import Result
 
-Operation = Callable[[int], Any]
 LayoutFunction = Callable[[Client, int], Any]
 Layouts = Iterable[LayoutFunction] | Mapping[str, LayoutFunction]
 
 MOST_CHECKED, CHECK_SECONDS = 500, 0.5  # calls of each operation, and the time for all of them
 TIMEOUT = 20
+UNSENT = "look for a missing execute() or await, or for code that uses a client other than its `r`"
 
 
 def bench(
     layouts: Layouts,
     sizes: Iterable[int | str] = (1_000, 10_000),
     *,
+    safety: bool = True,
     tolerance: float = 0,
     timeout: float = TIMEOUT,
     name: str = "bench",
@@ -59,6 +65,8 @@ def bench(
 
     layouts: a list of functions, or a dict of them by name.
     sizes: the values of n, such as 5000 or "100k".
+    safety: whether to search for races, crashes and resends, which fills those three columns. It
+        calls each layout many more times, with a small n, for up to 7 seconds.
     tolerance: the share by which a number, at any depth of an answer, may differ from the first
         layout's. The column `answer_error` has the largest share that was reached.
     timeout: seconds after which a call that has not returned makes its layout fail. Loading has
@@ -69,7 +77,7 @@ def bench(
     """
     refuse_unknown(client_options, bench)
     launches = launches_of(Launch(config or {}, binary, nodes, client_options), servers)
-    contest = FunctionContest(tolerance, timeout, name, item, seed, rounds, budget)
+    contest = FunctionContest(safety, tolerance, timeout, name, item, seed, rounds, budget)
     return contest.run(entries_of(layouts, launches), sizes)
 
 
@@ -104,16 +112,19 @@ def _name(function: Any) -> str:
 
 
 class FunctionContest(Contest):
-    """A layout is a function, and the first one's answers are taken to be the right ones."""
+    """Each layout is a function, and the answers of the first one are taken to be right."""
 
-    def __init__(self, tolerance: float, timeout: float, name: str, item: str, *rest: Any) -> None:
+    def __init__(
+        self, safety: bool, tolerance: float, timeout: float, name: str, item: str, *rest: Any
+    ) -> None:
         super().__init__(*rest)
         if not isinstance(tolerance, int | float) or not tolerance >= 0:
             raise ValueError(f"tolerance is a share, such as 0.02 for 2%, not {tolerance!r}")
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
         self.tolerance, self.timeout, self.watchdog = tolerance, timeout, Watchdog(timeout)
-        self.name, self.item, self.size_unit = name, item, plural(item)
+        self.safety, self.name, self.item, self.size_unit = safety, name, item, plural(item)
+        self.leaks: dict[str, dict[str, Leak]] = {}  # by layout and operation
 
     def run(self, entries: list[Entry], sizes: Iterable[int | str]) -> Result:
         with running_loop_set_aside(), self.watchdog.running():
@@ -127,16 +138,19 @@ class FunctionContest(Contest):
         layout = UserFunction(partial(entry.layout, r), runner if all_async else None)
         return {
             name: UserFunction(operation, runner if all_async or is_async(operation) else None)
-            for name, operation in _operations(layout.answer(size)).items()
+            for name, operation in operations_of(layout.answer(size)).items()
         }
 
     def prepare(self, entries: list[Entry]) -> None:
         for entry in entries:
             entry.run.reason = cautions.lost_keys(entry.r)
+            has_keys = entry.run.memory and entry.run.memory.encodings
+            if not (has_keys or entry.run.reason or entry.loaded):
+                entry.run.withdraw("fails", f"it stored nothing and has no operation: {UNSENT}")
         names = [name for entry in entries for name in entry.loaded]
         self.operations = list(dict.fromkeys([*self.operations, *names]))
-        checked = self._check(entries) if names else 0
-        # Each size replaces the notes of the one before, as a result shows its largest.
+        checked = self._check(still_in(entries)) if names else 0
+        # Each size replaces the notes of the one before, since a result shows its largest size.
         self.notes = [note for e in still_in(entries) for note in cautions.outgrown(e.r, e.run)]
         for entry in still_in(entries):
             # No item comes twice, so an operation that uses items up has enough of them.
@@ -145,52 +159,81 @@ class FunctionContest(Contest):
                 stopwatch = Stopwatch(entry.r)
                 for name in entry.loaded:
                     numbers = item_numbers(entry.run.size, checked)
-                    sample = partial(self._sample, stopwatch, name, entry.loaded[name], numbers)
+                    sample = partial(self._sample, entry, stopwatch, name, numbers)
                     entry.series[name] = Series(sample, per_batch, self.rounds, self.budget)
 
-    def _check(self, entries: list[Entry]) -> int:
-        """Make the same calls on every layout, in the same order, and return how many of each.
+    def measure(self, entries: list[Entry], bar: Any) -> None:
+        super().measure(entries, bar)
+        for entry in still_in(entries):
+            _withdraw_if_silent(entry)
+        for entry in still_in(entries):
+            if entry.run.name not in self.leaks:  # The smallest size serves for all.
+                bar.set_description(f"looking for leaks in {entry.run.name}")
+                self.leaks[entry.run.name] = leaks_of(entry)
+            entry.run.leaks = self.leaks[entry.run.name]
 
-        Timing comes afterwards, since it calls a quick layout more often than a slow one, and any
-        write would then set them apart.
+    def finish(self, entry: Entry, runs: list[Run], bar: Any) -> None:
+        """The search comes last, so that its many calls cannot disturb any answer or figure."""
+        if self.safety and runs and runs[0].samples:
+            bar.set_description(f"exploring {entry.run.name}")
+            found = survival_of(entry, list(runs[0].samples), runs[0].size)
+            for run in runs:
+                run.safety, run.safety_by_operation, run.evidence = found
+
+    def _check(self, entries: list[Entry]) -> int:
+        """Make the same calls on every layout, compare the answers, and return how many of each.
+
+        Timing comes afterwards. It calls a quick layout more often than a slow one, so after it
+        the layouts no longer hold the same data.
         """
         size, deadline = entries[0].run.size, time.monotonic() + CHECK_SECONDS
-        both_ends = min(size, 2)
+        answers: dict[tuple[str, int], dict[str, Any]] = defaultdict(dict)  # by call and layout
+        calling = ""
+        with ExitStack() as taps:
+            for entry in entries:
+                heard = partial(lambda sent, _: sent.add(calling), entry.sending)
+                taps.enter_context(tap(entry.r, heard))
+            for checked, i in enumerate(item_numbers(size), 1):
+                for calling, entry in product(self.operations, entries):
+                    if calling in entry.loaded and entry.run.status == "ok":
+                        with entry.recording_failure(), self._time_limit(f"{calling}({i})"):
+                            answer = comparable(entry.loaded[calling].answer(i))
+                            answers[calling, i][entry.run.name] = answer
+                enough = checked >= min(size // 2, MOST_CHECKED) or time.monotonic() > deadline
+                if enough and checked >= min(size, 2):  # The first two are the two ends.
+                    break
+        # A layout with an operation that has sent nothing is probably broken, so it goes last.
+        ranked = sorted(entries, key=lambda entry: bool(entry.loaded.keys() - entry.sending))
         agreed: dict[str, set[str]] = {name: set() for name in self.operations}
-        for checked, i in enumerate(item_numbers(size), 1):
-            for name in self.operations:
-                agreed[name] |= self._check_call(still_in(entries), name, i)
-            enough = checked >= min(size // 2, MOST_CHECKED) or time.monotonic() > deadline
-            if enough and checked >= both_ends:
-                break
+        for (name, i), given in answers.items():
+            agreed[name] |= self._compare(still_in(ranked), name, i, given)
         self.cautions = cautions.same_answers(agreed) if len(still_in(entries)) > 1 else []
         return checked
 
-    def _check_call(self, entries: list[Entry], name: str, i: int) -> set[str]:
-        """Withdraw the layouts that answer otherwise. Return the answer, if any shared it."""
-        right: tuple[str, Any] | None = None
-        agreeing = 0
-        for entry in (entry for entry in entries if name in entry.loaded):
-            with entry.recording_failure(), self._time_limit(f"{name}({i})"):
-                answer = entry.loaded[name].answer(i)
-                first, expected = right = right or (entry.run.name, answer)
+    def _compare(self, entries: list[Entry], name: str, i: int, given: dict[str, Any]) -> set[str]:
+        """Withdraw those whose answer is not the first one's. Return it, if others share it."""
+        answering = [entry for entry in entries if entry.run.name in given]
+        for entry in answering:
+            first = answering[0].run.name
+            answer, expected = given[entry.run.name], given[first]
+            with entry.recording_failure():
                 if (error := relative_error(answer, expected)) > self.tolerance:
                     said = disagreement(answer, expected, first, self.tolerance)
                     raise WrongAnswer(f"{name}({i}) {said}")
                 entry.run.answer_errors[name] = max(error, entry.run.answer_errors.get(name, 0.0))
-                agreeing += 1
-        return {repr(expected)} if agreeing > 1 else set()
+            if entry.run.status == "wrong":
+                _withdraw_if_silent(entry)  # That is the likelier cause.
+        return {repr(expected)} if len(still_in(answering)) > 1 else set()
 
     def _sample(
-        self,
-        stopwatch: Stopwatch,
-        name: str,
-        operation: UserFunction,
-        numbers: Iterator[int],
-        calls: int,
+        self, entry: Entry, stopwatch: Stopwatch, name: str, numbers: Iterator[int], calls: int
     ) -> CallCosts:
+        operation = entry.loaded[name]
         with self._time_limit(f"a timed call of {name}"):
-            return stopwatch.time(operation.calls(islice(numbers, calls)), operation.run)[0]
+            costs, _ = stopwatch.time(operation.calls(islice(numbers, calls)), operation.run)
+        if costs["round_trips"]:
+            entry.sending.add(name)
+        return costs
 
     @contextmanager
     def _time_limit(self, call: str) -> Iterator[None]:
@@ -202,14 +245,8 @@ class FunctionContest(Contest):
             raise TimeoutError(said).with_traceback(stuck.__traceback__) from None
 
 
-def _operations(returned: Any) -> Mapping[str, Operation]:
-    if callable(returned):
-        return {"call": returned}
-    if isinstance(returned, list | tuple) and any(map(callable, returned)):
-        raise TypeError("give each operation a name, as in {'read': lambda i: ...}")
-    if not isinstance(returned, Mapping):  # It is nothing, or the reply to a lambda's last command.
-        return {}
-    for name, operation in returned.items():
-        if not isinstance(name, str) or not callable(operation):
-            raise TypeError(f"{name!r} must name a function of i: did you mean `lambda i: ...`?")
-    return returned
+def _withdraw_if_silent(entry: Entry) -> None:
+    if silent := [name for name in entry.loaded if name not in entry.sending]:
+        entry.run.withdraw(
+            "fails", f"no call of “{silent[0]}” sent a request to its server: {UNSENT}"
+        )

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -11,8 +11,23 @@ from typing import Any, NamedTuple
 
 from keylab.coroutines import finished
 
+Operation = Callable[[int], Any]
 Calls = Iterable[Callable[[], Any]]
 Keep = Callable[[Any], object]  # It is given each answer.
+
+
+def operations_of(returned: Any) -> Mapping[str, Operation]:
+    """The operations by name, from what a layout function returned."""
+    if callable(returned):
+        return {"call": returned}
+    if isinstance(returned, list | tuple) and any(map(callable, returned)):
+        raise TypeError("give each operation a name, as in {'read': lambda i: ...}")
+    if not isinstance(returned, Mapping):  # It is nothing, or the reply to a lambda's last command.
+        return {}
+    for name, operation in returned.items():
+        if not isinstance(name, str) or not callable(operation):
+            raise TypeError(f"{name!r} must name a function of i: did you mean `lambda i: ...`?")
+    return returned
 
 
 def call_each(calls: Calls, keep: Keep) -> None:
@@ -30,7 +45,7 @@ async def _await_each(calls: Calls, keep: Keep) -> None:
 class UserFunction(NamedTuple):
     """A layout or an operation, and the runner of its event loop if it needs one."""
 
-    function: Callable[[int], Any]
+    function: Operation
     runner: asyncio.Runner | None
 
     def calls(self, numbers: Iterable[int]) -> Calls:

@@ -6,10 +6,11 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
+from keylab.arguments import listed
 from keylab.explorer.safety import survival
 from keylab.job import Call, Job, Trial, Workload, find_job
 from keylab.lab.check import check_on, mismatch, missing_commands
-from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, listed
+from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of
 from keylab.lab.failures import WrongAnswer
 from keylab.lab.loading import load
 from keylab.lab.timing import CallCosts, Series, Stopwatch
@@ -88,7 +89,7 @@ class JobContest(Contest):
     def explore(self, entry: Entry) -> None:
         if self.safety:
             found = survival(self.job, entry.layout, entry.launch.config, entry.launch.binary)
-            entry.run.safety, entry.run.safety_by_operation = found
+            entry.run.safety, entry.run.safety_by_operation, entry.run.evidence = found
 
     def load(self, entry: Entry, size: int) -> Workload:
         workload = self.job.workload(size, self.seed)

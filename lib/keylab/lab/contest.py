@@ -12,7 +12,7 @@ from random import Random
 from typing import Any
 
 from keylab import units
-from keylab.arguments import positive
+from keylab.arguments import listed, positive
 from keylab.errors import TooBig
 from keylab.lab import machine
 from keylab.lab.capacity import HEADROOM, pilot
@@ -60,6 +60,7 @@ class Entry:
     loaded: Any = None  # what Contest.load returned
     unload: ExitStack = field(default_factory=ExitStack)  # closes what Contest.load opened
     series: dict[str, Series] = field(default_factory=dict)
+    sending: set[str] = field(default_factory=set)  # the operations that have sent a request
     too_big: dict[int, TooBig] = field(default_factory=dict)  # by size
 
     @contextmanager
@@ -97,7 +98,10 @@ class Contest(ABC):
         """Withdraw a layout that is known to be wrong before anything is loaded."""
 
     def explore(self, entry: Entry) -> None:  # noqa: B027
-        """Note which hazards the layout survives."""
+        """Note which hazards the layout survives, before anything is measured."""
+
+    def finish(self, entry: Entry, runs: list[Run], bar: Any) -> None:  # noqa: B027
+        """Add to the layout's successful runs, after every size has been measured."""
 
     @abstractmethod
     def load(self, entry: Entry, size: int) -> Any: ...
@@ -137,6 +141,9 @@ class Contest(ABC):
                     with _servers(still_in(sized) if size < ordered[-1] else []):
                         self._load_and_measure(still_in(sized), bar)
                     runs += [entry.run for entry in sized]
+                for entry in entries:
+                    own = [run for run in runs if run.name == entry.run.name and run.status == "ok"]
+                    self.finish(entry, own, bar)
             except KeyboardInterrupt:
                 if not runs:
                     raise
@@ -227,7 +234,7 @@ def _at(entry: Entry, size: int) -> Entry:
     run.hold_to_max_size()
     if size in entry.too_big:
         run.withdraw("left out", str(entry.too_big[size]).removesuffix("."))
-    return replace(entry, run=run, series={})
+    return replace(entry, run=run, series={}, sending=set())
 
 
 @contextmanager
@@ -264,11 +271,3 @@ def launches_of(
         changes: dict[str, Any] = {**own, "config": {**shared.config, **(own.get("config") or {})}}
         launches[name] = replace(shared, **changes)
     return launches
-
-
-def listed(values: Iterable[Any], name: str) -> list[Any]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise TypeError(f"{name} must be a list, as in {name}=[{values!r}]")
-    if not (found := list(values)):
-        raise ValueError(f"{name} is empty")
-    return found

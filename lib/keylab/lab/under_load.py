@@ -26,6 +26,7 @@ def under_load(
     clients: int = 1,
     neighbours: int = 2_000,
     seconds: float = 3,
+    safety: bool = True,
     tolerance: float = 0,
     timeout: float = TIMEOUT,
     name: str = "under load",
@@ -70,7 +71,7 @@ def under_load(
             f"{clients} clients need about {files} open files, and this process may have {limit}. "
             "Use fewer, or run `ulimit -n 1024` before you start Python."
         )
-    return LoadContest(traffic, tolerance, timeout, name, item, 0, ROUNDS, BUDGET).run(
+    return LoadContest(traffic, safety, tolerance, timeout, name, item, 0, ROUNDS, BUDGET).run(
         entries, [size]
     )
 

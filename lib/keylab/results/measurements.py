@@ -9,11 +9,17 @@ import pandas as pd
 
 from keylab import forecasts, units
 from keylab.results import files, tables
-from keylab.results.runs import Run, Setup, plural
-from keylab.results.tables import METRICS, OF_MEMORY, Row, one_of
+from keylab.results.runs import HAZARDS, Run, Setup, plural
+from keylab.results.tables import METRICS, OF_GROWTH, OF_MEMORY, Row, one_of
 from keylab.results.verdicts import STATUS, Constraints, Verdict, decide
 
 Size = int | str | None  # by default, the largest
+
+
+class Story(str):
+    """Text that a notebook shows as it would be printed."""
+
+    __repr__ = str.__str__
 
 
 @dataclass(repr=False)
@@ -52,6 +58,8 @@ class Measurements:
         latency_us, server_us, stall_us: the client's time, the server's, and its longest step.
         round_trips, commands, wire_bytes: per call. Bytes count both directions.
         *_low, *_high, repeats: the interval of each of those six, and the number of samples.
+        bytes_per_call: under `bench`, what the operation still adds to memory after many calls on
+            one item. It is 0 if the operation has stopped adding any.
         answer_error: under `bench`, the largest share by which an answer was off.
         race, crash, resend: whether the layout survives it in all its operations; None if that was
             not shown either way.
@@ -140,6 +148,19 @@ class Measurements:
         verdict = decide(rows, wanted, self.where(size))
         return replace(verdict, notes=[*self.lapses(verdict.winners), *verdict.notes, *notes])
 
+    def counterexample(self, layout: str, hazard: str | None = None) -> Story:
+        """The order of commands in which a layout fails "race", "crash" or "resend".
+
+        With no `hazard`, it is the first of those that the layout fails.
+        """
+        runs = {run.name: run for run in self.runs if run.evidence}
+        one_of(layout, dict.fromkeys(run.name for run in self.runs), "layout")
+        stories = runs[layout].counterexamples if layout in runs else {}
+        asked = [one_of(hazard, HAZARDS, "hazard")] if hazard else HAZARDS
+        if not (found := [stories[each] for each in asked if each in stories]):
+            raise ValueError(f"no search has found {layout} to fail a {' or a '.join(asked)}")
+        return Story(found[0])
+
     def lapses(self, names: Collection[str]) -> list[str]:
         """In words, each size at which one of these layouts was wrong or failed."""
         return [
@@ -219,7 +240,9 @@ class Measurements:
         if row.run.status != "ok":
             raise ValueError(f"{row.name} has no figures: {row.run.reason}")
         if row.basis != "forecast":
-            raise ValueError(f"{metric} of {row.operation!r} was not measured for {row.name}")
+            leak = row.run.leaks.get(row.operation)
+            why = f": {leak.reason}" if leak and metric in OF_GROWTH else ""
+            raise ValueError(f"{metric} of {row.operation!r} was not measured for {row.name}{why}")
         why = f"{row.name} {row.run.reason}" if metric in OF_MEMORY else "only memory is"
         raise ValueError(
             f"{metric} is not forecast ({why}): measure a size of {row.run.size:,}, "

@@ -7,15 +7,16 @@ from typing import Literal, NotRequired, TypedDict
 
 HAZARDS = ("race", "crash", "resend")
 Safety = dict[str, bool | None]  # whether each hazard is survived; None if not shown either way
+WORST_FIRST = (False, None, True)
 Samples = dict[str, list[float]]  # by metric
 Curve = list[tuple[int, int]]  # a hash table's entries and bytes, over one doubling
 
 
 def least_safe(several: Iterable[Safety]) -> Safety:
     """For each hazard, the worst outcome."""
-    outcomes, worst_first = list(several), [False, None, True]
+    outcomes = list(several)
     return {
-        hazard: min((each.get(hazard) for each in outcomes), key=worst_first.index, default=True)
+        hazard: min((each.get(hazard) for each in outcomes), key=WORST_FIRST.index, default=True)
         for hazard in HAZARDS
     }
 
@@ -107,6 +108,15 @@ class Load:
 
 
 @dataclass
+class Leak:
+    """What one operation still adds to memory when it is called again and again on one item."""
+
+    bytes_per_call: float | None  # None if it could not be measured
+    calls: int  # that had been made before the measuring began
+    reason: str = ""  # why it could not be measured
+
+
+@dataclass
 class Run:
     """One layout, on one kind of server, at one size."""
 
@@ -129,15 +139,27 @@ class Run:
     smaller: Memory | None = None  # with fewer items, which shows how memory grows
     answer_errors: dict[str, float] = field(default_factory=dict)  # the largest, by operation
     loads: dict[str, Load] = field(default_factory=dict)  # by operation
+    leaks: dict[str, Leak] = field(default_factory=dict)  # by operation
+    # By hazard: the shortest counterexample if the layout fails it, or the reason if it is unknown.
+    evidence: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return f"{self.layout} ({self.server})" if self.server else self.layout
 
+    @property
+    def counterexamples(self) -> dict[str, str]:
+        """By hazard, the story of each one that the layout fails."""
+        return {
+            hazard: f"{self.name} does not survive a {hazard} {story}"
+            for hazard, story in self.evidence.items()
+            if self.safety.get(hazard) is False
+        }
+
     def withdraw(self, status: Literal["wrong", "fails", "left out"], reason: str) -> None:
         """A layout that is not right has its reason and no figures."""
         self.status, self.reason, self.memory = status, reason, None
-        self.samples, self.loads, self.answer_errors = {}, {}, {}
+        self.samples, self.loads, self.answer_errors, self.leaks = {}, {}, {}, {}
 
     def hold_to_max_size(self) -> None:
         if self.status == "ok" and self.max_size and self.size > self.max_size:

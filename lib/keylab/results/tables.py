@@ -30,6 +30,7 @@ SAMPLED = {
     "commands": Metric("command count", "count"),
     "wire_bytes": Metric("traffic", "memory"),
 }
+OF_GROWTH = {"bytes_per_call": Metric("growth per call", "memory")}
 UNDER_LOAD = {
     "calls_per_second": Metric("calls a second", "count"),
     "p50_us": Metric("callers' p50", "duration"),
@@ -43,7 +44,7 @@ UNDER_LOAD = {
     "idle_p99_us": Metric("neighbours' p99 when idle", "duration"),
     "idle_max_us": Metric("neighbours' longest wait when idle", "duration"),
 }
-METRICS = {**OF_MEMORY, **SAMPLED, **UNDER_LOAD}
+METRICS = {**OF_MEMORY, **SAMPLED, **OF_GROWTH, **UNDER_LOAD}
 IDLE_FACTOR = 2  # Waits on an idle server differ this much from one second to the next.
 UNKNOWN = exactly(math.nan)
 
@@ -104,6 +105,8 @@ def row_of(run: Run, operation: str, basis: str) -> Row:
         samples = run.samples[operation]
         figures |= {metric: estimate(samples[metric]) for metric in SAMPLED}
         repeats = len(samples["latency_us"])
+    if (leak := run.leaks.get(operation)) and leak.bytes_per_call is not None:
+        figures["bytes_per_call"] = exactly(leak.bytes_per_call)
     if load := run.loads.get(operation):
         figures |= {metric: exactly(getattr(load, metric)) for metric in UNDER_LOAD}
     return Row(run, operation, basis, figures, repeats)
@@ -117,7 +120,7 @@ def frame(rows: list[Row]) -> pd.DataFrame:
 def _columns(row: Row) -> dict[str, Any]:
     run, memory, load = row.run, row.run.memory, row.run.loads.get(row.operation)
     columns: dict[str, Any] = {"layout": run.layout, "size": run.size, "operation": row.operation}
-    for metric in [*OF_MEMORY, *SAMPLED]:
+    for metric in [*OF_MEMORY, *SAMPLED, *OF_GROWTH]:
         columns[metric] = row.figures.get(metric, UNKNOWN).value
     if load:
         columns |= {
@@ -174,7 +177,7 @@ def _cost(row: Row, metric: str) -> tuple[Estimate, float]:
         return exactly(figure.value), MEMORY_MARGIN
     if metric.endswith("_us"):
         return figure, time_margin(row.repeats)
-    return figure, MEMORY_MARGIN if metric == "wire_bytes" else 0
+    return figure, MEMORY_MARGIN if METRICS[metric].unit == "memory" else 0
 
 
 def hazards(safety: Safety, outcome: bool | None) -> list[str]:
@@ -185,6 +188,11 @@ def hazards(safety: Safety, outcome: bool | None) -> list[str]:
 def about(value: float, metric: str) -> str:
     """A measured figure in words. The sign tells readers, and nbval, that it varies by run."""
     return "≈" + units.FORMATS[METRICS[metric].unit](value)
+
+
+def share_off(error: float) -> str:
+    """How far off an answer is, in words. The smallest errors must not be rounded to 0%."""
+    return f"≈{units.share(error)} off" if error >= 1e-6 else f"{error * 100:.1e}% off"
 
 
 def one_of(value: str, known: Collection[str], what: str) -> str:

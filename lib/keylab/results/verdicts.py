@@ -1,16 +1,19 @@
 """Which layout to pick under the user's constraints, and why each of the others lost."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keylab import units
-from keylab.results.runs import Run, Safety, least_safe
+from keylab.results.runs import HAZARDS, WORST_FIRST, Run, Safety, least_safe
 from keylab.results.stats import Estimate
-from keylab.results.tables import Row, best_of, hazards, one_of
+from keylab.results.tables import Row, about, best_of, hazards, one_of, share_off
 
 DOUBLING_SOON = 1.25
 CROWDED = 0.75  # of a memory ceiling
@@ -80,8 +83,8 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
     layouts = [_under_mix([row for row in rows if row.name == name], wanted) for name in names]
     losers = {row.name: why for row in layouts if (why := _unfit(row.run, wanted))}
     fit = [row for row in layouts if row.name not in losers]
-    any_safe = any(all(_safety(row.run, wanted).values()) for row in fit)
-    losers |= {row.name: why for row in fit if (why := _objections(row, wanted, any_safe))}
+    safeties = [_safety(row.run, wanted) for row in fit]
+    losers |= {row.name: why for row in fit if (why := _objections(row, wanted, safeties))}
     losers |= _too_awkward([row for row in fit if row.name not in losers], wanted)
     running = [row for row in fit if row.name not in losers]
     winners, headline = _choose(running, wanted, where)
@@ -93,6 +96,7 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
                 more = f"≈{units.times(ratio)} the {wanted.goal}"
                 losers[row.name] = f"takes {more}, {row.about(metric)}"
     notes = [f"{row.name} {row.run.reason}." for row in fit if row.run.reason]
+    notes += [note for row in fit for note in growth_notes(row.run, wanted.mix)]
     notes += [note for row in winners for note in _warnings(row, wanted)]
     ordered = {name: losers[name] for name in names if name in losers}
     return Verdict([row.name for row in winners], ordered, headline, notes, layouts, wanted)
@@ -143,11 +147,16 @@ def _under_mix(rows: list[Row], wanted: Constraints) -> Row:
     if untimed := [row for row in used if "latency_us" not in row.figures]:
         return untimed[0]
     shares = [wanted.mix[row.operation] / sum(wanted.mix.values()) for row in used]
-    ends = zip(*(row.latency_over(wanted.rtt_ms) for row in used), strict=True)
-    mean = Estimate(*(sum(map(math.prod, zip(shares, end, strict=True))) for end in ends))
+
+    def mean(figures: Iterable[Estimate]) -> Estimate:
+        return Estimate(*map(float, np.dot(shares, list(figures))))
+
+    means = {
+        "latency_us": mean(row.latency_over(wanted.rtt_ms) for row in used),
+        "round_trips": mean(row.figures["round_trips"] for row in used),
+    }
     worst = max(used, key=lambda row: row.figures["stall_us"])
-    repeats = min(row.repeats for row in used)
-    return replace(worst, figures={**worst.figures, "latency_us": mean}, repeats=repeats)
+    return replace(worst, figures=worst.figures | means, repeats=min(row.repeats for row in used))
 
 
 def _unfit(run: Run, wanted: Constraints) -> str:
@@ -164,9 +173,23 @@ def _safety(run: Run, wanted: Constraints) -> Safety:
     return least_safe(run.safety_by_operation.get(name, run.safety) for name in wanted.mix)
 
 
-def _objections(row: Row, wanted: Constraints, any_safe: bool) -> str:
+def _lost_to_rivals(own: Safety, rivals: list[Safety]) -> list[str]:
+    """The hazards that rule a layout out, in words.
+
+    Hazards are weighed one at a time, the race first. Failing one rules a layout out if a rival
+    survives it, unless that rival did worse on an earlier hazard.
+    """
+
+    def rank(safety: Safety) -> list[int]:
+        return [WORST_FIRST.index(safety[hazard]) for hazard in HAZARDS]
+
+    safer = [rival for rival in rivals if rank(rival) > rank(own)]
+    return [f"a {h}" for h in HAZARDS if own[h] is False and any(rival[h] for rival in safer)]
+
+
+def _objections(row: Row, wanted: Constraints, safeties: list[Safety]) -> str:
     reasons = []
-    if any_safe and (failed := hazards(_safety(row.run, wanted), False)):
+    if failed := _lost_to_rivals(_safety(row.run, wanted), safeties):
         reasons.append(f"takes {_cost(row)}, but does not survive {units.listing(failed)}")
     memory, stall = row.figures.get("bytes"), row.figures.get("stall_us")
     if wanted.max_memory is not None and memory and memory.high > wanted.max_memory:
@@ -194,21 +217,50 @@ def _too_awkward(running: list[Row], wanted: Constraints) -> dict[str, str]:
     }
 
 
+def growth_notes(run: Run, operations: Collection[str]) -> list[str]:
+    """A sentence if any of these operations keeps adding memory."""
+    growing = [
+        f"{about(leak.bytes_per_call, 'bytes_per_call')} with each “{name}” "
+        f"after ≈{leak.calls:,} calls on one item"
+        for name, leak in run.leaks.items()
+        if name in operations and leak.bytes_per_call
+    ]
+    said = (
+        f"{run.name} keeps growing: it still adds {units.listing(growing)}. "
+        "A cap or a TTL that had not been reached by then would not be seen."
+    )
+    return [said] if growing else []
+
+
+def doubt_notes(run: Run, safety: Safety) -> list[str]:
+    """A sentence for each reason why a hazard was searched for, and is still unknown."""
+    by_reason = defaultdict(list)
+    for hazard, reason in run.evidence.items():
+        if safety.get(hazard) is None and run.safety.get(hazard) is None:
+            by_reason[reason].append(f"a {hazard}")
+    return [
+        f"{run.name} has not been shown to survive {units.listing(unknown)}: {reason}."
+        for reason, unknown in by_reason.items()
+    ]
+
+
 def _warnings(row: Row, wanted: Constraints) -> list[str]:
     name, run, safety = row.name, row.run, _safety(row.run, wanted)
     notes = [f"{name} {run.drawback}."] if run.drawback else []
     if errors := [
         error for each, error in run.answer_errors.items() if each in wanted.mix and error
     ]:
-        notes.append(f"The answers of {name} were up to ≈{units.share(max(errors))} off.")
+        notes.append(f"The answers of {name} were up to {share_off(max(errors))}.")
     if failed := hazards(safety, False):
         notes.append(
             f"Beware: {name} does not survive {units.listing(failed)}, "
-            "and no other layout survives all three."
+            "but no rival is known to be safer."
         )
     elif elsewhere := hazards(run.safety, False):
         notes.append(f"Outside this mix, {name} does not survive {units.listing(elsewhere)}.")
-    elif unknown := hazards(safety, None):
+    if doubts := doubt_notes(run, safety):
+        notes += doubts
+    elif not hazards(run.safety, False) and (unknown := hazards(safety, None)):
         notes.append(f"{name} has not been shown to survive {units.listing(unknown)}.")
     if wanted.max_memory is not None and _memory(row) > CROWDED * wanted.max_memory:
         notes.append(

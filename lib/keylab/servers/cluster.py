@@ -30,6 +30,7 @@ class Cluster(redis.RedisCluster):
 
     def __init__(self, processes: dict[int, Process], password: str, **options: Any) -> None:
         self.processes, self._password = processes, password
+        self.url = f"redis://:{password}@{HOST}:{next(iter(processes))}"  # of the first node
         super().__init__(HOST, next(iter(processes)), password=password, **options)
 
     def connect(self, **options: Any) -> redis.RedisCluster:
@@ -39,10 +40,12 @@ class Cluster(redis.RedisCluster):
         vars(client)["keylab_cluster"] = self  # it keeps the nodes alive
         return client
 
-    def connect_async(self, **options: Any) -> redis.asyncio.RedisCluster:
+    def connect_async(self, **options: Any) -> Client:
         """The same for asyncio. Use it while this cluster is open."""
         port = next(iter(self.processes))
-        return redis.asyncio.RedisCluster(HOST, port, password=self._password, **options)
+        client: Any = redis.asyncio.RedisCluster(HOST, port, password=self._password, **options)
+        client.url = self.url
+        return client
 
     def connect_to_nodes(self) -> list[Client]:
         return [_connect(process, self._password) for process in self.processes.values()]

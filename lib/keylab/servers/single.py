@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import redis
 import redis.asyncio
@@ -32,6 +33,11 @@ class Server(redis.Redis):
     process: Process
     _owner = False  # `client()` makes further instances, which must not stop the server
 
+    @property
+    def url(self) -> str:
+        """A unix:// URL of the server and this client's database, for a library that wants one."""
+        return _url(self.process, self.connection_pool.connection_kwargs)
+
     def connect(self, **options: Any) -> redis.Redis:
         """Another client, with redis-py's defaults unless `options` say otherwise."""
         return _attached(
@@ -41,6 +47,7 @@ class Server(redis.Redis):
     def connect_async(self, **options: Any) -> redis.asyncio.Redis:
         """The same for asyncio."""
         client = redis.asyncio.Redis(unix_socket_path=self.process.socket_path, **options)
+        vars(client)["url"] = _url(self.process, options)
         return _attached(self.process, client)
 
     def connect_to_nodes(self) -> list[Client]:
@@ -75,6 +82,10 @@ def server(
     client = Server(unix_socket_path=process.socket_path, **{**PATIENT, **client_options})
     client.process, client._owner = process, True
     return _attached(process, client)
+
+
+def _url(process: Process, options: Mapping[str, Any]) -> str:
+    return f"unix://{quote(process.socket_path)}?db={options.get('db') or 0}"
 
 
 def _attached(process: Process, client: R) -> R:

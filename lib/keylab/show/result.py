@@ -1,6 +1,7 @@
 """What `bench`, `under_load` and `compare` return: measurements that can show themselves."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keylab import units
@@ -47,10 +48,8 @@ class Result(Measurements):
         from keylab.show.comparisons import comparison
         from keylab.show.waits import waits_chart
 
-        if isinstance(contrast, str):
-            raise TypeError(f"contrast must be a list of names, as in [{contrast!r}, ...]")
-        if operation is None:
-            operation = self.operations
+        contrast = [contrast] if isinstance(contrast, str) else contrast
+        operation = self.operations if operation is None else operation
         operations = [operation] if isinstance(operation, str) else list(operation)
         results: list[Measurements] = [self, recorded] if recorded else [self]
         if metric:
@@ -98,9 +97,16 @@ class Result(Measurements):
         return WhatIf(self, report)
 
     def report(self, path: files.FilePath, **constraints: Any) -> None:
-        """Write verdict, charts, table and set-up as one HTML file that opens offline."""
-        from keylab.show.report import page
+        """Write a report of the verdict under these constraints.
 
+        A path that ends in .md gets Markdown for a pull request: the verdict, one table, the
+        shortest counterexample and where it was measured. Any other path gets one HTML page with
+        charts and every figure, which opens offline.
+        """
+        from keylab.show import report, review
+
+        is_markdown = Path(path).suffix.lower() in (".md", ".markdown")
+        page = review.page if is_markdown else report.page
         files.write_atomically(path, page(self.with_constraints(**constraints)))
 
     @property

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from keylab import units
 from keylab.results.measurements import Measurements
 from keylab.results.runs import HAZARDS, Origin, ServerFacts
-from keylab.results.tables import Row
-from keylab.results.verdicts import Constraints
+from keylab.results.tables import Row, share_off
+from keylab.results.verdicts import Constraints, doubt_notes, growth_notes
 
-SURVIVES = {True: "passes", False: "FAILS"}
+SURVIVES = {True: "passes", False: "FAILS", None: "unknown"}
 Cells = dict[str, str]  # by column
 
 
@@ -83,6 +83,10 @@ def notes(result: Measurements) -> list[str]:
     working = {run.name: run.reason for run in runs if run.status == "ok"}
     remarks = [f"{name} {reason}." for name, reason in working.items() if reason]
     general = [*result.setup.get("cautions", []), *result.setup.get("notes", [])]
+    for run in (run for run in runs if run.status == "ok"):
+        remarks += [*growth_notes(run, result.operations), *doubt_notes(run, run.safety)]
+    if failing := [run.name for run in runs if run.status == "ok" and run.counterexamples]:
+        remarks.append(f"To see how a layout fails, call .counterexample({failing[0]!r}).")
     return [*result.lapses(working), *remarks, *general]
 
 
@@ -107,10 +111,10 @@ def _figures(row: Row, timed: list[Row], item: str) -> Cells:
     for each in timed:
         if "latency_us" in each.figures:
             error = each.run.answer_errors.get(each.operation)
-            off = f" (answers up to ≈{units.share(error)} off)" if error else ""
+            off = f" (answers up to {share_off(error)})" if error else ""
             cells[each.operation] = each.about("latency_us") + off
     for hazard in HAZARDS:
-        if (outcome := run.safety.get(hazard)) is not None:
+        if (outcome := run.safety.get(hazard)) is not None or hazard in run.evidence:
             cells[hazard] = SURVIVES[outcome]
     return cells
 

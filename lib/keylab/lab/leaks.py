@@ -1,0 +1,80 @@
+"""How much memory an operation goes on adding when it is called again and again on one item."""
+
+import time
+from itertools import repeat
+
+from keylab.explorer.watchdog import Stuck, Watchdog
+from keylab.lab.calls import Calls, UserFunction
+from keylab.lab.contest import Entry
+from keylab.lab.failures import explained
+from keylab.lab.item_order import item_numbers
+from keylab.lab.memory import used_bytes
+from keylab.layout import Client
+from keylab.results.runs import Leak
+from keylab.servers.wire import node_clients
+
+SECONDS = 2.5  # for all the operations of one layout
+FEWEST_CALLS, FIRST_CALLS, MOST_CALLS = 20, 1_000, 16_000
+NOISE_BYTES = 512
+CLEAR_BYTES = 16_384  # A capped list or stream swings by less, as it adds and drops whole nodes.
+PATIENCE = 1.5  # seconds for one call
+
+
+def leaks_of(entry: Entry) -> dict[str, Leak]:
+    """For each operation of a layout that has been loaded and timed."""
+    leaks, size, deadline = {}, entry.run.size, time.monotonic() + SECONDS
+    for index, (name, operation) in enumerate(entry.loaded.items()):
+        seconds = (deadline - time.monotonic()) / (len(entry.loaded) - index)
+        if min(entry.run.samples[name]["latency_us"]) / 1e6 > seconds / FEWEST_CALLS:
+            leaks[name] = Leak(None, 0, "it is too slow to be called many times")
+        else:  # Each takes an item from the end of the order, which no call has used up yet.
+            item = next(item_numbers(size, max(size - 1 - index, 0)))
+            leaks[name] = _leak_of(entry.r, operation, item, seconds)
+    return leaks
+
+
+def _leak_of(r: Client, operation: UserFunction, item: int, seconds: float) -> Leak:
+    """Make 1,000 calls, or as many as there is time for, and see what as many again add.
+
+    While the growth is too small to be sure of, the number of calls is doubled again.
+    """
+    start, watchdog, made = time.monotonic(), Watchdog(PATIENCE), 0
+
+    def calls(total: int, share_of_time: float) -> Calls:
+        nonlocal made
+        for call in operation.calls(repeat(item)):
+            watchdog.watch()
+            yield call
+            made += 1
+            if made >= total or time.monotonic() - start > seconds * share_of_time:
+                break
+
+    def call_until(total: int, share_of_time: float) -> None:
+        with watchdog:
+            operation.run(calls(total, share_of_time), lambda answer: None)
+
+    try:
+        with watchdog.running():
+            writes = _writes(r)
+            call_until(FIRST_CALLS // 2, 0.05)
+            if _writes(r) == writes:
+                return Leak(0, made)
+            call_until(FIRST_CALLS, 0.45)
+            used = used_bytes(r)
+            while True:
+                calls_before, used_before = made, used
+                call_until(2 * made, 1)
+                added = (used := used_bytes(r)) - used_before
+                if added <= NOISE_BYTES:
+                    return Leak(0, calls_before)
+                time_for_more = time.monotonic() - start < seconds / 2
+                if added > CLEAR_BYTES or made >= MOST_CALLS or not time_for_more:
+                    return Leak(round(added / (made - calls_before), 2), calls_before)
+    except Stuck:
+        return Leak(None, made, f"call {made + 1:,} on one item did not return")
+    except Exception as error:
+        return Leak(None, made, f"call {made + 1:,} on one item raised {explained(error)}")
+
+
+def _writes(r: Client) -> int:
+    return sum(node.info("persistence")["rdb_changes_since_last_save"] for node in node_clients(r))
