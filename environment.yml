@@ -32,7 +32,7 @@ dependencies:
   - nbclient>=0.10
   - nbval>=0.11
   - pytest>=8.3
-  - pytest-xdist>=3.6
+  - pytest-xdist>=3.8
   - pyyaml>=6.0
   - ruff>=0.9
   - pip
@@ -41,6 +41,7 @@ dependencies:
       - python-neo-lzf>=0.3.5
       - bullmq>=2.15
       - celery>=5.4
+      - huey>=2.5
       - playwright>=1.51
       - rq>=2.3
       - --editable .

@@ -2,23 +2,18 @@
 
 import json
 import random
-import shutil
 import uuid
 from dataclasses import replace
-from datetime import timedelta
 
-import pandas as pd
 import pytest
 
 import keylab
-from keylab.auditing.chart import bars
 from keylab.lab.loading import stream
 from keylab.lab.memory import measure_memory
 from keylab.servers.single import has_command
-from tests import incidents
 from tests.benchmarks.audit_keyspace import WORDS, write
 from tests.benchmarks.audit_sweep import errors
-from tests.support import ROOT, dump_of
+from tests.support import dump_of
 
 
 def shop():
@@ -106,36 +101,34 @@ def test_changes_that_overlap_are_not_added_up(r):
     found = keylab.audit(r)
     assert list(found.savings.kind) == ["setting", "rewrite"]
     assert found.config_saving < found.total_saving == found.savings.bytes_saved[1]
-    found.report(page := r.process.folder / "report.html")
-    assert "It overlaps with: bitmaps in place of sets" in page.read_text()
-    _, today, after = zip(*bars(found), strict=True)
-    assert sum(today) - sum(after) == pytest.approx(found.total_saving, rel=0.03)
+    [today], [after] = found.plot().axes[0].containers
+    assert today.get_width() - after.get_width() == pytest.approx(found.total_saving, abs=1)
 
 
 def test_a_frameworks_keys_are_named_and_left_alone(found):
     assert "rq:job:<uuid>" not in set(found.savings.pattern)
     assert found.families.set_index("pattern").owner["rq:job:<uuid>"] == "RQ"
-    assert "page:<n>: no TTL on 1 of its keys" in repr(found)
+    assert "1% of its keys have no TTL" in found.questions.set_index("pattern").evidence["page:<n>"]
 
 
-def test_an_empty_or_lean_redis_has_nothing_to_change(r, tmp_path):
+def test_an_empty_or_lean_redis_gets_facts_and_no_verdict(r, tmp_path):
     empty = keylab.audit(r)
     empty.report(tmp_path / "report.html")
-    assert repr(empty).startswith("It holds no keys.") and empty.families.empty
+    assert "It holds no keys." in empty.summary and empty.families.empty and empty.questions.empty
     r.mset({f"blob:{n}": random.Random(n).randbytes(1_000) for n in range(200)})
     lean = keylab.audit(r)
-    assert "Nothing worth changing." in lean.summary
+    assert "blob:<n> holds" in lean.summary and "unexplained" not in lean.summary
     assert (lean.config, lean.total_saving, lean.cleanup_saving, len(lean.savings)) == ({}, 0, 0, 0)
     more = replace(lean, setup=lean.setup._replace(used_memory=10**8))
-    assert "Nothing worth" not in more.summary and "is unexplained" in more.summary
+    assert more.summary.index("is unexplained") < more.summary.index("blob:<n> holds")
 
 
 @pytest.mark.parametrize(
     ("config", "says"),
     [
         ({}, "no maxmemory"),
-        ({"maxmemory": "1gb"}, "refuses writes (noeviction)"),
-        ({"maxmemory": "1gb", "maxmemory-policy": "volatile-ttl"}, "never evict the ≈10"),
+        ({"maxmemory": "1gb"}, "refuses writes: under noeviction"),
+        ({"maxmemory": "1gb", "maxmemory-policy": "volatile-ttl"}, "once it has evicted the ≈10"),
         ({"maxmemory": "1gb", "maxmemory-policy": "allkeys-lru"}, "evicts any key"),
     ],
 )
@@ -186,14 +179,14 @@ def test_an_uneven_key_is_priced_along_its_whole_length(r, fill):
 
 
 def test_large_keys_are_read_further_when_the_total_is_not_explained(r, monkeypatch):
-    monkeypatch.setattr("keylab.auditing.values.MOST_READ_MEMBERS", 8_000)
+    monkeypatch.setattr("keylab.auditing.sources.live_values.MOST_READ_MEMBERS", 8_000)
     r.rpush("log", *("x" * (5_000_000 if n == 10_007 else 50) for n in range(40_000)))
     used = r.memory_usage("log", samples=0)
     assert keylab.audit(r).families.bytes.sum() == pytest.approx(used, rel=0.1)
 
 
 def test_a_source_of_another_release_stands_at_its_own_figures(r, monkeypatch):
-    monkeypatch.setattr("keylab.auditing.pricing.describe", lambda server: "Redis 99.0.0")
+    monkeypatch.setattr("keylab.auditing.memory.rebuilding.describe", lambda server: "Redis 99.0.0")
     used = measure_memory(r, lambda: write(r, shop()), 1).total
     for source in (r, dump_of(r)):
         found = keylab.audit(source)
@@ -282,125 +275,13 @@ def test_a_dense_set_becomes_a_bitmap(r):
     assert "SETBIT" in recipe and "EXPIRE" in recipe
 
 
-PRIVATE = ["zorblat", "Quenby", "зорблат", "sad story", "example.com", "Zk3pQ9xTr7Lm"]
-
-
-def with_private_names(r):
-    for n in range(1_100):
-        r.set(f"tenant_zorblat{n}:views", n)
-    r.mset(
-        dict.fromkeys(["search:my sad story", "зорблат:cart", "otp:a@example.com"], "hush" * 9_000)
-    )
-    r.set("token:Zk3pQ9xTr7Lm:<script>", "hush" * 9_000)
-    ids = [incidents.token() for _ in range(2_000)]
-    r.sadd("index", *ids)
-    r.mset({f"cacheQuenby:{each}": 1 for each in ids[:100]})
-    incidents.long_history(r, 900)
-
-
-def test_a_file_holds_only_listed_words_unless_names_are_asked_for(r, tmp_path):
-    with_private_names(r)
-    found = keylab.audit(r)
-
-    def written(**options):
-        found.report(tmp_path / "report.html", **options)
-        found.save(tmp_path / "audit.json", **options)
-        saved = json.dumps(json.loads((tmp_path / "audit.json").read_text()), ensure_ascii=False)
-        return (tmp_path / "report.html").read_text(), saved
-
-    page, saved = written()
-    assert [word for word in PRIVATE if word in page + saved] == []
-    assert "This page has no names" in page and "tenant_<word" in saved
-    commands = keylab.load(tmp_path / "audit.json").cleanups.set_index("pattern").command
-    assert commands["index"] == "" and "zrem" in commands["seen:<n>"]
-    assert all(
-        f"{name} {word}" in " ".join(repr(found).split()) for name, word in found.legend.items()
-    )
-    page, saved = written(names=True)
-    assert all(word in page and word in saved for word in PRIVATE) and "This page has names" in page
-    assert "hush" not in page + saved + repr(found)
-    assert "<script>" not in page + found._repr_html_()
-    found = keylab.audit(r, patterns=["tenant_zorblat*"])
-    assert "zorblat" in written()[0]
-
-
-def test_a_saved_audit_opens_whole(r, tmp_path):
-    with_private_names(r)
-    found = keylab.audit(r)
-    found.save(tmp_path / "audit.json", names=True)
-    opened = keylab.load(tmp_path / "audit.json")
-    for table in ("families", "largest_keys", "cleanups", "savings"):
-        assert len(getattr(found, table))
-        pd.testing.assert_frame_equal(getattr(opened, table), getattr(found, table))
-    assert repr(opened).replace(" (recorded)", "") == repr(found)
-    assert opened.family_of("seen:7") == "seen:<n>"
-
-
-def test_an_audit_of_format_1_opens_whole(r, tmp_path):
-    path = ROOT / "tests/format-1/audit.json"
-    content, opened = json.loads(path.read_text()), keylab.load(path)
-    for table in ("families", "savings"):
-        saved = pd.DataFrame(content[table])
-        pd.testing.assert_frame_equal(getattr(opened, table)[saved.columns], saved)
-    assert (opened.config, opened.total_saving) == (content["config"], content["total_saving"])
-    assert opened.family_of("views:7") == "views:<n>" and "format 1" in repr(opened)
-    opened.report(tmp_path / "report.html")
-    write(r, shop())
-    growth = keylab.audit(r, since=path).families.set_index("pattern").growth
-    assert abs(growth["page:<n>"]) < 40_000
-
-
-def test_since_says_what_grew(r, tmp_path):
-    def add(name, start, stop):
-        write(r, [(f"{name}:{n}", "string", bytes(900), None) for n in range(start, stop)])
-
-    for name in ("zorblat", "quenby", "oddvar:log", "gone"):
-        add(name, 0, 100)
-    earlier, dump = keylab.audit(r), shutil.copy(dump_of(r), tmp_path)
-    earlier.save(named := tmp_path / "named.json", names=True)
-    earlier.save(unnamed := tmp_path / "unnamed.json")
-    r.delete(*r.keys("gone:*"))
-    add("quenby", 100, 400)
-    add("oddvar:log", 100, 200)
-    add("new", 0, 50)
-    each = earlier.families.bytes[0] / 100
-    expected = {"quenby:<n>": 300, "oddvar:log:<n>": 100, "new:<n>": 50, "zorblat:<n>": 0}
-    for since in (earlier, dump, named, unnamed):
-        found = keylab.audit(r, since=since)
-        if since is unnamed:  # which can't tell these two apart
-            expected |= dict.fromkeys(["quenby:<n>", "zorblat:<n>"], float("nan"))
-        growth = found.families.set_index("pattern").growth / each
-        assert growth.to_dict() == pytest.approx(expected, abs=5, nan_ok=True)
-        assert ("quenby:<n> has grown most" in found.summary) == (since is not unnamed)
-    assert "growth" not in earlier.families and any("shape" in note for note in found.notes)
-
-
-def test_a_bad_keep_or_since_is_refused(r, tmp_path):
-    r.set("k", 1)
-    found, dump = keylab.audit(r), dump_of(r)
-    replace(found, setup=found.setup._replace(taken=found.setup.taken + 99)).save(
-        tmp_path / "later"
-    )
-    for options, message in (
-        ({"keep": 7}, "keep must be a timedelta"),
-        ({"keep": timedelta(0)}, "keep must be from"),
-        ({"since": tmp_path / "later"}, "since is newer"),
-        ({"since": ROOT / "README.md"}, "is no dump, and no audit"),
-        ({"since": ROOT / "tests/format-1/result.json"}, "is no dump, and no audit"),
-        ({"since": "redis://:hush@host"}, "since names no file"),
-        ({"since": r}, "since takes the path"),
-    ):
-        with pytest.raises((TypeError, ValueError), match=message):
-            keylab.audit(dump, **options)
-
-
 def test_a_noisy_reading_prices_no_family_at_nothing(r, monkeypatch):
     def too_low(*arguments):
         memory = measure_memory(*arguments)
         memory.node_bytes = [0]
         return memory
 
-    monkeypatch.setattr("keylab.auditing.pricing.measure_memory", too_low)
+    monkeypatch.setattr("keylab.auditing.memory.rebuilding.measure_memory", too_low)
     r.sadd("queues", "default")
     r.hset("user:1", "name", "x")
     for source in (r, dump_of(r)):

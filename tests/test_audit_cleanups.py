@@ -1,130 +1,117 @@
-"""The cause of a full Redis, and whether the printed cure frees what was forecast."""
+"""What the data records as over, and whether clearing it frees what was forecast."""
 
-from datetime import timedelta
+from functools import partial
 
 import pytest
+import rq
 
 import keylab
-from keylab.auditing.keys import Item
-from keylab.auditing.libraries import library_of
+from keylab.auditing.families.libraries import library_of
+from keylab.auditing.sources.keys import Item
 from keylab.lab.loading import stream
-from tests import incidents
-from tests.incidents import CAUSES, DAY, leave_idle, ms_ago, run_cures
+from tests import healthy, incidents, queues
+from tests.keyspaces import LRU, Dice, accounts, first_paragraph, freed_by, ms_ago
 from tests.support import dump_of
-
-LRU = {"maxmemory": "1gb", "maxmemory-policy": "volatile-lru"}  # so that a dump has idle times
 
 
 @pytest.fixture
 def r():
     with keylab.server(LRU) as server:
+        accounts(server)
         yield server
 
 
-def findings(found):
-    return sorted(zip(found.cleanups.pattern, found.cleanups.cause, strict=True))
+@pytest.mark.parametrize(
+    "write",
+    [
+        queues.real_bullmq,
+        partial(queues.real_bullmq, prefix="acme:jobs"),
+        queues.real_rq,
+        queues.real_celery,
+    ],
+    ids=["BullMQ", "BullMQ under a prefix", "RQ", "Celery"],
+)
+def test_the_librarys_own_call_frees_what_was_forecast(r, write):
+    queue = write(r, days=30)
+    audits = keylab.audit(dump_of(r)), keylab.audit(r)
+    freed = freed_by(r, queue.clean)
+    for found in audits:
+        first = found.cleanups.iloc[0]
+        assert (first.pattern, first.cause) == (queue.family, "finished jobs")
+        assert queue.family in first_paragraph(found) and queue.setting in first.action
+        assert found.cleanup_saving == pytest.approx(freed, rel=0.15)
+        assert found.families.bytes.sum() - found.families.bytes_after.sum() == pytest.approx(
+            found.total_saving + found.cleanup_saving, abs=99
+        )
+    assert queue.waiting_work_is_whole() and keylab.audit(r).cleanups.empty
 
 
-@pytest.mark.parametrize("incident", CAUSES, ids=lambda each: each.__name__)
-def test_the_real_cause_comes_first_and_its_cure_frees_what_was_forecast(r, incident):
-    incidents.accounts(r, 500)
-    waiting_work_is_whole = incident(r) or (lambda: True)
-    from_a_dump, found = keylab.audit(dump_of(r)), keylab.audit(r)
-    assert found.cleanups.cause[0] == CAUSES[incident]
-    assert CAUSES[incident] in found.summary.split("\n\n")[0].replace("\n", " ")
-    freed = run_cures(r, found)
-    assert found.cleanup_saving == pytest.approx(freed, rel=0.15)
-    if incident is incidents.scripts:  # which no dump holds
-        assert "unexplained" in from_a_dump.summary
+@pytest.mark.parametrize("fill", incidents.CLEANUPS, ids=lambda each: each.__name__)
+def test_other_cleanups_free_what_was_forecast(r, fill):
+    incident = fill(r)
+    from_a_dump, live = keylab.audit(dump_of(r)), keylab.audit(r)
+    freed = freed_by(r, incident.pull)
+    assert live.cleanup_saving == pytest.approx(freed, rel=0.15)
+    assert incident.lever in live.cleanups.action[0]
+    assert incident.guilty in first_paragraph(live)
+    assert incident.guilty in first_paragraph(from_a_dump)
+    if fill is incidents.scripts:  # which no dump holds
+        assert from_a_dump.cleanups.empty and incident.lever in from_a_dump.questions.action[0]
     else:
-        assert findings(from_a_dump) == findings(found)
         assert from_a_dump.cleanup_saving == pytest.approx(freed, rel=0.15)
-    assert waiting_work_is_whole() and r.exists("account:0")
-    assert r.exists("quote:of:the:day") == (incident is incidents.lost_ttls)
-    assert r.zcard("retry") == (600 if incident is incidents.dead_sidekiq_jobs else 0)
-    families = found.families.set_index(["pattern", "type"])
-    assert (families.bytes_after > 0).all()
-    assert families.bytes.sum() - families.bytes_after.sum() == pytest.approx(
-        found.total_saving + found.cleanups.query("type != 'script'").bytes_freed.sum(), abs=99
-    )
 
 
-def test_look_alikes_are_no_finding_and_a_backlog_is_called_one(r):
-    incidents.look_alikes(r)
-    for found in (keylab.audit(r), keylab.audit(dump_of(r))):
-        assert findings(found) == []
-    backlogs = found.families[found.families.remark.str.contains("backlog")]
-    assert {"queue:default", "backfill"} <= set(backlogs.pattern)
-
-
-def test_an_audit_does_not_spoil_the_next(r):
-    incidents.stale_cache(r, 300)
-    incidents.abandoned_feature(r, 300)
-    r.hset("resting", "x", "y" * 50_000)
-    leave_idle(r, ["resting"], days=2)
-    first, second = keylab.audit(r), keylab.audit(r)
-    assert findings(first) == findings(second) and len(findings(first)) == 4
-    assert list(first.cleanups.evidence) == list(second.cleanups.evidence)
-    assert first.config == second.config
-    assert ("resting", "a family that nothing uses") in findings(keylab.audit(r, keep=timedelta(1)))
-
-
-def test_a_cure_spares_what_has_been_used_since_the_audit_and_other_databases(r):
-    other = r.connect(db=3)
-    for client in (r, other):
-        client.mset({f"cache:{n}": "x" * 500 for n in range(300)})
-        for n in range(300):
-            client.restore(f"cache:{n}", 0, r.dump("cache:0"), replace=True, idletime=9 * DAY)
-    r.expire("cache:0", DAY)
+def test_an_audit_hands_out_no_script(r, tmp_path):
+    incidents.horizon_jobs(r, 300)
     found = keylab.audit(r)
-    other.get("cache:7")
-    run_cures(r, found, "db == 3")
-    assert (other.keys(), r.dbsize()) == ([b"cache:7"], 300)
+    assert list(found.cleanups.columns) == [
+        "pattern", "db", "type", "cause", "evidence", "action", "bytes_freed"
+    ]  # fmt: skip
+    found.save(tmp_path / "audit.json", names=True)
+    assert "command" not in (tmp_path / "audit.json").read_text()
 
 
-def test_trimming_stops_at_what_a_group_still_needs(r):
-    start = ms_ago(30)
-    ids = [f"{start + n}-0" for n in range(4_000)]
-    stream(r, (("XADD", "log", each, "text", "x" * 200) for each in ids))
-    r.xgroup_create("log", "slow", ids[2_999])
-    r.xreadgroup("slow", "one", {"log": ">"}, count=10)
-    found = keylab.audit(r)
-    assert found.cleanup_saving == pytest.approx(run_cures(r, found), rel=0.15)
-    assert r.xlen("log") == 1_000 and r.xpending("log", "slow")["pending"] == 10
+def test_entries_that_were_deleted_and_never_acknowledged_are_a_cleanup(r):
+    incidents.never_acknowledged(r, 5_000)
+    stream(r, (("XDEL", "orders", f"{i + 1}-0") for i in range(1, 4_001)))  # the first one stays
+    assert "≈4k pending entries" in keylab.audit(r).cleanups.evidence[0]
 
 
-def test_a_failed_child_stays_while_its_parent_waits(r):
-    for n in range(300):
-        child = {"parentKey": "bull:q:parent"} if n % 2 else {}
-        fields = {"data": "x" * 5_000, "finishedOn": ms_ago(30), "failedReason": "no", **child}
-        r.hset(f"bull:q:{n}", mapping=fields)
-        r.zadd("bull:q:failed", {n: ms_ago(30)})
-    found = keylab.audit(r)
-    assert found.cleanup_saving == pytest.approx(run_cures(r, found), rel=0.15)
-    assert sorted(map(int, r.zrange("bull:q:failed", 0, -1))) == list(range(1, 300, 2))
+def test_only_the_jobs_that_nothing_refers_to_are_counted(r):
+    queue, dice = rq.Queue(connection=r.connect()), Dice()
+    jobs = [queue.enqueue(len, dice.randbytes(20_000), result_ttl=-1) for _ in range(40)]
+    queues.RqWorker([queue], connection=r.connect()).work(burst=True, logging_level="ERROR")
+    queues.date_back(r, jobs, 30)
+    for parent in jobs[:10]:
+        queue.enqueue(len, "", depends_on=parent)
+    r.zadd("rq:scheduler:scheduled_jobs", {job.id: 1 for job in jobs[10:20]})
+    audits = keylab.audit(dump_of(r)), keylab.audit(r)
+    freed = freed_by(r, lambda: [job.delete() for job in jobs[20:]])
+    assert [found.cleanup_saving for found in audits] == pytest.approx([freed] * 2, rel=0.15)
+
+
+def test_rq_is_known_under_any_prefix(r):
+    job = healthy.rq_job(Dice(), "finished", created_at="2026-01-01T00:00:00Z", origin="default")
+    for n in range(100):
+        r.hset(f"{{shop}}:job:{n}", mapping=job)
+    assert "RQ's own records" in keylab.audit(r).cleanups.evidence[0]
 
 
 @pytest.mark.parametrize("serializer", ["pickle", "msgpack"])
 def test_celerys_results_are_dated_without_being_unpickled(r, serializer):
-    incidents.real_celery(r, 200, serializer)
+    queues.real_celery(r, 30, 120, serializer)
     [evidence] = keylab.audit(r).cleanups.evidence
-    assert "Celery" in evidence and any(f"≈{share}%" in evidence for share in range(52, 60))
+    assert "Celery" in evidence and any(f"≈{share}%" in evidence for share in range(52, 62))
 
 
 def test_savings_cover_what_the_cleanups_leave(r):
-    names = [f"cache:{n}" for n in range(1_000)]
-    stream(r, (("SET", name, f"{name} says hello " * 50) for name in names))
-    whole = keylab.audit(r).total_saving
-    leave_idle(r, names[:750])
-    assert keylab.audit(r).total_saving == pytest.approx(whole / 4, rel=0.15)
+    def saved(days):
+        for n in range(1_000):
+            at = ms_ago(days if n % 4 else 0)
+            r.hset(f"bull:q:{n}", mapping={"data": "x" * 99, "opts": "{}", "finishedOn": at})
+        return keylab.audit(r).total_saving
 
-
-def test_where_idle_times_cannot_be_had_the_question_is_open(r):
-    incidents.abandoned_feature(r, 300)
-    r.config_set("maxmemory-policy", "allkeys-lfu")
-    for found, source in ((keylab.audit(r), "LFU"), (keylab.audit(dump_of(r)), "LRU")):
-        assert found.cleanups.empty and "Nothing worth changing" not in found.summary
-        assert any("is open" in note and source in note for note in found.notes)
+    assert saved(30) == pytest.approx(saved(0) / 4, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +135,10 @@ def test_where_idle_times_cannot_be_had_the_question_is_open(r):
         (b"zc:k:7", b"d", "Magento"),
         (b"example.com:wp_:posts:7", b"O:8", "WordPress"),
         (b"posts:7", b"O:8", None),
+        (b"sess:7", b"user|i:7;", None),
+        (b"huey.results.mailer", b"7", "Huey"),
+        (b"asynq:{default}:t:7", b"msg", "asynq"),
+        (b"shop_cache_:tag:users:entries", b"7", "Laravel"),
     ],
 )
 def test_whose_keys_they_are(name, text, library):

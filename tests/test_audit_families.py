@@ -2,7 +2,6 @@
 
 import base64
 import random
-import re
 import string
 import struct
 import uuid
@@ -10,9 +9,9 @@ from collections import defaultdict
 
 import pytest
 
-from keylab.auditing import census
-from keylab.auditing.keys import Facts, Place
-from keylab.auditing.patterns import OTHER, Patterns, from_user
+from keylab.auditing.families import census
+from keylab.auditing.families.patterns import OTHER, Patterns, from_user
+from keylab.auditing.sources.keys import Facts, Place
 
 dice = random.Random(0)
 
@@ -76,12 +75,18 @@ WRITERS = {
 class Names:
     def __init__(self, names, weight=100):
         self.names = [name if isinstance(name, bytes) else name.encode() for name in names]
-        self.facts, self.weight = Facts("dump", keys=len(names)), weight
+        self.facts, self.weight = Facts("dump", "", 0, keys=len(names)), weight
 
     def entries(self):
         for at in range(0, len(self.names), 500):
             page = self.names[at : at + 500]
             yield Place(0, 0), [(name, "string", self.weight, False, 0, 0) for name in page]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's names depend on the tests that ran before it."""
+    dice.seed(0)
 
 
 def counted(names, given=(), weight=100):
@@ -140,15 +145,6 @@ def test_a_large_key_among_many_strays_has_a_family_of_its_own():
     result.take(lambda share: None)
     assert keys_by_pattern(result) == {"deadletter": 1, OTHER: 500}
     assert result.largest[0].name == b"deadletter"
-
-
-def test_a_cures_expression_takes_exactly_the_familys_names():
-    dice.seed(1)
-    names = Names([write() for write in WRITERS.values() for _ in range(100)]).names
-    patterns = counted(names).patterns
-    for pattern in patterns.found:
-        fits = re.compile(patterns.exactly(pattern), re.DOTALL).fullmatch
-        assert list(filter(fits, names)) == [each for each in names if patterns.of(each) == pattern]
 
 
 @pytest.mark.parametrize("sequel", ["", "v2:", "id:", "user:"])

@@ -1,11 +1,7 @@
 """Dumps and running servers: every key is seen, and nothing is written or given away."""
 
-import gzip
-import random
 import re
-import shutil
 import socket
-import struct
 import time
 import traceback
 from contextlib import closing
@@ -15,13 +11,11 @@ import pytest
 import redis
 
 import keylab
-from keylab.auditing import packed, rdb
-from keylab.auditing.dump_files import CRC
-from keylab.auditing.dumps import Dumps
-from keylab.auditing.keys import Key
-from keylab.auditing.live import Live
-from keylab.auditing.nodes import from_url
-from keylab.auditing.read_only import COMMANDS, RateLimit, ReadOnlyConnection
+from keylab.auditing.sources.dumps import Dumps
+from keylab.auditing.sources.keys import Key
+from keylab.auditing.sources.live import Live
+from keylab.auditing.sources.nodes import _a_key_in_each_slot, from_url
+from keylab.auditing.sources.read_only import COMMANDS, RateLimit, ReadOnlyConnection
 from keylab.lab.loading import stream
 from keylab.lab.memory import bytes_of
 from keylab.layout import batched
@@ -48,14 +42,10 @@ def contents(source):
             item.members if item.type == "list" else sorted(item.members),
             item.expires,
             item.expiring_fields,
-            [(*group[:3], [entry for entry, _ in group.sample]) for group in item.groups],
+            item.groups,
         )
         for key, item in items
     }
-
-
-def signed(body):
-    return body + struct.pack("<Q", CRC.calc(body))
 
 
 def every_type(r):
@@ -75,6 +65,8 @@ def every_type(r):
     for n in range(1, 300):
         r.xadd("stream", {"a": n} if n % 3 else {"b": "x" * n, "c": ""}, f"{n // 2 + 1}-{n}")
     r.xdel("stream", "3-4")
+    for entry_id in ("7-1", f"8-{2**63 + 5}", f"{2**64 - 1}-0"):
+        r.xadd("far apart", {"a": 1}, entry_id)
     r.xgroup_create("stream", "group", 0)
     r.xgroup_create("emptied", "group", 0, mkstream=True)
     r.xreadgroup("group", "consumer", {"stream": ">"}, count=20)
@@ -94,116 +86,6 @@ def test_both_sources_read_the_same_values_from_every_database(r):
     assert len(live[0, b"zset:large"][0]) == 1_002 and live[0, b"stream"][3][0][2] == 20
     if has_command(r, "hexpire"):
         assert live[0, b"expiring:small"][2] == live[0, b"expiring:large"][2] == 0.5
-
-
-def test_a_ziplist_is_unpacked():
-    entries = b"\0\x02hi" + b"\x04\xf6" + b"\x02\xfe\xff" + b"\x03\x41\x2c" + b"x" * 300
-    entries += b"\xfe\x2f\x01\0\0\xf0\x40\x42\x0f"
-    assert list(packed.ziplist(bytes(10) + entries + b"\xff")) == [
-        b"hi", b"5", b"-1", b"x" * 300, b"1000000"
-    ]  # fmt: skip
-
-
-def without_streams(monkeypatch, r):
-    """A dump with a type that keylab does not know, as those of later releases will have."""
-    for forms in (rdb.FORMS, rdb.VALKEY_FORMS):
-        for code in [code for code, form in forms.items() if form.type == "stream"]:
-            monkeypatch.delitem(forms, code)
-    monkeypatch.setattr("keylab.auditing.dumps.FULLY_KNOWN", b"")
-    return dump_of(r)
-
-
-def test_a_type_that_only_the_server_knows_is_read_through_it(r, monkeypatch):
-    every_type(r)
-    r.pexpireat("stream", 2**42 + 1)
-    live, path = contents(Live(r)), without_streams(monkeypatch, r)
-    then, now = ((2**bits + 1).to_bytes(8, "little") for bits in (40, 42))
-    path.write_bytes(signed(path.read_bytes().replace(now, then)[:-8]))  # it has expired since
-    assert contents(opened(path)) == live
-
-
-def test_where_no_server_can_load_it_the_audit_says_what_it_read(r, monkeypatch):
-    r.mset({f"k:{n}": n for n in range(50)})
-    r.connect(db=1).xadd("stream", {"a": 1})
-    path = without_streams(monkeypatch, r)
-    path.write_bytes(signed(path.read_bytes()[:6] + b"099" + path.read_bytes()[9:-8]))
-    monkeypatch.setattr("keylab.auditing.dumps.free_memory", lambda: 0)
-    found = keylab.audit(path)
-    assert (
-        found.summary.startswith("Its keys, 50 in all")
-        and "Only a part of the dump" in found.summary
-    )
-    assert any(f"program of {found.setup.source_version}" in note for note in found.notes)
-
-
-def test_a_modules_values_are_counted_and_not_priced(tmp_path):
-    value = b"\x81" + bytes(8) + b"\x02\x07" + b"\x04" + bytes(8) + b"\x05\x02{}" + b"\0"
-    body = b"REDIS0010\xfe\0" + b"\x07\x05doc:1" + value + b"\0\x01k\x01v" + b"\xff"
-    (path := tmp_path / "dump.rdb").write_bytes(signed(body))
-    found = keylab.audit(path)
-    assert found.families[["pattern", "basis"]].values.tolist() == [
-        ["k", "reported"], ["doc:<n>", "not priced"]
-    ]  # fmt: skip
-    assert "cannot be priced" in found.summary
-
-
-def test_keys_that_have_expired_since_the_dump_still_count(r):
-    r.set("brief", 1, px=60_000)
-    path = dump_of(r)
-    deadline = r.pexpiretime("brief").to_bytes(8, "little")
-    path.write_bytes(
-        signed(path.read_bytes().replace(deadline, (10**12).to_bytes(8, "little"))[:-8])
-    )
-    with closing(opened(path)) as dump:
-        assert [(key.name, key.expires) for key in keys_of(dump)] == [(b"brief", True)]
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda whole: whole[: len(whole) // 2], "cut short"),
-        (lambda whole: whole[:-3], "cut short"),
-        (lambda whole: whole[:9], "cut short"),
-        (lambda whole: whole.replace(b"k77", b"k78"), "checksum is wrong"),
-        (lambda whole: whole[:200] + b"\xff" + bytes(8), "cut short"),
-        (lambda whole: gzip.compress(whole)[:-20], "gzip file that is cut short"),
-        (lambda whole: b"", "not a Redis dump"),
-        (lambda whole: b"id,name\n1,a\n", "not a Redis dump"),
-    ],
-)
-def test_a_bad_file_gets_one_line(r, tmp_path, spoil, message):
-    r.mset({f"k{n}": n for n in range(100)})
-    (path := tmp_path / "dump.rdb").write_bytes(spoil(dump_of(r).read_bytes()))
-    with pytest.raises(keylab.FormatError, match=message):
-        contents(opened(path))
-
-
-def test_damage_that_no_checksum_shows_gives_no_traceback(r, tmp_path):
-    every_type(r)
-    r.delete("text", *r.keys("*:large"))
-    whole, dice, refused = dump_of(r).read_bytes()[:-8] + bytes(8), random.Random(0), 0
-    for _ in range(150):
-        at = dice.randrange(9, len(whole) - 9)
-        (path := tmp_path / "dump.rdb").write_bytes(
-            whole[:at] + dice.randbytes(1) + whole[at + 1 :]
-        )
-        try:
-            contents(opened(path))
-        except keylab.FormatError:
-            refused += 1
-    assert refused > 10
-
-
-def test_gzipped_shards_are_read_together_and_the_same_data_twice_is_refused(r, tmp_path):
-    paths = [tmp_path / f"{shard}.rdb.gz" for shard in "ab"]
-    for shard, path in enumerate(paths):
-        r.flushall()
-        r.mset({f"user:{n}": n for n in range(shard, 200, 2)})
-        path.write_bytes(gzip.compress(dump_of(r).read_bytes()))
-    found = keylab.audit(paths)
-    assert found.families[["pattern", "keys"]].values.tolist() == [["user:<n>", 200]]
-    with pytest.raises(keylab.FormatError, match="has the keys of another"):
-        keylab.audit([*paths, shutil.copy(paths[0], tmp_path / "c.rdb.gz")])
 
 
 def test_the_server_says_that_no_listed_command_writes(r):
@@ -308,7 +190,7 @@ def test_a_clusters_replica_keeps_the_load_off_the_primaries():
         found = keylab.audit(replicas[0])
         assert not any("cmdstat_scan" in each.info("commandstats") for each in primaries)
     assert found.families["keys"].sum() == 500
-    assert any("is open" in note and "replica" in note for note in found.notes)
+    assert any("not known" in note and "replica" in note for note in found.notes)
 
 
 def replica_of(primary, password):
@@ -338,8 +220,14 @@ def wait_until(holds):
         time.sleep(0.02)
 
 
+def test_every_slot_is_asked_for_its_node():
+    assert len(_a_key_in_each_slot()) == 16_384
+
+
 def test_a_sentinel_is_refused(r, monkeypatch):
-    monkeypatch.setattr("keylab.auditing.nodes.info_of", lambda node: {"redis_mode": "sentinel"})
+    monkeypatch.setattr(
+        "keylab.auditing.sources.nodes.info_of", lambda node: {"redis_mode": "sentinel"}
+    )
     with pytest.raises(keylab.ServerError, match="This is a Sentinel"):
         keylab.audit(r)
 

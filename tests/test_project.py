@@ -7,6 +7,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
+import keylab
 from keylab.jobs import directory
 from tests.support import ROOT
 
@@ -20,7 +21,7 @@ NEEDED = [
 CONDA_NAMES = {"redis": "redis-py", "msgpack": "msgpack-python", "matplotlib": "matplotlib-base"}
 # conda-forge lacks the first two, and its `playwright` is not the Python package. The job libraries
 # only write keys for the tests, and would hold back its redis-py.
-FROM_PYPI = {"anycrc", "python-neo-lzf", "playwright", "bullmq", "celery", "rq"}
+FROM_PYPI = {"anycrc", "python-neo-lzf", "playwright", "bullmq", "celery", "huey", "rq"}
 
 
 def test_environment_yml_is_in_step_with_pyproject():
@@ -60,6 +61,12 @@ def test_the_lock_satisfies_pyproject_and_names_no_index(path, requirements):
             str(pin.specifier).removeprefix("==") for pin in pins if pin.name == needed.name
         ]
         assert versions and all(version in needed.specifier for version in versions), needed
+
+
+def test_the_changelog_starts_with_this_release():
+    headings = re.findall(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text())
+    assert headings[0] == keylab.__version__
+    assert all(re.fullmatch(r"\d+\.\d+\.\d+", heading) for heading in headings)
 
 
 def test_the_samples_are_what_their_seeds_make():

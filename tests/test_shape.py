@@ -10,6 +10,7 @@ from tests.support import ROOT
 
 LIBRARY = ROOT / "lib/keylab"
 BASE = {"errors", "arguments", "coroutines", "layout", "lua", "formats", "shards", "job", "units"}
+BASE |= {"release"}
 RESULTS = BASE | {"results", "forecasts"}
 LAB = RESULTS | {"servers", "show", "explorer", "lab"}
 ON_TOP = LAB | {"jobs", "advice", "auditing", "experiments", "saved"}

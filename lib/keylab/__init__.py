@@ -14,6 +14,7 @@ from keylab.errors import (
 )
 from keylab.job import AnyOrder, Call, Job, Scenario, Trial, Workload
 from keylab.layout import Layout
+from keylab.release import VERSION as __version__
 
 if TYPE_CHECKING:
     from keylab.advice.advising import advise
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
     from keylab.servers.cluster import cluster
     from keylab.servers.single import server
     from keylab.servers.tracing import trace
-
-__version__ = "0.1.0"
 
 # The lab loads on first use, so an application that imports a layout gets no pandas.
 _LAB = {
@@ -53,9 +52,9 @@ _LAB = {
 
 __all__ = [
     "AnyOrder", "Call", "ExploreError", "FormatError", "Job", "KeylabError", "Layout", "MissingKey",
-    "Scenario", "ServerError", "TooBig", "Trial", "Workload", "WrongType", "advise", "audit",
-    "bench", "check", "cluster", "compare", "explore", "explore_layout", "load", "scratch_bytes",
-    "server", "source", "trace", "under_load",
+    "Scenario", "ServerError", "TooBig", "Trial", "Workload", "WrongType", "__version__", "advise",
+    "audit", "bench", "check", "cluster", "compare", "explore", "explore_layout", "load",
+    "scratch_bytes", "server", "source", "trace", "under_load",
 ]  # fmt: skip
 
 

@@ -49,14 +49,19 @@ def _parser() -> Parser:
     parser.add_argument("--version", action="version", version=keylab.__version__)
     commands = parser.add_subparsers(required=True, dest="command")
 
-    audit = commands.add_parser("audit", help="find what fills a Redis, and the cure")
+    audit = commands.add_parser("audit", help="say what holds a Redis's memory, and why it stays")
     audit.set_defaults(run=_audit)
     audit.add_argument(
         "source",
         nargs="+",
         help="a dump, each shard's dump, or a redis://, rediss:// or unix:// URL",
     )
-    audit.add_argument("--keep", default="7d", help="how old is old, as in 36h (default: 7d)")
+    audit.add_argument(
+        "--keep",
+        default="7d",
+        help="the age from which a finished job is a cleanup, and a question counts what is "
+        "old or idle, as in 36h (default: 7d)",
+    )
     audit.add_argument(
         "--since",
         action="append",
@@ -68,7 +73,7 @@ def _parser() -> Parser:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="a redis.conf setting of the source, where it cannot tell; may be repeated",
+        help="a redis.conf setting that the source cannot report itself; may be repeated",
     )
     audit.add_argument(
         "--pattern",
@@ -77,8 +82,14 @@ def _parser() -> Parser:
         help="a family of your own, as in 'user:<n>:*'; may be repeated",
     )
     audit.add_argument("--rate", help="the most commands to send a second, as in 20k")
-    audit.add_argument("--out", type=Path, help="write a report (.html) or the findings (.json)")
-    audit.add_argument("--names", action="store_true", help="write names into --out, not stand-ins")
+    audit.add_argument(
+        "--out", type=Path, help="write a report (.html or .md) or the findings (.json)"
+    )
+    audit.add_argument(
+        "--names",
+        action="store_true",
+        help="show key names in --out, where it would have stand-ins",
+    )
 
     advise = commands.add_parser("advise", help="choose a layout for the records in a file")
     advise.set_defaults(run=_advise)
@@ -113,7 +124,7 @@ def _parser() -> Parser:
             "--goal", choices=["time", "memory"], help=f"what to minimise (default: {goal})"
         )
         command.add_argument(
-            "--out", type=Path, help="write a report (.html) or the raw result (.json)"
+            "--out", type=Path, help="write a report (.html or .md) or the raw result (.json)"
         )
 
     notebooks = commands.add_parser("notebooks", help="copy out the notebooks, their data and docs")
@@ -188,8 +199,10 @@ def _compare(arguments: argparse.Namespace) -> int:
 def _check_out(out: Path | None, source: str | Path = "") -> None:
     if out is None:
         return
-    if out.suffix.lower() not in (".html", ".json") or not out.parent.is_dir():
-        raise ValueError(f"--out must be a .html or .json file in a folder that exists, not {out}")
+    if out.suffix.lower() not in (".html", ".md", ".json") or not out.parent.is_dir():
+        raise ValueError(
+            f"--out must be a .html, .md or .json file in a folder that exists, not {out}"
+        )
     # Path.exists raises on a name that is too long, and would quote a URL's password.
     if out.exists() and os.path.exists(source) and out.samefile(source):  # noqa: PTH110
         raise ValueError("--out is the input file: choose another name")

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from keylab.advice.advice import Advice
-from keylab.auditing.findings import from_saved
+from keylab.auditing.report.result import from_saved
 from keylab.errors import FormatError
 from keylab.results import files
 from keylab.show.curves import Curves

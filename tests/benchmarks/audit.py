@@ -17,10 +17,11 @@ from keylab import units
 from keylab.lab.loading import stream
 from keylab.lab.memory import measure_memory
 from keylab.servers.single import describe
-from tests import incidents
+from tests import incidents, queues
 from tests.benchmarks.audit_keyspace import WRITERS, everything, fill, write
 from tests.benchmarks.audit_sweep import errors
 from tests.benchmarks.targets import at_most, seconds, section, tool, within
+from tests.keyspaces import freed_by
 
 benchmark = section("The audit")
 
@@ -181,12 +182,18 @@ def audit_sweep(seeds=32, members=30_000):
 @benchmark
 def audit_cleanups():
     pairs = {}
-    for incident in incidents.CAUSES:
+    for library in (queues.real_bullmq, queues.real_rq, queues.real_celery):
         with keylab.server() as r:
-            incident(r)
-            found = keylab.audit(r)
-            pairs[incident.__name__] = found.cleanup_saving, incidents.run_cures(r, found)
-    yield worst("`cleanup_saving`", "running the printed cure", pairs, 15)
+            queue = library(r, days=30, n=2_000)
+            pairs[library.__name__] = keylab.audit(r).cleanup_saving, freed_by(r, queue.clean)
+    yield worst("`cleanup_saving`", "the library's own clean-up call", pairs, 15)
+    pairs = {}
+    for write_keys in incidents.QUESTIONS:
+        with keylab.server() as r:
+            if (incident := write_keys(r)).pull:
+                figures = keylab.audit(r).questions.set_index("pattern").bytes_freed
+                pairs[write_keys.__name__] = figures[incident.guilty], freed_by(r, incident.pull)
+    yield worst("a question's `bytes_freed`", "doing what it asks about", pairs, 15)
 
 
 @benchmark

@@ -1,11 +1,10 @@
-"""The audit from end to end: count the keys, price them, find what can go, and try changes."""
+"""The audit from end to end."""
 
-import gc
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from datetime import timedelta
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +12,23 @@ import redis
 
 from keylab import units
 from keylab.arguments import as_ms
-from keylab.auditing.census import Census
-from keylab.auditing.cleanups import cleanups, open_questions
-from keylab.auditing.dump_files import is_a_dump
-from keylab.auditing.dumps import Dumps
-from keylab.auditing.examination import Examination
-from keylab.auditing.findings import Audit, from_saved
-from keylab.auditing.growth import refuse_a_newer, taken_at, with_growth
-from keylab.auditing.inquiry import BACKLOG, Inquiry
-from keylab.auditing.keys import Source
-from keylab.auditing.live import Live
-from keylab.auditing.nodes import from_url
-from keylab.auditing.patterns import Patterns, from_user
-from keylab.auditing.pricing import Pricer
-from keylab.auditing.records import AuditSetup
-from keylab.auditing.savings import Adviser
-from keylab.auditing.settings import relevant
+from keylab.auditing.cleanups.causes import cleanups
+from keylab.auditing.cleanups.finished_jobs import survey_jobs
+from keylab.auditing.families.census import Census
+from keylab.auditing.families.patterns import Patterns, from_user
+from keylab.auditing.memory.accounting import Account, account_for
+from keylab.auditing.memory.growth import with_growth
+from keylab.auditing.memory.rebuilding import Rebuilder, Settings, checked
+from keylab.auditing.memory.rows import family_rows, largest_keys
+from keylab.auditing.questions.asking import questions
+from keylab.auditing.records import AuditSetup, FamilyRow
+from keylab.auditing.report.result import Audit, from_saved
+from keylab.auditing.sources.dump_files import is_a_dump
+from keylab.auditing.sources.dumps import Dumps
+from keylab.auditing.sources.keys import Source
+from keylab.auditing.sources.opening import as_texts, open_source
+from keylab.auditing.sources.settings import relevant
+from keylab.auditing.tuning.savings import Tuner
 from keylab.errors import FormatError
 from keylab.lab.machine import origin
 from keylab.lab.progress import progress_bar
@@ -51,106 +51,99 @@ def audit(
     rate: int | str | None = None,
     binary: Binary = None,
 ) -> Audit:
-    """Find what fills a Redis, what need not be there, and what each cure frees. It only reads.
+    """Say what holds a Redis's memory, why it stays, and what would free it. It only reads.
 
     Args:
         source: a dump's path (it may be gzipped), a list of the shards' dumps, a URL or a client.
-        keep: how old is old. In a dump, now is when it was written.
-        since: an earlier dump or audit, saved or not, to count each family's growth from.
+        keep: the age past which a finished job is a cleanup, and from which a question counts what
+            trimming would free or what is idle. In a dump, ages count from when it was written.
+        since: an earlier dump, saved audit or audit, from which each family's growth is counted.
         config: the source's redis.conf settings, where it cannot tell them.
         patterns: families of your own, tried in order before those that keylab finds. `*` stands
             for anything; `<n>`, `<hex>`, `<uuid>`, `<date>`, `<ip>` and `<email>` for what they
             say; `<32 chars>` for a token; `<text>` for anything without one of `:/|{}`; and
             `<bytes>` for a name that is not text.
         rate: the most commands to send a second, over all nodes. A key takes about four.
-        binary: the server program to measure on. That of the source's release is best.
+        binary: the server program to measure on. Sizes are most exact on the source's own release.
     """
     seconds = as_ms(keep, "keep", least=1_000) / 1_000
-    given, own, program = relevant(config or {}), from_user(patterns), find_binary(binary)
+    own, program = Patterns(from_user(patterns)), find_binary(binary)
     per_second = None if rate is None else units.parse_count(rate)
+    given = checked(relevant(config or {}), program)
+    notes = []
+    if ignored := len(config or {}) - len(given):
+        notes.append(f"{ignored} of the given settings don't bear on an audit.")
     with ExitStack() as stack:
-        pricer = Pricer(stack.enter_context(server(binary=program)), program)
-        pricer.configure(given)  # a bad value is refused before the long part
-        opened = stack.enter_context(closing(_open(source, per_second, seconds, program)))
-        if ignored := len(config or {}) - len(given):
-            opened.facts.notes.append(f"{ignored} of the given settings don't bear on an audit.")
-        if since is None:
-            return _audit(opened, Patterns(own), given, seconds, pricer)
-        earlier = _earlier(since, program, stack)
-        then = taken_at(earlier) if isinstance(earlier, Audit) else earlier.facts.now
-        refuse_a_newer(then, opened.facts.now)
-        found = _audit(opened, Patterns(own), given, seconds, pricer)
-        if not isinstance(earlier, Audit):  # by today's patterns and settings, so that they compare
-            earlier = _audit(
-                earlier, found.patterns, opened.facts.settings | given, seconds, pricer
+        opened = stack.enter_context(closing(open_source(source, per_second, seconds, program)))
+        earlier = None if since is None else _earlier(since, program, stack)
+        then = _taken(earlier) if earlier else None
+        if then and int(then) > opened.facts.now:  # a dump has only whole seconds
+            raise ValueError("since is newer than the source: name the older of the two as since")
+        account = _measure(opened, own, given, seconds, program, stack)
+        rows, today = family_rows(account), account.census.patterns
+        if earlier:
+            # A dump is priced by today's patterns and settings, so that the two compare.
+            before = (
+                earlier.family_rows
+                if isinstance(earlier, Audit)
+                else family_rows(
+                    _measure(earlier, today, opened.facts.settings | given, seconds, program, stack)
+                )
             )
-        return with_growth(found, earlier)
+            rows, on_growth = with_growth(rows, before, today)
+            notes += on_growth
+        return _findings(account, _setup(account, then), rows, notes)
 
 
-def _audit(
-    source: Source, patterns: Patterns, given: dict[str, str], keep: float, pricer: Pricer
+def _measure(
+    source: Source, patterns: Patterns, given: Settings, keep: float, program: str, stack: ExitStack
+) -> Account:
+    """Count and price the source's keys, on a private server that lasts as long as `stack`."""
+    census = Census(source, patterns, keep)
+    with closing(progress_bar(1)) as bar:
+        census.take(lambda share: bar.update(share - bar.n))
+    rebuilder = Rebuilder(stack.enter_context(server(binary=program)), program, census)
+    try:
+        return account_for(source, census, rebuilder, given)
+    except redis.ResponseError:
+        if source.facts.unchecked:
+            raise FormatError("the dump is damaged: it has a value that no server takes") from None
+        raise
+
+
+def _findings(
+    account: Account, setup: AuditSetup, rows: list[FamilyRow], notes: list[str]
 ) -> Audit:
-    facts, census = source.facts, Census(source, patterns, keep)
-    with closing(progress_bar(100)) as bar, _no_collecting():
-        census.take(_stage(bar, "counting keys", 55))
-        if facts.clustered and facts.has_release_of(pricer.version):
-            facts.not_data["the tables of each slot"] = pricer.slot_tables(census)
-        examined = Examination(source, census, pricer, given)
-        examined.take(_stage(bar, "pricing a sample", 20))
-        sizes, setup = examined.sizes, _setup(source, pricer, examined, keep)
-        least = max(LEAST_BYTES, LEAST_OF_ALL * sum(size.bytes for size in sizes.values()))
-
-        inquiry = Inquiry(source, census.patterns, sizes, keep)
-        cleanup_rows = cleanups(inquiry, least)
-        freed: Counter[tuple[str, int, str]] = Counter()
-        for row in cleanup_rows:
-            freed[row.pattern, row.db, row.type] += row.bytes_freed
-
-        # Figures that exceed the source's own total are those of some other server.
-        matching = [each for each in sizes if sizes[each].matches and examined.gap() >= 0]
-        left = {
-            each: sizes[each].bytes - freed[each.id]
-            for each in matching
-            if each.items and inquiry.remarks.get(each) != BACKLOG
-        }
-        adviser = Adviser(source, pricer, sizes, left, least)
-        advice = adviser.advise(_stage(bar, "trying changes", 24))
-    source.confirm()
-    rows = [
-        examined.row(
-            family, freed[family.id] + advice.saved.get(family, 0), inquiry.remarks.get(family, "")
-        )
-        for family in examined.families
-    ]
+    least = max(LEAST_BYTES, LEAST_OF_ALL * account.total)
+    jobs = survey_jobs(account)
+    cleanup_rows = cleanups(account, jobs, least)
+    freed = Counter({row[:3]: row.bytes_freed for row in cleanup_rows})
+    left = {family: size.bytes - freed[family.id] for family, size in account.sizes.items()}
+    question_rows = questions(account, rows, left, jobs)
+    tuning = Tuner(account, left, least).savings()
+    account.source.confirm()
+    if account.no_idle_times and rows:
+        notes = [*notes, f"Idle times are not known: {account.no_idle_times}."]
+    after = {family.id[:]: round(left[family] - tuning.saved.get(family, 0)) for family in left}
     return Audit(
         setup,
-        census.patterns,
-        sorted(rows, key=lambda row: -(row.bytes or 0)),
-        examined.largest_keys(),
+        account.census.patterns,
+        [row._replace(bytes_after=after.get(row[:3])) for row in rows],
+        largest_keys(account),
         cleanup_rows,
-        advice.savings,
-        advice.config,
-        advice.config_saving,
-        advice.total_saving,
-        [*open_questions(inquiry), *facts.notes],
+        question_rows,
+        tuning.savings,
+        tuning.config,
+        tuning.config_saving,
+        round(sum(tuning.saved.values())),
+        [*notes, *account.source.facts.notes],
     )
-
-
-def _open(source: Any, rate: int | None, keep: float, program: str) -> Source:
-    if isinstance(source, redis.Redis | redis.RedisCluster):
-        return Live(source, rate, keep)
-    texts = _texts(source, "audit takes a dump's path, a URL or a redis-py client")
-    # A mistyped URL is taken for one too, since an error about a file would quote its password.
-    urls = [text for text in texts if not os.path.exists(text) and ("@" in text or ":/" in text)]  # noqa: PTH110
-    if urls and len(texts) > 1:
-        raise ValueError("name one URL, from which a cluster's other nodes are found, or dumps")
-    return Live(from_url(urls[0]), rate, keep) if urls else Dumps(list(map(Path, texts)), program)
 
 
 def _earlier(since: Any, program: str, stack: ExitStack) -> Audit | Source:
     if isinstance(since, Audit):
         return since
-    texts = _texts(since, "since takes the path of a dump or of a saved audit")
+    texts = as_texts(since, "since takes the path of a dump or of a saved audit")
     if not all(map(os.path.isfile, texts)):
         raise ValueError("since names no file: give it an earlier dump or a saved audit")
     if is_a_dump(Path(texts[0])):
@@ -159,56 +152,37 @@ def _earlier(since: Any, program: str, stack: ExitStack) -> Audit | Source:
         return from_saved(files.read(texts[0])[1])
     except (ValueError, LookupError, TypeError):
         raise FormatError(
-            f"{texts[0]} is no dump, and no audit that this keylab can open"
+            f"{texts[0]} is neither a dump nor an audit that this keylab can open"
         ) from None
 
 
-def _texts(paths: Any, expected: str) -> list[str]:
-    listed = paths if isinstance(paths, list | tuple) else [paths]
-    if not listed or not all(isinstance(each, str | os.PathLike) for each in listed):
-        raise TypeError(f"{expected}, not {type(paths)}")
-    return list(map(os.fspath, listed))
+def _taken(earlier: Audit | Source) -> float:
+    if not isinstance(earlier, Audit):
+        return earlier.facts.now
+    day = datetime.fromisoformat(earlier.setup.date).replace(tzinfo=UTC)
+    return earlier.setup.taken or day.timestamp()  # an audit of format 1 has only its date
 
 
-def _setup(source: Source, pricer: Pricer, examined: Examination, keep: float) -> AuditSetup:
-    facts, here = source.facts, origin({})
-    allocator = pricer.server.info("memory")["mem_allocator"]
-    if facts.allocator and facts.allocator.split("-")[0] != allocator.split("-")[0]:
-        facts.notes.append(
-            f"The source allocates with {facts.allocator}, and ours with {allocator}."
-        )
+def _setup(account: Account, since: float | None) -> AuditSetup:
+    facts, here = account.source.facts, origin({})
     return AuditSetup(
         source=facts.kind,
         source_version=facts.version,
         nodes=facts.nodes,
         used_memory=facts.used_memory,
-        not_data=facts.not_data,
-        settings=dict(sorted(pricer.settings.items())),
-        assumed=sorted(examined.assumed),
-        measured_on=pricer.version,
+        not_data=account.not_data,
+        settings=account.settings,
+        assumed=account.assumed,
+        measured_on=account.rebuilder.version,
         cpu=here["cpu"],
         date=here["date"],
         keylab=here["keylab"],
         taken=facts.now,
-        keep=keep,
-        unread=facts.unread,
-        has_idle_times=not facts.no_idle_times,
+        keep=account.census.keep,
+        since=since,
+        has_idle_times=not account.no_idle_times,
         health=facts.health,
+        fullest=facts.fullest,
+        blind_spots=facts.blind_spots,
+        has_questions=True,
     )
-
-
-def _stage(bar: Any, name: str, percent: int) -> Callable[[float], object]:
-    """What to tell the share of the stage that has just been done."""
-    bar.set_description(name)
-    return lambda share: bar.update(percent * share)
-
-
-@contextmanager
-def _no_collecting() -> Iterator[None]:
-    """Millions of small records with no cycles among them would keep the collector busy."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
-from keylab.auditing.patterns import Patterns
+from keylab.auditing.families.patterns import Patterns
 
 LEAST_GAP, GAP_SHARE = 1_500_000, 0.1  # between the source's total and ours, to be worth a word
+TIED = 0.9  # of the leading family's figure
 
 
 class FamilyRow(NamedTuple):
@@ -25,6 +27,8 @@ class FamilyRow(NamedTuple):
     lasting_bytes: int | None = None  # in keys with no TTL
     remark: str = ""
     growth: int | None = None
+    median_ttl: float | None = None  # the seconds left to its keys that have a TTL
+    has_field_ttls: bool = False
 
 
 class LargeKey(NamedTuple):
@@ -36,7 +40,7 @@ class LargeKey(NamedTuple):
 
 
 class Cleanup(NamedTuple):
-    """Data of one family that need not be there. Rows with the same command are one step."""
+    """Data of one family that is recorded as over. Rows with the same action are one step."""
 
     pattern: str
     db: int
@@ -45,8 +49,21 @@ class Cleanup(NamedTuple):
     evidence: str
     action: str
     bytes_freed: int
-    command: str
-    related: Sequence[str] = ()  # the other patterns that it speaks of
+    # Only an audit that was saved in format 2 has these.
+    related: Sequence[str] | None = None  # the other patterns that the evidence names
+    command: str | None = None  # a script that deletes, which is never printed
+
+
+class Question(NamedTuple):
+    """The facts about a large family, and what its owner must decide."""
+
+    pattern: str
+    db: int
+    type: str
+    bytes: int  # that the cleanups leave
+    evidence: str
+    action: str  # a line for each question and its lever
+    bytes_freed: int | None = None  # if the answer to the first question in `action` is yes
 
 
 class Saving(NamedTuple):
@@ -79,10 +96,13 @@ class AuditSetup(NamedTuple):
     taken: float | None = None  # the Unix time that the data is from
     keep: float | None = None  # seconds; None if no cleanup was looked for
     since: float | None = None  # the Unix time that growth is counted from
-    unread: int = 0  # keys, at least
+    unread: int = 0  # keys that an audit of format 2 could not read, as its notes say
     has_idle_times: bool = True
     health: Sequence[str] = ()
     names: bool = True  # False if stand-ins have taken the place of words
+    fullest: int | None = None  # the most bytes that count against any one node's maxmemory
+    blind_spots: Sequence[str] = ()  # sentences on data that could not be counted
+    has_questions: bool = False  # False for an audit that was saved in format 1 or 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,6 +112,7 @@ class Findings:
     family_rows: list[FamilyRow]  # the largest first
     key_rows: list[LargeKey]
     cleanup_rows: list[Cleanup]
+    question_rows: list[Question]
     saving_rows: list[Saving]  # settings first, and then by size
     config: dict[str, str]
     config_saving: int
@@ -101,8 +122,12 @@ class Findings:
 
     @property
     def total_bytes(self) -> int:
-        """Of all the families that could be priced."""
+        """The bytes of all the families that could be priced."""
         return sum(row.bytes or 0 for row in self.family_rows)
+
+    @property
+    def gap(self) -> float:
+        return unexplained(self.setup.used_memory, self.setup.not_data, self.total_bytes)
 
     @property
     def cleanup_saving(self) -> int:
@@ -111,6 +136,22 @@ class Findings:
 
 
 def unexplained(used_memory: int | None, not_data: dict[str, int], in_keys: float) -> float:
-    """What the source uses beyond all that is known, or falls short of it, if that is much."""
+    """How much more the source uses than is accounted for, or less. It is 0 if they are close."""
     gap = used_memory - sum(not_data.values()) - in_keys if used_memory else 0
     return gap if abs(gap) > max(LEAST_GAP, GAP_SHARE * (used_memory or 0)) else 0
+
+
+def leading(rows: list[FamilyRow]) -> list[FamilyRow]:
+    """The family to look at: the one that grew most, or without a full record of that, the largest.
+
+    It is followed by any that come so close that the measurement cannot tell them apart.
+    """
+    measure = attrgetter("growth" if has_grown(rows) else "bytes")
+    ranked = sorted((row for row in rows if row.bytes is not None), key=measure, reverse=True)
+    return [row for row in ranked if measure(row) >= TIED * measure(ranked[0])]
+
+
+def has_grown(rows: list[FamilyRow]) -> bool:
+    """Whether the growth of every priced family is known, and one of them grew."""
+    growths = [row.growth for row in rows if row.bytes is not None]
+    return None not in growths and any(growth and growth > 0 for growth in growths)

@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import psutil
 import redis
 
 from keylab.layout import Client
+from keylab.release import VERSION
 from keylab.results.runs import Origin, ServerFacts
 from keylab.servers.single import describe
 from keylab.servers.wire import node_clients
@@ -27,7 +27,7 @@ def origin(servers: dict[str, ServerFacts]) -> Origin:
         servers=servers,
         cpu=f"{_cpu_name()} ({platform.machine()}), {os.cpu_count()} cores",
         date=datetime.now(UTC).date().isoformat(),
-        keylab=version("keylab"),
+        keylab=VERSION,
         redis_py=redis.__version__,
     )
 

@@ -1,0 +1,86 @@
+"""Jobs and results that their library records as finished, and that nothing still refers to."""
+
+import re
+from collections.abc import Iterator
+
+from keylab.auditing.families.job_records import Job, Listing
+from keylab.auditing.families.sampling import Family, Sampled
+from keylab.auditing.memory.accounting import Account
+from keylab.auditing.records import Cleanup
+from keylab.auditing.sources.weights import SLOT_BYTES
+from keylab.auditing.wording import percent, period
+
+Jobs = dict[Family, list[Sampled[Job]]]
+
+
+def survey_jobs(account: Account) -> Jobs:
+    """A sample of the jobs in each family that holds a library's records of them."""
+    return {
+        family: [
+            Sampled(job, keys, share)
+            for job, keys, share in family.survey(family.job_in, account.source)
+            if job
+        ]
+        for family in account.sizes
+        if any(map(family.job_in, family.items))
+    }
+
+
+def finished_jobs(account: Account, jobs: Jobs, db: int) -> Iterator[Cleanup]:
+    """Companions, such as a queue's index of finished jobs, shrink in proportion to those jobs."""
+    sample = [each for family in jobs if family.id.db == db for each in jobs[family]]
+    over = _over(account, db, [each.found for each in sample])
+    for family, size in account.sizes.items():
+        if family.id.db != db or not (library := family.library):
+            continue
+        share = sum(each.share for each in jobs.get(family, []) if each.found.name in over)
+        what, slots = "is jobs", family.whole.keys + family.expiring.keys
+        if companion := re.fullmatch(library.companions, family.heaviest.name, re.DOTALL):
+            done = [e for e in sample if e.found.finished and e.found.queue == companion["queue"]]
+            gone = sum(each.keys for each in done if each.found.name in over)
+            what, share = "goes with jobs", gone / max(sum(each.keys for each in done), 1)
+            slots += sum(item.length for item in family.items if item.encoding == "skiplist")
+        yield Cleanup(
+            *family.id,
+            "finished jobs",
+            f"By {library.name}'s own records, ≈{percent(share)} of it {what} that completed or "
+            f"failed over {period(account.census.keep)} ago, and that no waiting job or schedule "
+            "refers to.",
+            library.advice,
+            round(share * (size.bytes - SLOT_BYTES * slots)),
+        )
+
+
+def listed(account: Account, db: int, listings: set[Listing]) -> set[Listing]:
+    """Those whose sorted set has that member. One that was not read whole is taken to have it."""
+    existing = account.source.existing(db, list({name for name, _ in listings}))
+    read_whole = {
+        item.name: {member for member, _ in item.members}
+        for family in account.sizes
+        if (family.id.db, family.id.type) == (db, "zset")
+        for item in family.items
+        if item.name in existing and len(item.members) == item.length
+    }
+    return {
+        (name, member)
+        for name, member in listings
+        if name in existing and member in read_whole.get(name, [member])
+    }
+
+
+def _over(account: Account, db: int, jobs: list[Job]) -> set[bytes]:
+    """The names of those that finished before the time to keep, and that nothing refers to."""
+    old = [job for job in jobs if job.finished and job.at and job.at < account.old]
+    parents = {parent for job in jobs if not job.finished for parent in job.parents}
+    waiting = {job.dependants for job in old if job.dependants}
+    existing = account.source.existing(db, list(parents | waiting))
+    scheduled = listed(account, db, {job.schedule for job in old if job.schedule})
+    over = [
+        job.name
+        for job in old
+        if job.name not in parents and job.dependants not in existing
+        if job.schedule not in scheduled
+    ]
+    # A sampled job's parent may lie outside the sample. One that lies inside then stays for it.
+    unseen = (parents & existing) - {job.name for job in jobs}
+    return set(over[len(unseen) :])

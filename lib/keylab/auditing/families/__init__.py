@@ -1,0 +1,1 @@
+"""Count keys into families by their names, and sample each family."""

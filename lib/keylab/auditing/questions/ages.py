@@ -1,0 +1,89 @@
+"""How old the entries of streams and sorted sets are, and what trimming them would free."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from keylab.auditing.families.sampling import Family, weighted_median
+from keylab.auditing.memory.accounting import Account
+from keylab.auditing.questions.evidence import Evidence
+from keylab.auditing.sources.keys import Item, Member, id_order
+from keylab.auditing.sources.weights import share_freed
+from keylab.auditing.wording import period
+
+UNITS = {1: "seconds", 10**3: "milliseconds", 10**6: "microseconds"}
+EARLIEST = 1_262_304_000  # the start of 2010: no smaller number is taken for a time
+CLOCK_SKEW = 60  # seconds by which a writer's clock may run ahead
+MOST_ARE_TIMES = 0.99  # the others may be markers, such as 0 and infinity
+AGES_KEPT = 100  # of each sampled key
+LEVERS = {
+    "stream": "give XADD a MINID or a MAXLEN, and XTRIM what is there, no further than its "
+    "consumer groups have acknowledged.",
+    "zset": "trim it by score with ZREMRANGEBYSCORE as you add.",
+}
+
+
+def ages(account: Account, family: Family) -> Iterator[Evidence]:
+    kind, library = family.id.type, family.library
+    # A queue's scores may be priorities or due times, and only its own retention may trim it.
+    is_trimmed = library and re.fullmatch(library.trims, family.heaviest.name, re.DOTALL)
+    if kind not in LEVERS or (family.is_queue and not is_trimmed):
+        return
+    question = (
+        f"Is this a log, or the data itself? If the last {period(account.census.keep)} would do, "
+        + ("shorten its library's retention." if is_trimmed else LEVERS[kind])
+    )
+    if not (unit := _unit_of_time(account, family)):
+        if kind == "stream":
+            yield Evidence("", question)
+        return
+    keys = list(family.survey(partial(_aged, account, unit), account.source))
+    if weighed := [(age, share / len(each)) for (each, _), _, share in keys for age in each]:
+        size = account.sizes[family]
+        yield Evidence(
+            f"Its {'ids' if kind == 'stream' else 'scores'} read as past times in {UNITS[unit]}: "
+            f"half of it is over ≈{period(weighted_median(weighed))} old, and the oldest in the "
+            f"sample is ≈{period(max(weighed)[0])} old.",
+            question,
+            sum(trimmed * share for (_, trimmed), _, share in keys) * (size.bytes - size.pending),
+        )
+
+
+def _unit_of_time(account: Account, family: Family) -> int | None:
+    """The parts of a second in which the sampled ids or scores are past times, if there is one."""
+    numbers = [_number(member) for item in family.items for member in item.members]
+    for unit in UNITS:
+        times = [number for number in numbers if _is_past(account, number / unit)]
+        # GEO scores in North America pass for microseconds, so some of those must be recent.
+        is_recent = unit < 10**6 or max(times, default=0) > account.old * unit
+        if times and is_recent and len(times) >= MOST_ARE_TIMES * len(numbers):
+            return unit
+    return None
+
+
+def _aged(account: Account, unit: int, item: Item) -> tuple[list[float], float]:
+    """An even sample of the entries' ages, and the share of the key that trimming would free.
+
+    Trimming stops at the first entry that a consumer group has not read or acknowledged.
+    """
+    dated = [(_number(member) / unit, member) for member in item.members]
+    dated = [(at, member) for at, member in dated if _is_past(account, at)]
+    first = id_order(item.members[0][0]) if item.groups and item.members else (0, 0)
+    ids = [id_order(each) for group in item.groups for each in group.sample]
+    needed = [
+        *(each for each in ids if each >= first),
+        *(id_order(g.delivered) for g in item.groups),
+    ]
+    until = min([account.old, *(each[0] / unit for each in needed)])
+    times = sorted(at for at, _ in dated)[:: len(dated) // AGES_KEPT + 1]
+    trimmed = share_freed(item, [member for at, member in dated if at < until])
+    return [account.source.facts.now - at for at in times], trimmed
+
+
+def _is_past(account: Account, time: float) -> bool:
+    return EARLIEST <= time <= account.source.facts.now + CLOCK_SKEW
+
+
+def _number(member: Member) -> float:
+    """A score, or the first part of an id."""
+    return member[-1] if type(member[-1]) is float else int(member[0].partition(b"-")[0])

@@ -1,0 +1,125 @@
+"""The facts that any family may have: its TTLs, its idle time, and what waits in it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from keylab.auditing.cleanups.causes import pending_entries
+from keylab.auditing.cleanups.finished_jobs import listed
+from keylab.auditing.families.job_records import Job
+from keylab.auditing.families.sampling import Family, Sampled, weighted_median
+from keylab.auditing.memory.accounting import Account
+from keylab.auditing.records import FamilyRow
+from keylab.auditing.sources.keys import Item, id_order
+from keylab.auditing.sources.weights import SLOT_BYTES
+from keylab.auditing.wording import count, percent, period, why_it_stays
+
+LONG = 1_000  # members of one key
+WORKERS = "Do the workers keep up? Work that waits needs more of them, and must not be removed."
+
+
+class Evidence(NamedTuple):
+    """A fact about a family, and the question that it raises."""
+
+    fact: str
+    question: str = ""  # with the lever to pull if the answer is yes
+    freed: float | None = None  # the bytes that a yes would free
+
+
+def expiry(family: Family, row: FamilyRow) -> Evidence:
+    """A library sets its own TTLs, and a TTL on one large key would drop all of it at once."""
+    question = "Could its keys expire sooner? If so, give them a shorter TTL."
+    if family.library or (row.keys == 1 and row.type in ("list", "stream")):
+        question = ""
+    elif row.lasting_bytes and not row.has_field_ttls:
+        question = (
+            "Are the keys without a TTL meant to expire? If so, write them with one (SET with EX, "
+            "or EXPIRE), and EXPIRE those that are already there."
+        )
+    fact = why_it_stays(row)
+    return Evidence(f"{fact[0].upper()}{fact[1:]}.", question)
+
+
+def idleness(account: Account, family: Family) -> Iterator[Evidence]:
+    """A library's queues and index sets lie idle while they are needed, so they are left out."""
+    idle = family.whole.where(lambda level: level.idle)
+    is_needed = family.is_queue or (family.library and family.id.type in ("set", "zset"))
+    if idle.keys and not account.no_idle_times and not is_needed:
+        share = idle.weight / family.whole.weight
+        yield Evidence(
+            f"≈{percent(share)} of it, in {idle.keys:,} keys, has been idle for over "
+            f"{period(account.census.keep)}. An idle time misses EXISTS, FT.SEARCH and the reads "
+            "that another server answers, such as a replica.",
+            "Can the idle keys go? Find their writer, and ask whether anything will read them.",
+            share * account.sizes[family].bytes - SLOT_BYTES * idle.keys,
+        )
+
+
+def length(family: Family) -> Iterator[Evidence]:
+    kind, lengths = family.id.type, list(family.survey(lambda item: item.length))
+    resting = 1 - sum(tier.readable.weight for tier in family.tiers) / family.whole.weight
+    if resting > 0.01 and kind != "string":
+        yield Evidence(
+            f"≈{percent(resting)} of it was not read, since on this server that would reset idle "
+            "times. What is said of its contents leaves that part out, and a dump would show it."
+        )
+    elif kind == "list" or any(each.found >= LONG for each in lengths):
+        yield Evidence(f"It has {count(sum(each.keys * each.found for each in lengths))} entries.")
+    if kind == "list":
+        either = "Is this a queue, or a log? A queue needs more workers, and LTRIM caps a log."
+        yield Evidence("", WORKERS if family.is_queue else either)
+    elif kind == "hash" and not family.library and any(each.found >= LONG for each in lengths):
+        yield Evidence(
+            "",
+            "Are its fields meant to go? If so, HDEL each once it is done with, or from Redis 7.4 "
+            "on give it a TTL with HEXPIRE.",
+        )
+
+
+def consumers(account: Account, family: Family) -> Iterator[Evidence]:
+    """Each entry counts once for each group that has yet to read or acknowledge it."""
+    pending, gone = pending_entries(family)
+    if pending > gone:
+        yield Evidence(
+            f"Its consumer groups have been given {count(pending - gone)} of its entries and have "
+            "not acknowledged them.",
+            "Have the pending entries been handled? If so, XACK them, and from now on each entry "
+            "once it is done.",
+            account.sizes[family].pending * (1 - gone / pending),
+        )
+    if waiting := sum(keys * unread for unread, keys, _ in family.survey(_unread)):
+        yield Evidence(f"Its consumer groups have yet to read {count(waiting)} entries.", WORKERS)
+
+
+def _unread(stream: Item) -> float:
+    later = (
+        id_order(entry[0]) > id_order(group.delivered)
+        for group in stream.groups
+        for entry in stream.members
+    )
+    return stream.length * sum(later) / max(len(stream.members), 1)
+
+
+def job_states(account: Account, family: Family, jobs: list[Sampled[Job]]) -> Iterator[Evidence]:
+    total, now = account.sizes[family].bytes, account.source.facts.now
+    finished = [each for each in jobs if each.found.finished]
+    if unfinished := sum(each.share for each in jobs if not each.found.finished):
+        fact = f"≈{percent(unfinished)} of it is jobs that have not finished."
+        yield Evidence(fact, WORKERS if unfinished > 0.1 else "")
+    if ages := [(now - job.at, share) for job, _, share in finished if job.at]:
+        yield Evidence(
+            f"≈{percent(sum(share for _, share in ages))} of it is jobs that have finished: half "
+            f"of them over ≈{period(weighted_median(ages))} ago, and the oldest in the sample "
+            f"≈{period(max(ages)[0])} ago."
+        )
+    indexed = {job.listing: share for job, _, share in finished if job.listing}
+    unlisted = sum(
+        indexed[each] for each in indexed.keys() - listed(account, family.id.db, set(indexed))
+    )
+    if unlisted > 0.01:  # a running server moves a few jobs while they are read
+        yield Evidence(
+            f"≈{percent(unlisted)} of it is archived or completed jobs that the queue's own index "
+            "no longer lists, so its library can neither show nor clear them.",
+            "Can the jobs that are not listed go? Only UNLINK removes them, and trimming the index "
+            "further would leave more of them behind.",
+            unlisted * (total - SLOT_BYTES * family.whole.keys),
+        )

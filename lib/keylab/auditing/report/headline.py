@@ -1,0 +1,93 @@
+"""The first paragraph of an audit: the server's state, and the one family to look at."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from keylab import units
+from keylab.auditing.records import LEAST_GAP, FamilyRow, Findings, has_grown, leading
+from keylab.auditing.report.summary import label
+from keylab.auditing.sources.settings import POLICY
+from keylab.auditing.wording import percent, size, why_it_stays
+
+NOT_KEYS_SHARE = 0.02  # of the memory in use, for a part that is not keys to be named
+MOST_TIED = 4
+
+
+def sentences(found: Findings) -> list[str]:
+    lines = [_use(found), _at_the_limit(found), *found.setup.health]
+    lines += [sentence for _, sentence in sorted(_holders(found), key=lambda each: -each[0])]
+    if found.cleanup_rows and found.setup.has_questions:
+        causes = units.listing(list(dict.fromkeys(row.cause for row in found.cleanup_rows)))
+        lines.append(f"Cleanups would free {size(found.cleanup_saving)}: {causes}.")
+    return [*lines, *doubts(found)]
+
+
+def doubts(found: Findings) -> Iterator[str]:
+    """Why the sizes may not be the whole truth."""
+    yield from found.setup.blind_spots
+    if unpriced := sum(row.keys for row in found.family_rows if row.bytes is None):
+        yield f"Of its keys, {unpriced:,} cannot be priced."
+    if found.gap < 0:
+        yield f"These figures come to {size(-found.gap)} more than it used, which is unexplained."
+
+
+def _use(found: Findings) -> str:
+    used, limit = found.setup.used_memory, int(found.setup.settings.get("maxmemory", 0))
+    if used and (whole := found.setup.nodes * limit):
+        return f"It uses {size(used)}, or ≈{used / whole:.0%} of its maxmemory of {size(whole)}."
+    return f"It uses {size(used)}." if used else "It does not say how much memory it uses."
+
+
+def _at_the_limit(found: Findings) -> str:
+    """What happens at maxmemory, and to whose keys."""
+    setup = found.setup
+    policy, limit = setup.settings.get(POLICY), setup.settings.get("maxmemory")
+    if limit == "0":
+        return "It has no maxmemory, so it evicts nothing and can grow until the machine is full."
+    if policy is None:
+        return "Its eviction policy is not known: --config or config= gives its settings."
+    if policy.startswith("allkeys"):
+        return f"At the limit it evicts any key ({policy}), jobs and sessions included."
+    exposed = [row for row in found.family_rows if row.ttl_share and policy != "noeviction"]
+    evictable = sum(map(_expiring, exposed))
+    is_over = limit and (setup.fullest or 0) - int(limit) > evictable / setup.nodes
+    refuses = "It is refusing writes" if is_over else "At the limit it refuses writes"
+    if not exposed:
+        return f"{refuses}: under {policy} it has nothing that it may evict."
+    return (
+        f"{refuses} once it has evicted the {size(evictable)} in keys with a TTL ({policy}), "
+        f"chiefly of {label(found, max(exposed, key=_expiring))}."
+    )
+
+
+def _expiring(row: FamilyRow) -> int:
+    return (row.bytes or 0) - (row.lasting_bytes or 0)
+
+
+def _holders(found: Findings) -> Iterator[tuple[float, str]]:
+    """The leading family and each large part that is not keys, with their bytes."""
+    setup = found.setup
+    for name, amount in setup.not_data.items():
+        if (
+            amount >= max(LEAST_GAP, NOT_KEYS_SHARE * (setup.used_memory or 0))
+            and name != "the empty server"
+        ):
+            yield amount, f"{size(amount)} of it is not keys, but {name}."
+    if found.gap > 0:
+        hint = ": a dump does not hold cached scripts or buffers" if setup.source == "dump" else ""
+        yield found.gap, f"{size(found.gap)} of it is unexplained{hint}."
+    if not found.family_rows:
+        yield 0, "It holds no keys."
+    if rows := leading(found.family_rows):
+        yield rows[0].bytes or 0, _on_the_leader(found, rows[0])
+    if tied := [label(found, row) for row in rows[1:]]:
+        yield rows[0].bytes or 0, f"Close behind: {', '.join(tied[:MOST_TIED])}."
+
+
+def _on_the_leader(found: Findings, row: FamilyRow) -> str:
+    share = percent((row.bytes or 0) / found.total_bytes)
+    text = f"holds {size(row.bytes)}, or ≈{share} of the keys' memory"
+    if found.setup.since and has_grown(found.family_rows):
+        when = f"{datetime.fromtimestamp(found.setup.since, UTC):%Y-%m-%d %H:%M} UTC"
+        text = f"has grown most since {when}, by {size(row.growth)}. It {text}"
+    return f"{label(found, row)} {text}, and {why_it_stays(row)}."

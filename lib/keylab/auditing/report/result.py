@@ -1,0 +1,162 @@
+"""What an audit found, and the ways to look at it and keep it."""
+
+from dataclasses import dataclass, replace
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from keylab.auditing.families.patterns import Patterns
+from keylab.auditing.records import (
+    AuditSetup,
+    Cleanup,
+    FamilyRow,
+    Findings,
+    LargeKey,
+    Question,
+    Saving,
+)
+from keylab.auditing.report import chart, headline, screen, summary
+from keylab.auditing.report.redaction import legend, without_names
+from keylab.results import files
+from keylab.show.figure import Chart
+from keylab.show.pages import render
+
+SAVED: Any = tuple[
+    AuditSetup, list[FamilyRow], list[LargeKey], list[Cleanup], list[Question], list[Saving],
+    dict[str, str], int, int, list[str],
+]  # fmt: skip
+FIGURES = [
+    "bytes", "bytes_after", "ttl_share", "largest_bytes", "largest_members", "lasting_bytes",
+    "growth", "median_ttl",
+]  # fmt: skip
+
+
+@dataclass(frozen=True, repr=False)
+class Audit(Findings):
+    """What an audit found. It holds key names and figures, but no value and no password."""
+
+    @property
+    def families(self) -> pd.DataFrame:
+        """A row for each pattern, database and type, the largest first.
+
+        `keys` and `ttl_share` are counted, and the rest come from a sample. `bytes_after` is with
+        the cleanups and the changes that are in the total, and `lasting_bytes` is in keys with no
+        TTL. `basis` is "rebuilt" on a private server, "reported" by the source, or "not priced".
+        `median_ttl` is in seconds. With `since`, `growth` is in bytes.
+        """
+        table = pd.DataFrame(self.family_rows, columns=FamilyRow._fields)
+        table[FIGURES] = table[FIGURES].apply(pd.to_numeric)
+        table.insert(5, "share", table["bytes"] / max(self.total_bytes, 1))
+        return table if self.setup.since else table.drop(columns="growth")
+
+    @property
+    def largest_keys(self) -> pd.DataFrame:
+        """The largest keys by name, the largest first."""
+        return pd.DataFrame(self.key_rows, columns=LargeKey._fields)
+
+    @property
+    def cleanups(self) -> pd.DataFrame:
+        """What the data itself records as over, the largest first."""
+        table = pd.DataFrame(self.cleanup_rows, columns=Cleanup._fields).drop(columns="related")
+        return table if table["command"].notna().any() else table.drop(columns="command")
+
+    @property
+    def questions(self) -> pd.DataFrame:
+        """The facts about each large family, and what only its owner can decide, the largest first.
+
+        `bytes` is what the cleanups leave of the family. `bytes_freed` is what a yes to the first
+        question in `action` would free, where there is a figure for that.
+        """
+        return pd.DataFrame(self.question_rows, columns=Question._fields).astype(
+            {"bytes_freed": float}
+        )
+
+    @property
+    def savings(self) -> pd.DataFrame:
+        """Settings, and then rewrites, for what the cleanups leave. Each was measured by itself.
+
+        `in_total` marks those that were made together for `total_saving`; others are alternatives.
+        """
+        table = pd.DataFrame(self.saving_rows, columns=Saving._fields)
+        first = ["pattern", "change", "bytes_saved", "gives_up"]
+        return table[[*first, *table.columns.drop(first)]]
+
+    @property
+    def summary(self) -> str:
+        """The first screen: the state, where the memory is, the cleanups and the questions."""
+        return screen.first(self)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the audit could not see, and what it assumed."""
+        return list(summary.notes(self))
+
+    @property
+    def legend(self) -> dict[str, str]:
+        """The word behind each stand-in of a report or a saved audit."""
+        return {stand_in: word for word, stand_in in legend(self).items()}
+
+    def family_of(self, key: str | bytes) -> str:
+        """The pattern that a key's name falls under. A stand-in fits any word."""
+        return self.patterns.of(
+            key.encode(errors="surrogateescape") if isinstance(key, str) else key
+        )
+
+    def plot(self) -> Chart:
+        return chart.today_and_after(self)
+
+    def report(self, path: files.FilePath, names: bool = False) -> None:
+        """Write a page to pass on: Markdown if the name ends in .md, and otherwise HTML.
+
+        With `names`, it shows all that the screen does.
+        """
+        found = self if names else without_names(self)
+        template = "audit.md" if Path(path).suffix.lower() == ".md" else "audit.html"
+        page = render(template, found=found, words=summary, headline=headline.sentences(found))
+        files.write_atomically(path, page)
+
+    def save(self, path: files.FilePath, names: bool = False) -> None:
+        """Write what `keylab.load` and `since=` open. With `names`, no word has a stand-in."""
+        found = self if names else without_names(self)
+        content = {
+            "setup": found.setup._asdict(),
+            "patterns": {"given": found.patterns.given, "found": found.patterns.found},
+            "families": [row._asdict() for row in found.family_rows],
+            "largest_keys": [row._asdict() for row in found.key_rows],
+            "cleanups": [
+                {name: value for name, value in row._asdict().items() if value is not None}
+                for row in found.cleanup_rows
+            ],
+            "questions": [row._asdict() for row in found.question_rows],
+            "savings": [row._asdict() for row in found.saving_rows],
+            "config": found.config,
+            "config_saving": found.config_saving,
+            "total_saving": found.total_saving,
+            "source_notes": found.source_notes,
+        }
+        files.save(path, "audit", content)
+
+    def __repr__(self) -> str:
+        return screen.whole(self)
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre; overflow-x: auto">{escape(repr(self))}</pre>'
+
+
+def from_saved(content: dict[str, Any]) -> Audit:
+    """The audit whose `save` wrote this content. Earlier formats lack some tables and fields."""
+    fields = (
+        AuditSetup(**content["setup"]),
+        [FamilyRow(**row) for row in content["families"]],
+        [LargeKey(**row) for row in content.get("largest_keys", [])],
+        [Cleanup(**row) for row in content.get("cleanups", [])],
+        [Question(**row) for row in content.get("questions", [])],
+        [Saving(**row) for row in content["savings"]],
+        *(content[name] for name in ("config", "config_saving", "total_saving", "source_notes")),
+    )
+    setup, *rest = msgspec.convert(fields, SAVED)
+    patterns = Patterns(**msgspec.convert(content["patterns"], dict[str, list[str]]))
+    return replace(Audit(setup, patterns, *rest), recorded=True)

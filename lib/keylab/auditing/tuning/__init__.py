@@ -1,0 +1,1 @@
+"""Try settings and rewrites that store the same data in less memory."""

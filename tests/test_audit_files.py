@@ -1,0 +1,190 @@
+"""What a report or a saved audit shows, and that every saved audit opens."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+from datetime import timedelta
+
+import pandas as pd
+import pytest
+
+import keylab
+from tests import incidents
+from tests.benchmarks.audit_keyspace import write
+from tests.keyspaces import Dice, first_paragraph, ms_ago
+from tests.support import ROOT, dump_of
+from tests.test_audit import shop
+
+
+@pytest.fixture
+def r():
+    with keylab.server() as server:
+        yield server
+
+
+PRIVATE = ["zorblat", "Quenby", "зорблат", "sad story", "example.com", "Zk3pQ9xTr7Lm"]
+
+
+def with_private_names(r):
+    for n in range(1_100):
+        r.set(f"tenant_zorblat{n}:views", n)
+    r.mset(
+        dict.fromkeys(["search:my sad story", "зорблат:cart", "otp:a@example.com"], "hush" * 9_000)
+    )
+    r.set("token:Zk3pQ9xTr7Lm:<script>", "hush" * 9_000)
+    dice = Dice()
+    ids = [dice.token() for _ in range(2_000)]
+    r.sadd("index", *ids)
+    r.mset({f"cacheQuenby:{each}": 1 for each in ids[:100]})
+    incidents.long_history(r, 900)
+    job = {"data": "hush" * 99, "opts": "{}", "timestamp": 1, "finishedOn": ms_ago(99)}
+    for n in range(200):
+        r.hset(f"zorblat{n % 30}@example.com:mail:{n}", mapping=job)
+
+
+def test_a_file_holds_only_listed_words_unless_names_are_asked_for(r, tmp_path):
+    with_private_names(r)
+    found = keylab.audit(r)
+
+    def written(**options):
+        found.report(tmp_path / "report.html", **options)
+        found.report(tmp_path / "report.md", **options)
+        found.save(tmp_path / "audit.json", **options)
+        saved = json.dumps(json.loads((tmp_path / "audit.json").read_text()), ensure_ascii=False)
+        return (tmp_path / "report.html").read_text() + (tmp_path / "report.md").read_text(), saved
+
+    page, saved = written()
+    assert [word for word in PRIVATE if word in page + saved] == []
+    assert "words of a fixed list" in page and "tenant_<word" in saved
+    assert "match the names of <word" in saved and "<email>:mail:<n>" in saved
+    assert all(
+        f"{name} {word}" in " ".join(repr(found).split()) for name, word in found.legend.items()
+    )
+    page, saved = written(names=True)
+    assert all(word in page and word in saved for word in PRIVATE) and "shows the names" in page
+    assert "hush" not in page + saved + repr(found)
+    assert not re.search(r"(?<!\\)<script", page + found._repr_html_())
+    found = keylab.audit(r, patterns=["tenant_zorblat*"])
+    assert "zorblat" in written()[0]
+
+
+def test_a_saved_audit_opens_whole(r, tmp_path):
+    with_private_names(r)
+    found = keylab.audit(r)
+    found.save(tmp_path / "audit.json", names=True)
+    opened = keylab.load(tmp_path / "audit.json")
+    for table in ("families", "largest_keys", "cleanups", "questions", "savings"):
+        assert len(getattr(found, table))
+        pd.testing.assert_frame_equal(getattr(opened, table), getattr(found, table))
+    assert repr(opened).replace(" (recorded)", "") == repr(found)
+    assert opened.family_of("seen:7") == "seen:<n>"
+
+
+def test_an_audit_of_format_1_opens_whole(r, tmp_path):
+    path = ROOT / "tests/format-1/audit.json"
+    content, opened = json.loads(path.read_text()), keylab.load(path)
+    for table in ("families", "savings"):
+        saved = pd.DataFrame(content[table])
+        pd.testing.assert_frame_equal(getattr(opened, table)[saved.columns], saved)
+    assert (opened.config, opened.total_saving) == (content["config"], content["total_saving"])
+    assert opened.family_of("views:7") == "views:<n>" and "format 1" in repr(opened)
+    opened.report(tmp_path / "report.html")
+    write(r, shop())
+    growth = keylab.audit(r, since=path).families.set_index("pattern").growth
+    assert abs(growth["page:<n>"]) < 40_000
+
+
+def test_since_says_what_grew(r, tmp_path):
+    def add(name, start, stop):
+        write(r, [(f"{name}:{n}", "string", bytes(900), None) for n in range(start, stop)])
+
+    for name in ("zorblat", "quenby", "oddvar:log", "gone"):
+        add(name, 0, 100)
+    earlier, dump = keylab.audit(r), shutil.copy(dump_of(r), tmp_path)
+    earlier.save(named := tmp_path / "named.json", names=True)
+    earlier.save(unnamed := tmp_path / "unnamed.json")
+    r.delete(*r.keys("gone:*"))
+    add("quenby", 100, 400)
+    add("oddvar:log", 100, 200)
+    add("new", 0, 50)
+    each = earlier.families.bytes[0] / 100
+    expected = {"quenby:<n>": 300, "oddvar:log:<n>": 100, "new:<n>": 50, "zorblat:<n>": 0}
+    for since in (earlier, dump, named, unnamed):
+        found = keylab.audit(r, since=since)
+        if since is unnamed:  # which can't tell these apart
+            expected |= dict.fromkeys(["quenby:<n>", "zorblat:<n>", "new:<n>"], float("nan"))
+        growth = found.families.set_index("pattern").growth / each
+        assert growth.to_dict() == pytest.approx(expected, abs=5, nan_ok=True)
+        assert ("quenby:<n> has grown most" in first_paragraph(found)) == (since is not unnamed)
+    assert "growth" not in earlier.families and any("shape" in note for note in found.notes)
+
+
+def test_a_bad_keep_or_since_is_refused(r, tmp_path):
+    r.set("k", 1)
+    found, dump = keylab.audit(r), dump_of(r)
+    replace(found, setup=found.setup._replace(taken=found.setup.taken + 99)).save(
+        tmp_path / "later"
+    )
+    for options, message in (
+        ({"keep": 7}, "keep must be a timedelta"),
+        ({"keep": timedelta(0)}, "keep must be from"),
+        ({"since": tmp_path / "later"}, "since is newer"),
+        ({"since": ROOT / "README.md"}, "is neither a dump nor an audit"),
+        ({"since": ROOT / "tests/format-1/result.json"}, "is neither a dump nor an audit"),
+        ({"since": "redis://:hush@host"}, "since names no file"),
+        ({"since": r}, "since takes the path"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            keylab.audit(dump, **options)
+
+
+@pytest.mark.parametrize(
+    ("prefixes", "shown"),
+    [
+        (["invoices:Price", "invoices:Long"], {"invoices"}),
+        (["invoices:Okafor", "invoices:grant", "invoices:page"], {"invoices"}),
+        (["invoices.okafor", "invoices.grant"], {"invoices"}),
+        (
+            ["invoices:ada.okafor", "invoices:grant", "orders:grant:items"],
+            {"invoices", "orders", "items"},
+        ),
+        (["cache:page", "cache:user", "grants:by:Okafor"], {"cache", "page", "user", "by"}),
+        (["userProfile", "cache:USER"], {"cache"}),
+    ],
+)
+def test_a_listed_word_is_hidden_where_it_may_be_a_name(r, tmp_path, prefixes, shown):
+    r.mset({f"{prefix}:{n}": 1 for prefix in prefixes for n in range(30)})
+    keylab.audit(r).save(tmp_path / "audit.json")
+    patterns = keylab.load(tmp_path / "audit.json").families.pattern
+    assert len(set(patterns)) == len(prefixes)
+    assert set(re.findall(r"\w+", re.sub("<.*?>", "", " ".join(patterns)))) == shown
+
+
+@pytest.mark.parametrize("name", ["audit.json", "audit-without-names.json"])
+def test_an_audit_of_format_2_opens_whole_and_its_scripts_are_not_printed(name, tmp_path):
+    path = ROOT / "tests/format-2" / name
+    content, opened = json.loads(path.read_text()), keylab.load(path)
+    for table in ("families", "largest_keys", "cleanups", "savings"):
+        saved = pd.DataFrame(content[table]).drop(columns=["related", "growth"], errors="ignore")
+        pd.testing.assert_frame_equal(getattr(opened, table)[saved.columns], saved)
+    assert opened.cleanups.command.str.contains("scan_iter").any() and opened.questions.empty
+    opened.report(tmp_path / "report.html", names=True)
+    opened.report(tmp_path / "report.md", names=True)
+    opened.save(tmp_path / "passed-on.json")
+    for text in (repr(opened), *(file.read_text() for file in tmp_path.iterdir())):
+        assert "scan_iter" not in text and "nothing trims it" in text
+    assert "ZREMRANGEBYSCORE" not in repr(opened)
+    passed_on = keylab.load(tmp_path / "passed-on.json").families.pattern
+    assert passed_on.is_unique and not passed_on.str.contains("Price").any()
+    opened.save(tmp_path / "kept.json", names=True)
+    pd.testing.assert_frame_equal(keylab.load(tmp_path / "kept.json").cleanups, opened.cleanups)
+
+
+def test_since_leads_with_a_small_family_that_grew(r):
+    write(r, [(f"user:{n}", "string", bytes(900), None) for n in range(2_000)])
+    earlier = keylab.audit(r)
+    write(r, [(f"lookup:{n}", "string", bytes(900), None) for n in range(50)])
+    found = keylab.audit(r, since=earlier)
+    assert "lookup:<n> has grown most" in first_paragraph(found)
+    assert "It has grown by" in found.questions.set_index("pattern").evidence["lookup:<n>"]
