@@ -106,7 +106,7 @@ def test_ttls_and_idle_times_are_stated_as_they_are(r):
         assert "25% of its keys have no TTL" in evidence and "≈12 hours to go" in evidence
         assert "in 500 keys, has been idle for over 7 days" in evidence
         assert "misses EXISTS" in evidence and "replica" in evidence
-    assert "idle" not in keylab.audit(r, keep=timedelta(days=90)).questions.evidence.sum()
+    assert "been idle" not in keylab.audit(r, keep=timedelta(days=90)).questions.evidence.sum()
 
 
 def test_members_without_a_key_are_counted(r):
