@@ -217,7 +217,7 @@ def test_an_awkward_layout_has_to_save_a_quarter(advice, unsized):
 
 def test_it_names_the_cliff_and_what_raising_the_limit_does(advice):
     notes = " ".join(advice.notes)
-    assert "'<b>io' is in 25% of records" in notes
+    assert "'<b>io' is that long in 25% of records" in notes
     assert "HashPerRecord ≈25% hashtable and ≈75% listpack" in notes
     assert "With hash-max-listpack-value 128, HashPerRecord goes from" in notes
     assert "<b>io" not in advice._repr_html_()

@@ -1,7 +1,7 @@
-"""Memory at a size that was not measured, from the sizes that were.
+"""Forecast the memory at a size that was not measured, from the sizes that were.
 
-Times are not forecast: caches, early exits and costs that a round trip hides at small sizes put
-most such figures far outside any interval that is narrow enough to be of use.
+Times are not forecast. CPU caches, early exits, and costs that the round trip hides at small sizes
+make them too hard to predict for any interval to be both right and useful.
 """
 
 import math
@@ -17,24 +17,24 @@ from keylab import units
 from keylab.results.runs import Curve, Memory, Run, Setup
 from keylab.results.tables import Row, memory_figures
 
-PLAIN_CURVE = [(8_193, 131_072), (16_384, 131_072)]  # Redis 7.0's, for results saved without one
+PLAIN_CURVE = [(8_193, 131_072), (16_384, 131_072)]  # Redis 7.0's, for older saved results
 NOTICEABLE = 0.01  # A doubling that adds less than this share of the total gets no warning.
 KEYS_PER_SLOT = 6  # With this many keys to a cluster slot on average, nearly every slot is in use.
 EVEN_QUANTILES = [NormalDist().inv_cdf((n + 0.5) / 40) for n in range(40)]
-IN_PROPORTION = 0.25  # A smaller load may lie this far from its share of a larger one.
-NOISE_BYTES = 512  # Two loads that differ by more have grown, however large they are.
+IN_PROPORTION = 0.25  # Two loads are in proportion if they miss it by no more than this share.
+NOISE_BYTES = 512  # A larger difference between two loads is growth, however large they are.
 COMPACT_SHARE = 0.1  # Compact collections matter once this share of the growth is inside them.
 # A growing string gets up to 1 MB of spare room from Redis, and then up to 25% from jemalloc.
 MOST_SPARE, SIZE_CLASS_STEP = 2**20, 1.25
 
 
 class Table(NamedTuple):
-    """A hash table that grows with the data, or one such in each of `copies` cluster slots."""
+    """A hash table that grows with the data. In a cluster, each of `copies` slots may have one."""
 
     entries: float
     copies: int
     curve: Curve
-    fixed: float = 0  # bytes of each copy that is in use
+    fixed: float = 0  # what each copy costs as soon as it has an entry
 
     def bytes_at(self, scale: float) -> float:
         mean, spread, in_use = self.entries * scale, 0.0, 1.0
@@ -51,7 +51,7 @@ def sample_size(size: int, at_most: int) -> int:
 
 
 def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
-    """The rows of one layout at `size`, from its runs in order of size."""
+    """Forecast one layout's rows at `size`. `runs` are its measurements, smallest first."""
     above = next((index for index, run in enumerate(runs) if run.size > size), len(runs) - 1)
     nearest, before = runs[above], runs[max(above - 1, 0)]
     run, doubles_at = replace(nearest, size=size, loads={}), math.nan
@@ -68,7 +68,7 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
                 f"measure a size from {min(size, smallest):,} to {size:,} first (in a notebook, "
                 "set SIZE or SIZES in the first cell, and run all cells)"
             )
-        run.memory, remark = _follow(run.memory, smaller, tables, size, size / nearest.size)
+        run.memory, remark = _by_growth(run.memory, smaller, tables, size, size / nearest.size)
         run.reason = remark or run.reason
         if run.memory and tables and not remark:
             doubles_at = _doubles_at(tables, nearest.size, size, run.memory.total)
@@ -80,12 +80,12 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
 
 
 def _string_too_long(memory: Memory, smaller: Memory | None, scale: float) -> str:
-    """Why the server would refuse the longest string, if it goes on growing as it has."""
+    """The reason, if the longest string would outgrow the server's limit at this scale, or ""."""
     if not smaller or smaller.items >= memory.items:
         return ""
     (before, first_key), (now, key) = smaller.longest_string, memory.longest_string
     length = now + (now - before) * (scale - 1) / (1 - smaller.items / memory.items)
-    # Among many strings, a longer one under another key is only a larger record.
+    # Among many strings, a longer one under a different key is a larger record, and not growth.
     if length <= memory.string_limit or not (memory.string_bytes or key == first_key):
         return ""
     return (
@@ -101,17 +101,21 @@ def _smallest_sample(run: Run, tables: list[Table], setup: Setup) -> int:
 
 
 def _growth(before: Run, run: Run, operation: str) -> float:
-    """The power of the size by which latency grew between the two runs."""
+    """The exponent k for which latency grew as size**k between the two runs."""
     if before is run or operation not in before.samples or operation not in run.samples:
         return math.nan
     near, far = (median(each.samples[operation]["latency_us"]) for each in (before, run))
     return math.log(far / near, run.size / before.size)
 
 
-def _follow(
+def _by_growth(
     memory: Memory, smaller: Memory | None, tables: list[Table], size: int, scale: float
 ) -> tuple[Memory | None, str]:
-    """The memory at `scale` times the items, if a smaller load shows a rule; and any remark."""
+    """Forecast the memory at `scale` times the items, by how it grew from the smaller load.
+
+    Returns the forecast and a remark. If the growth follows no known rule, the forecast is None
+    and the remark says why.
+    """
     forecast = _in_proportion(memory, tables, size, scale)
     if not smaller or (share := smaller.items / memory.items) > 1 / 2:
         return forecast, ""
@@ -144,7 +148,7 @@ def _follow(
 
 def _in_proportion(memory: Memory, tables: list[Table], size: int, scale: float) -> Memory:
     total, error = _total(memory, tables, scale), memory.error
-    # A larger data set has longer ids. The share of short ones falls as 1/size, so interpolate so.
+    # A larger data set has longer ids. The share of short ones falls as 1/size, hence this axis.
     if memory.extra_per_item:
         sizes, extras = zip(*memory.extra_per_item, strict=True)
         total += float(np.interp(-1 / size, [-1 / each for each in sizes], extras)) * size
@@ -163,7 +167,7 @@ def _in_proportion(memory: Memory, tables: list[Table], size: int, scale: float)
 
 
 def _total(memory: Memory, tables: list[Table], scale: float) -> float:
-    """Entries grow in proportion, and hash tables in steps."""
+    """The total bytes at this scale: entries grow in proportion, and hash tables in steps."""
     steps = sum(table.bytes_at(scale) - table.bytes_at(1) * scale for table in tables)
     return memory.total * scale + steps
 
@@ -184,14 +188,14 @@ def _tables(memory: Memory, shards: int) -> list[Table]:
 
 
 def _per_entry(curve: Curve, entries: int) -> float:
-    """Bytes per entry. The curve covers one doubling, so look up a table there that is as full."""
+    """A table's bytes per entry, read from the point on the curve where a table is equally full."""
     sizes, totals = zip(*curve, strict=True)
     alike = entries / 2.0 ** (math.ceil(math.log2(entries / (sizes[0] - 1))) - 1)
     return float(np.interp(math.ceil(alike), sizes, totals)) / alike
 
 
 def _doubles_at(tables: list[Table], measured: int, size: int, total: int) -> float:
-    """The size from `size` on at which the largest table doubles, if that would show."""
+    """The next size at which the largest table doubles, or NaN if that would hardly matter."""
     (entries, _, curve, _), scale = max(tables), size / measured
     edges = [entries - 1 for entries, _ in curve]
     jump, edge = max((_per_entry(curve, at + 1) - _per_entry(curve, at - 1), at) for at in edges)

@@ -19,8 +19,8 @@ from keylab.show.comparisons import verdict_chart
 from keylab.show.figure import Chart
 from keylab.show.result import Result
 
-# The figure in a layout's commands that depends on the size. It ends the line that makes a store,
-# or stands in the name of a bucket of ids.
+# Two numbers in a layout's commands depend on the size: the `capacity=` in the line that makes the
+# store, and the number of buckets in a bucket's key.
 CAPACITY = re.compile(r"(?m)(?<=, capacity=)\d+(?=(, ttl=[^']*)?\)$)")
 BUCKETS = re.compile(r"(?<=<crc32\(id\) % )\d+")
 
@@ -34,9 +34,9 @@ def with_plain_goal(constraints: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(repr=False)
 class Advice(Result):
-    """A result that gives its pick, and the commands of that pick.
+    """A result that also shows the layout to pick, and the commands that this layout sends.
 
-    All that it shows, reports and saves is for its `constraints`, the size among them.
+    Whatever it shows, reports or saves follows its `constraints`, which may include a size.
     """
 
     def __post_init__(self) -> None:
@@ -69,12 +69,12 @@ class Advice(Result):
 
     @property
     def notes(self) -> list[str]:
-        """What was read and measured, and then the smallest ordinary and awkward layouts."""
+        """What was read, assumed and measured, and the smallest ordinary and awkward layouts."""
         return [*self.setup["notes"], *_smallest_of_each_kind(self.verdict().rows).values()]
 
     @property
     def commands(self) -> str:
-        """Python that makes the pick for the size asked for, and what it sends for one record."""
+        """A line of Python that makes the winning store, then what it sends for one record."""
         winners, size = self.verdict().winners, self._size(None)
         text = self.setup["commands"][winners[0]] if winners else ""
         if size == self.setup["commands_size"]:
@@ -82,7 +82,7 @@ class Advice(Result):
         return BUCKETS.sub(str(math.ceil(size / PER_BUCKET)), CAPACITY.sub(str(size), text))
 
     def verdict(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Verdict:
-        """As `Result.verdict`. Its notes also offer the smallest layout of the other kind."""
+        """Like `Result.verdict`. A note names the smallest ordinary or awkward alternative."""
         verdict = super().verdict(mix, **with_plain_goal(constraints))
         smallest = _smallest_of_each_kind(verdict.rows)
         offers = [said for name, said in smallest.items() if name not in verdict.winners]
@@ -92,7 +92,7 @@ class Advice(Result):
         return super().with_constraints(**with_plain_goal(constraints))
 
     def plot(self, metric: str | None = None, *args: Any, **options: Any) -> Chart:
-        """The verdict as a chart, under any constraints given. With a metric, as `Result.plot`."""
+        """Chart the verdict under the given constraints, or a metric as `Result.plot` does."""
         if metric:
             return super().plot(metric, *args, **options)
         return verdict_chart(self, self.verdict(**options))
@@ -109,7 +109,7 @@ class Advice(Result):
 
 
 def _smallest_of_each_kind(rows: list[Row]) -> dict[str, str]:
-    """By name, a note on the smallest ordinary layout and one on the smallest awkward one."""
+    """Notes on the smallest ordinary layout and the smallest awkward one, by layout name."""
     notes = {}
     sized = [row for row in rows if row.run.memory and not row.run.pitfall]
     for kind, awkward in [("ordinary", False), ("awkward", True)]:

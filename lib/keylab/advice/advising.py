@@ -42,33 +42,38 @@ def advise(
     """Measure a sample of `records` in each layout, and forecast `size` of them.
 
     records: a DataFrame, an iterable of dicts, or the path of a file of one of the kinds below.
-    key: the column of ids, in any letter case; several, as in "title,year", which are joined by
-        ":"; or a nested field, as in "_id.$oid". By default `id`, or row numbers if there is none.
-        A DataFrame's index, or that in its Parquet file, goes by its name, or else as `index`.
-        The id goes in the key's name, and not in the record.
-    size: how many records to plan for; by default, as many as there are.
-    prefix: how keys start, which counts towards memory.
-    ttl: counts a TTL's memory. It rules out Buckets on a server without HEXPIRE, which came in
-        Redis 7.4 and Valkey 9. For ids with no fields it leaves KeyPerId, and Buckets with HSETEX.
-    encoding, delimiter: for a file that is not UTF-8, or a CSV not split by , ; | or a tab.
+    key: the column that holds the ids, in any letter case. It may also be several columns, as in
+        "title,year", whose values are joined by ":", or a nested field, as in "_id.$oid". The
+        default is the column `id`, or row numbers if there is no such column. To use the index of
+        a DataFrame or of its Parquet file, give the index's name, or "index" if it has none.
+        The id is stored in the key's name, and not in the record.
+    size: how many records to plan for. The default is the number in the input.
+    prefix: how each key starts. A longer prefix takes more memory.
+    ttl: how long each record lives. The memory then includes the TTLs. Buckets is left out on a
+        server without HEXPIRE, which came in Redis 7.4 and Valkey 9. For ids with no fields, only
+        KeyPerId is measured, and Buckets too if the server has HSETEX.
+    encoding: needed for a text file that is not UTF-8.
+    delimiter: needed for a CSV whose delimiter is not a comma, semicolon, vertical bar or tab.
     layouts, config, binary, seed: as for `compare`.
     constraints: as for `Result.verdict`. With no `goal`, the smallest ordinary layout wins, unless
-        an awkward one saves a quarter.
+        an awkward one saves a quarter of the memory.
 
-    .csv, .tsv, .txt: every value is text, as typed, so 007, NA and an empty cell stay as they are.
-        Column names are lower-cased, with _ for spaces. If the header has a space after each
-        delimiter, such spaces are dropped. A BOM, any line ending, empty rows and empty columns are
-        fine. Between tabs, a quote that is never closed, or would join whole rows, is a character.
-        A title above the header and a last row of totals are left out, with a note; so is pandas'
-        unnamed column of row numbers, without one. With no `key`, a missing header is noticed only
-        if the first line has a number, a date, an email address, or a cell that comes again below.
-    .xlsx: the first sheet, like a CSV but with its types. A formula gives its saved result.
-    .jsonl, .ndjson: an object on each line.
-    .json: one array of objects, alone or inside an object. JSON Lines reads faster.
-    .parquet, or a folder: its rows. Subfolders such as year=2025 add a field, as text.
+    .csv, .tsv, .txt: every value is read as text, so 007, NA and an empty cell stay as they are.
+        Column names are lower-cased, and their spaces become underscores. If the header has a space
+        after each delimiter, such spaces are dropped in every row. A BOM, any line ending, empty
+        rows and empty columns are accepted. In a tab-separated file, a quote is an ordinary
+        character if it is never closed, or if it would join complete rows. A title above the header
+        and a last row of totals are left out, and a note says so. The unnamed column of row numbers
+        that pandas writes is left out silently. With no `key`, a missing header is noticed only if
+        the first line has a number, a date, an email address, or a value that recurs in its column.
+    .xlsx: the first sheet is read like a CSV, but values keep their types. A formula gives the
+        result that was saved with it.
+    .jsonl, .ndjson: one object on each line.
+    .json: one array of objects, alone or inside an object. JSON Lines is quicker to read.
+    .parquet, or a folder of such files: a subfolder such as year=2025 adds a field, as text.
 
-    Text files may end in .gz. Typed input keeps its types, but dates, decimals and UUIDs become
-    text, with a note, and missing values become null.
+    A text file may be compressed, with a name that ends in .gz. Typed input keeps its types, with
+    two exceptions: dates, decimals and UUIDs become text, and missing values become null.
     """
     constraints = {"goal": "memory", "min_saving": MIN_SAVING, **with_plain_goal(constraints)}
     Constraints.of(Records.operations, **constraints)
@@ -89,7 +94,7 @@ def advise(
     elif layouts is None:
         result = price_membership(question)
     else:
-        raise ValueError("these ids have no fields, which a record layout needs: leave out layouts")
+        raise ValueError("the input has only ids, and a record layout needs fields: omit layouts=")
     result.setup["constant_time"] = True
     result = result.forecast(question.target)
     result.setup["notes"] = [
@@ -103,7 +108,7 @@ def advise(
 
 def _about_the_input(question: Question, records: Any, result: Result) -> list[str]:
     sample = question.sample
-    read = f"{sample.count:,} ids and no fields, which is a question of membership"
+    read = f"{sample.count:,} ids and no other fields"
     if sample.schema.fields:
         read = (
             f"{sample.count:,} records of {len(sample.schema.fields):,} fields besides the id, "
@@ -118,21 +123,23 @@ def _about_the_input(question: Question, records: Any, result: Result) -> list[s
     if not sample.key_names:
         notes.append(
             "No key was given and no column is named id, so the ids are row numbers. "
-            "If one holds the ids, give it as key; if several were read as one, give delimiter."
+            "If a column holds the ids, name it as the key. If several columns were read as one, "
+            "give the delimiter."
         )
     for field, kind in sample.as_text.items():
         notes.append(f"{field!r} holds {kind} values, which are stored as text.")
     if question.size is None:
         notes.append(
             "No size was given, so the input is taken to be all the data. "
-            "If it is a sample or will grow, give size: the first write fixes the number of "
-            f"buckets, and the commands guess at {units.count(question.capacity)} records."
+            "If it is a sample or will grow, give a size. The number of buckets cannot change "
+            f"later, and the commands assume {units.count(question.capacity)} records."
         )
     error = max((run.memory.sampling_error for run in result.runs if run.memory), default=0)
     if error > NOTABLE_ERROR and question.target > sample.count:
         notes.append(
-            f"From {sample.count:,} records, memory may be off by up to ≈{units.share(error)} (95% "
-            "bound, if they were drawn at random). Give more rows: four times as many halve it."
+            f"With only {sample.count:,} records to go by, the memory may be off by up to "
+            f"≈{units.share(error)} (a 95% bound, if they were drawn at random). Give more rows: "
+            "four times as many halve the error."
         )
     return notes
 
@@ -143,7 +150,7 @@ def _period(ttl: timedelta) -> str:
 
 
 def _encodings(result: Result) -> list[str]:
-    """These shares hold at any size, since the number of buckets grows with the capacity."""
+    """A note on the encodings. It holds at any size, since a larger size has more buckets."""
     described = []
     for run in result.runs:
         counts = run.memory.encodings if run.memory else {}

@@ -1,4 +1,4 @@
-"""Corrections to measured memory, for rare huge records, ids at other sizes, and chance."""
+"""Correct measured memory for rare huge records and longer ids, and bound its sampling error."""
 
 import math
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from keylab.layout import Client
 from keylab.results.runs import Memory, Run
 
 Fill = Callable[[Client, Stretched], object]
-Costs = list[tuple[float, float]]  # a share of the records, and roughly what each of them takes
+Costs = list[tuple[float, float]]  # pairs of a share of the records and the bytes of each of them
 
-SMALL_LOAD = 1_000  # records in a load that shows what one change costs
+SMALL_LOAD = 1_000  # records in the extra loads that measure a correction
 DECADES = [10**power for power in range(3, 12)]
 NOTICEABLE = 0.001  # A smaller share of the total is not worth correcting.
 # These cover 95% of samples from long-tailed sizes, as the tests show by simulation.
@@ -28,9 +28,10 @@ def _bytes(r: Client, fill: Fill, workload: Stretched) -> int:
 
 
 def allow_for_rounding(r: Client, question: Question, memory: Memory, fill: Fill) -> None:
-    """Add or take off the fraction of a rare, huge record that the measured set cannot hold.
+    """Correct for rare, huge records, whose number in the measured set had to be rounded.
 
-    Such a record may be due 0.1 or 2.5 places there, and gets 0 or 2. Its cost is measured apart.
+    By its share of the input, such a record might belong there 0.1 or 2.5 times, but it appears 0
+    or 2 times. Its cost is measured separately, and the missing fraction is added or subtracted.
     """
     sample, size = question.sample, question.measured
     for size_class, included in zip(sample.classes, sample.counts(size), strict=True):
@@ -47,8 +48,9 @@ def allow_for_rounding(r: Client, question: Question, memory: Memory, fill: Fill
 def allow_for_ids(r: Client, question: Question, run: Run, fill: Fill) -> None:
     """Correct for the length of the ids, which grows with the size of the data set.
 
-    The run was loaded with ids as long as the target's. This sets its memory to that with ids of
-    its own size, and records what longer ones add to each record at every power of ten.
+    The run was loaded with ids as long as those at the target size. This resets its memory to what
+    it would be with the ids of its own size. It also records, for each power of ten, how much the
+    ids of that size add to a record, so that any size can be forecast.
     """
     assert run.memory
     by_length: dict[int, float] = {}
@@ -70,7 +72,7 @@ def allow_for_ids(r: Client, question: Question, run: Run, fill: Fill) -> None:
 
 
 def allow_for_sampling(memory: Memory, count: int, costs: Costs, doubt: float = 0) -> None:
-    """Give memory a 95% bound, from `count` records. `doubt` is any further bytes per record."""
+    """Set the 95% bound for an input of `count` records, widened by `doubt` bytes a record."""
     each, mean = max(memory.total / memory.items, 1), sum(share * cost for share, cost in costs)
     memory.items_read = count
     memory.sampling_error = (margin(costs, count, each) + doubt) / max(each, mean / 2)

@@ -1,4 +1,4 @@
-"""Which fields hold the id, and the ids that a larger data set would have."""
+"""Find the fields that hold the id, and invent the ids that a larger data set would have."""
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -7,24 +7,24 @@ from typing import Any
 
 from keylab.advice.limits import MOST_FIELDS
 
-DENSE = 10  # numbers this close together on average come from a counter
+DENSE = 10  # Numbers that are at most this far apart on average are taken to be a counter.
 MOST_DIGITS = 19
 ALPHABET = ascii_letters + digits
 
 
 @lru_cache(MOST_FIELDS)
 def canonical(name: str) -> str:
-    """A column's name, whatever its letter case and spacing."""
+    """A column's name in lower case, with underscores for spaces."""
     return "_".join(name.lower().split())
 
 
 def key_columns(key: str | None) -> set[str]:
-    """The columns that the key may name: itself, or the parts of `title,year`."""
+    """The columns that `key` may mean: the whole text, or each part of one like `title,year`."""
     return set(map(canonical, [key, *key.split(",")])) if key else {"id"}
 
 
 def key_names(key: str | None, first: Mapping[str, Any]) -> list[str]:
-    """The fields that make an id, going by the first record. With none, ids are row numbers."""
+    """The fields of the first record that make up the id. If empty, the ids are row numbers."""
     if (whole := _field(key or "id", first)) in first:
         return [whole]
     return [name.strip() for name in key.split(",")] if key else []
@@ -53,7 +53,7 @@ def take(record: dict[str, Any], name: str) -> Any:
 
 
 class IdPattern:
-    """Either one stem and a number, as in `u17` or `0042`, or anything else."""
+    """Learns whether the ids are a fixed stem followed by a number, as in `u17` or `0042`."""
 
     def __init__(self) -> None:
         self.count = self.others = 0  # ids that fit the pattern, and ids that don't

@@ -1,4 +1,4 @@
-"""What `advise` takes as a record. Input past these limits is refused as soon as it is met."""
+"""The limits on a record. `advise` stops at the first record that passes one."""
 
 from keylab.errors import TooBig
 

@@ -19,14 +19,14 @@ ENTRY_BYTES = 64  # roughly what a key costs, or a field of a hash that is not c
 class Lengths(NamedTuple):
     """The lengths of one kept record, in bytes."""
 
-    share: float  # of all records, which it stands for
-    whole: int
-    fields: dict[str, int]  # the longer of name and value
-    packed: int  # the longer of id and value in a bucket
+    share: float  # the share of all records that this one stands for
+    whole: int  # the id, the field names and the values together
+    fields: dict[str, int]  # for each field, the longer of its name and its value
+    packed: int  # the longer of its id and its packed form, which a bucket stores
 
 
 class ValueLimit:
-    """A sample's records, held against the longest value that a compact hash may have."""
+    """Compares the sampled records with the longest value that a compact hash may hold."""
 
     def __init__(self, sample: RecordSample, longest: int, layouts: list[type[Store]]) -> None:
         self.count, self.longest, schema = sample.count, longest, sample.schema
@@ -57,16 +57,17 @@ class ValueLimit:
         ]
 
     def doubt(self, layout: type[Store]) -> float:
-        """The bytes per record that depend on how many buckets will stay compact.
+        """The uncertainty, in bytes per record, from not knowing how many buckets stay compact.
 
-        One long record converts a hundred neighbours, so a small error in their share is large.
+        One long record converts a bucket of a hundred, so a small error in the share of long
+        records makes a large error in memory.
         """
         near = max(each.packed for each in self.records) > self.longest / 2
         if not (issubclass(layout, Buckets) and near):
             return 0
         share = self.share_past(layout)
         error = 2 * math.sqrt(share / self.count)
-        # A kind of record that no row shows may still be three in as many as were read.
+        # The rule of three: a kind of record that is absent from n rows may still be 3 in n.
         shares = [max(share - error, 0), share, min(share + error + 3 / self.count, 1)]
         most, compact, least = ((1 - each) ** PER_BUCKET for each in shares)
         return ENTRY_BYTES * max(most - compact, compact - least)
@@ -77,10 +78,13 @@ class ValueLimit:
         for each in self.records:
             long.update({name: each.share for name, n in each.fields.items() if n > self.longest})
         if long:
-            fields = [f"{name!r} is in {units.share(share)}" for name, share in long.most_common(3)]
+            fields = [
+                f"{name!r} is that long in {units.share(share)}"
+                for name, share in long.most_common(3)
+            ]
             notes.append(
-                f"One value over {self.longest} bytes takes a HASH out of its compact encoding: "
-                f"{units.listing(fields)} of records."
+                f"One value over {self.longest} bytes takes a HASH out of its compact encoding. "
+                f"The field {units.listing(fields)} of records."
             )
         if share := self.share_past(Buckets):
             notes.append(
@@ -90,7 +94,7 @@ class ValueLimit:
         return notes
 
     def enough(self) -> int:
-        """The power of two that all the values fit under, but for any over HIGHEST_LIMIT."""
+        """The smallest power of two that fits every value, ignoring those over HIGHEST_LIMIT."""
         lengths = (n for each in self.records for n in [*each.fields.values(), each.packed])
         needed = max((n for n in lengths if n <= HIGHEST_LIMIT), default=0)
         return 1 << (needed - 1).bit_length()
@@ -103,6 +107,6 @@ def effect_of_raising(limit: int, layout: str, before: Result, after: Result) ->
 
     return (
         f"With {VALUE_LIMIT} {limit}, {layout} goes {change('write', 'bytes_per_item')} a "
-        f"record, and its server time for read_field {change('read_field', 'server_us')} "
-        f"and for write {change('write', 'server_us')}."
+        f"record. Its server time goes {change('read_field', 'server_us')} for read_field, "
+        f"and {change('write', 'server_us')} for write."
     )

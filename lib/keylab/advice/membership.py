@@ -1,4 +1,4 @@
-"""Ids with no fields: the cheapest way to know whether an id is there."""
+"""Measure the layouts for ids with no fields, which only need to say whether an id is present."""
 
 import math
 from functools import partial
@@ -82,7 +82,7 @@ def price_membership(question: Question) -> Result:
             if run.memory and run.layout != "Bitmap":  # A bitmap does not store its ids.
                 allow_for_ids(r, question, run, partial(_fill, question, layout))
                 allow_for_sampling(run.memory, sample.count, costs)
-    result.setup["notes"], result.setup["cautions"] = [], []  # They are for a layout's author.
+    result.setup["notes"], result.setup["cautions"] = [], []  # bench's are for a layout's author.
     if question.ttl:
         result.setup["notes"].append(
             "Layouts that cannot expire an id on this server are left out."

@@ -12,7 +12,7 @@ from keylab.jobs.records.recommended import PER_BUCKET
 from keylab.servers.processes import Binary
 
 MOST_RECORDS, MOST_VALUES, MOST_BYTES = 100_000, 400_000, 20_000_000  # in the measured set
-FEWEST_RECORDS = 2_000  # Halving may take it to 1,000, which is enough for a forecast.
+FEWEST_RECORDS = 2_000  # Halving may end at half of this, which is enough for a forecast.
 MEASURED_WHOLE = 25_000  # A target of up to this many records is measured, and not forecast.
 DEFAULT_CAPACITY = 1_000_000  # The buckets for this many cost under 1 MB.
 
@@ -33,7 +33,7 @@ class Question:
 
     @property
     def capacity(self) -> int:
-        """With no size, guess high: the input may be a sample, and the buckets are fixed."""
+        """With no size, guess high: the input may be a sample, and buckets cannot be added."""
         return self.size or max(DEFAULT_CAPACITY, 2 * self.sample.count)
 
     @property

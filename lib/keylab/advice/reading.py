@@ -31,7 +31,7 @@ class Reader:
     key: str | None
     encoding: str | None = None
     delimiter: str | None = None
-    notes: list[str] = field(default_factory=list)  # what it took to be no part of the records
+    notes: list[str] = field(default_factory=list)  # on the parts of the input that were left out
 
     def rows(self, source: Any) -> Rows:
         if isinstance(source, str | os.PathLike):
@@ -103,7 +103,7 @@ class Reader:
             sheet, *others = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
             if others:
                 self.notes.append(f"Only the first of {1 + len(others)} sheets was read.")
-            sheet.reset_dimensions()  # some programs write them too small
+            sheet.reset_dimensions()  # Some programs record too small a range of cells.
             rows = enumerate(map(list, sheet.values), 1)
             yield from records_of(rows, self.key, self.notes, padded=False)
 
@@ -129,9 +129,10 @@ class Reader:
                 yield row | partition
 
     def _pandas_index(self, index: Any, row: dict[str, Any], number: int) -> dict[str, Any]:
-        """The row's index, if that is the key and pandas did not save it as a named column.
+        """The row's index as a field, if it is the key and is not already a named column.
 
-        It saves evenly spaced numbers as a range, and any other unnamed index as __index_level_0__.
+        pandas saves evenly spaced numbers as a range in the file's metadata, and any other unnamed
+        index as the column __index_level_0__.
         """
         if isinstance(index, dict):
             name, value = index["name"] or "index", index["start"] + number * index["step"]
@@ -178,7 +179,7 @@ def _json_lines(lines: Iterator[str]) -> Rows:
 
 
 class _BoundedReader:
-    """The file as the JSON parser reads it. It refuses to go on once one record is too large."""
+    """Feeds a file to the JSON parser, and raises TooBig as soon as one record is too large."""
 
     def __init__(self, file: IO[str]) -> None:
         self.file, self.since_last_record = file, 0
@@ -191,7 +192,7 @@ class _BoundedReader:
 
 
 def _json(feed: _BoundedReader) -> Iterator[Any]:
-    """The items of the one array that starts with an object, wherever in the JSON it stands."""
+    """The records in the JSON's only array of objects, however deep that array lies."""
     events, lists = ijson.basic_parse(feed), 0
     for items in (_items(events, feed) for event, _ in events if event == "start_array"):
         if isinstance(first := next(items, None), dict):
@@ -199,7 +200,7 @@ def _json(feed: _BoundedReader) -> Iterator[Any]:
             if lists > 1:
                 break
             yield from chain([first], items)
-        deque(items, maxlen=0)  # pass over an array of other things
+        deque(items, maxlen=0)  # Skip an array that holds no objects.
     if lists != 1:
         raise FormatError(
             f"the JSON holds {'several lists' if lists else 'no list'} of records: "

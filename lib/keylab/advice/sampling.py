@@ -1,4 +1,4 @@
-"""A sample of any number of records, in bounded memory, that keeps their spread of sizes."""
+"""Sample any number of records in bounded memory, and keep the distribution of their sizes."""
 
 import datetime
 import math
@@ -25,7 +25,7 @@ IDS_REMEMBERED = 1_000_000  # a repeat of any later id goes unnoticed
 
 @dataclass
 class SizeClass:
-    """Records of about one size: their exact totals, and as many as `room` of them."""
+    """Records of about the same size: their exact count and bytes, and up to `room` examples."""
 
     room: int
     count: int = 0
@@ -33,7 +33,7 @@ class SizeClass:
     kept: list[Item] = field(default_factory=list)
 
     def offer(self, item: Item, size: int, rng: Random) -> None:
-        """Reservoir sampling, which leaves `kept` a random choice in a random order."""
+        """Reservoir sampling: `kept` is always a random subset, in random order."""
         self.count += 1
         self.bytes += size
         if len(self.kept) < self.room:
@@ -46,7 +46,7 @@ class RecordSample:
     def __init__(self, rows: Iterable[tuple[str, Any]], key: str | None, seed: int = 0) -> None:
         self.count = 0
         self.ids = IdPattern()
-        self.as_text: dict[str, str] = {}  # fields of types that JSON lacks, and the type
+        self.as_text: dict[str, str] = {}  # the type of each field that JSON cannot hold as it is
         self.key_names: list[str] = []
         self._fields: dict[str, None] = {}
         self._json_fields: set[str] = set()
@@ -85,16 +85,16 @@ class RecordSample:
         ]
 
     def counts(self, size: int) -> list[int]:
-        """How many of `size` records each size class gets: its true share, to within one record."""
+        """Split `size` records among the size classes, in the proportions of the input."""
         passed = accumulate((each.count for each in self.classes), initial=0)
         edges = [round(count / self.count * size) for count in passed]
         return [high - low for low, high in pairwise(edges)]
 
     def stretched(self, size: int, target: int, seed: int) -> Stretched:
-        """`size` records, under ids as long as those of `target` records.
+        """A workload of `size` records, with ids as long as a data set of `target` would have.
 
-        Records repeat whole. No layout shares anything between records, so a copy costs what its
-        original does, and no value is padded or made up.
+        The kept records are repeated unchanged. No layout shares anything between records, so a
+        copy costs as much as its original, and no value has to be padded or invented.
         """
         chosen: list[Item] = []
         for size_class, count in zip(self.classes, self.counts(size), strict=True):
@@ -116,11 +116,11 @@ class RecordSample:
         except KeyError as missing:
             raise FormatError(
                 f"{where} has no column {missing}, only {', '.join(map(str, row))[:200]}: "
-                "choose the key from these, or add a header if they are values"
+                "choose one of these as the key, or add a header if they are not column names"
             ) from None
         if self.count and bool(record) != bool(self._fields):
             raise FormatError(
-                f"{where} or those before it have an id and nothing else, and others have fields: "
+                f"at {where}, some records have an id and nothing else, while others have fields: "
                 "remove one kind"
             )
         if not record.keys() <= self._fields.keys():

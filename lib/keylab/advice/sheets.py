@@ -1,4 +1,4 @@
-"""From the lines of a CSV or the rows of a spreadsheet to records."""
+"""Turn the lines of a CSV, or the rows of a spreadsheet, into records."""
 
 import csv
 import re
@@ -15,9 +15,9 @@ from keylab.errors import FormatError
 Rows = Iterator[tuple[str, Any]]  # a place, such as "line 7", and the record there
 Cells = tuple[int, list[Any]]  # the number of a line, and what it holds
 DELIMITERS = ",;\t|"
-HEAD = 30  # lines that show the delimiter and the header
+HEAD = 30  # how many lines are examined to find the delimiter and the header
 TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum)\b[\d\W]*", re.IGNORECASE)
-VALUE = re.compile(r"[-+]?\d[\d\W]*|\S+@\S+")  # a number, date or email, which is no column's name
+VALUE = re.compile(r"[-+]?\d[\d\W]*|\S+@\S+")  # a number, date or email, so not a column name
 
 
 def cells_of(lines: Iterator[str], key: str | None, delimiter: str | None) -> Iterator[Cells]:
@@ -50,14 +50,14 @@ def cells_of(lines: Iterator[str], key: str | None, delimiter: str | None) -> It
 
 
 def _fit(head: list[str], delimiter: str, key: str | None) -> tuple[bool, int]:
-    """Whether the delimiter sets the key apart, and how many cells it makes of a typical line."""
+    """Score a delimiter: whether it reveals the key's column, then the cells in a usual line."""
     lines = (line[:100_000] for line in head if line.strip())
     rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
     return any(_has_key(row, key) for row in rows), median_high(list(map(len, rows)) or [0])
 
 
 def _are_rows(lines: list[str], header: str) -> bool:
-    """Many programs write TSV without quoting, and then a quote is only a character."""
+    """Whether each line is a complete row. If so, the TSV is unquoted and a quote is just text."""
     return all(line.count("\t") == header.count("\t") for line in lines if line.strip())
 
 
@@ -78,7 +78,7 @@ def _has_key(cells: list[Any], key: str | None) -> bool:
 
 
 def _header_at(head: list[Cells], key: str | None) -> int:
-    """Lines above the header have fewer cells, or are set apart from it by an empty line."""
+    """The index of the header. A title above it has fewer cells, or ends with an empty line."""
     widths = [len(list(filter(_text, cells))) for _, cells in head]
     for at, (number, cells) in enumerate(head):
         if _has_key(cells, key) and (
@@ -93,7 +93,7 @@ def _header_at(head: list[Cells], key: str | None) -> int:
     if not key and (repeated or any(map(VALUE.fullmatch, _texts(names)))):
         raise FormatError(
             f"there seems to be no header, as line {number} holds values: "
-            "add a line of column names, or if that is one, name the key"
+            "add a line of column names, or name the key column if that line is the header"
         )
     return at
 
@@ -101,7 +101,7 @@ def _header_at(head: list[Cells], key: str | None) -> int:
 def records_of(
     lines: Iterator[Cells], key: str | None, notes: list[str], padded: bool = True
 ) -> Rows:
-    """`padded` says that every row has all its cells, even the empty ones at its end."""
+    """The records below the header. If `padded`, a row must have even its empty last cells."""
     lines = (line for line in lines if any(map(_text, line[1])))
     if not (head := list(islice(lines, HEAD))):
         return

@@ -1,4 +1,4 @@
-"""Records with fields: the records job, run on the user's sample."""
+"""Measure the layouts for records with fields, by running the records job on the user's sample."""
 
 import re
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ from keylab.show.result import Result
 AWKWARD = (Buckets, CompressedString)
 MEASURED_TTL = timedelta(days=1)  # Any TTL takes the same memory, and this one cannot run out.
 BUCKET_NUMBER = re.compile(r"(?<=bucket:)\d+(?=['\" ])")  # at the end of a key in a trace
-TYPICAL = 1_000  # records that stand for the sample in checks
+TYPICAL = 1_000  # how many of the sampled records are used to check the layouts
 
 
 class SampledRecords(Records):
@@ -98,11 +98,11 @@ def _measure(
 
 
 def _hide_values(run: Run) -> None:
-    """The reason quotes the call at fault, and advice is made to be passed round."""
+    """Reword a failure so that it quotes none of the user's data, since advice gets shared."""
     error = re.search(r"(?:^|\) raised )(\w*(?:Error|Exception)): ", run.reason)
     fault = f"raised {error[1]}" if error else "did not give the right answer"
     run.reason = (
-        f"it {fault} on some record (keylab.check, given records.Records(rows), shows which)"
+        f"it {fault} on some record (to see which, run keylab.check on records.Records(rows))"
     )
 
 

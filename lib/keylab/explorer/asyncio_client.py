@@ -1,4 +1,4 @@
-"""A coroutine function as a client, with an event loop of its own, as a process would have."""
+"""Run a coroutine function as a client. Like a separate process, it has its own event loop."""
 
 import asyncio
 import selectors
@@ -13,12 +13,12 @@ from keylab.explorer.client import RunningClient
 from keylab.explorer.connection import PendingStep
 from keylab.explorer.story import LOST, masked_requests
 
-IO_SECONDS = 1.0  # for which other sockets are really waited on, before a timeout may end
+IO_SECONDS = 1.0  # how long we really wait for other sockets before letting a timeout end
 TIMER_SLACK = 1e-6  # so that rounding never leaves a timer just short of its end
 
 
 class AsyncioClient(RunningClient):
-    """Its loop runs until every task waits. Each task's request is then a step to choose from."""
+    """Runs its loop until every task is waiting. Each waiting request is then a possible step."""
 
     def call(self) -> object:
         self.loop = ClientLoop(self)
@@ -37,7 +37,7 @@ class AsyncioClient(RunningClient):
                 self.loop.run_forever()
                 raise
         for task in self.loop.tasks:
-            if task._log_traceback:  # it raised, and no other task asked for its result
+            if task._log_traceback:  # It raised an error that no other task has retrieved.
                 task.result()
         return None if main.cancelled() else main.result()
 
@@ -47,7 +47,7 @@ class AsyncioClient(RunningClient):
         step.task_number = self.loop.number(step.task)
         step.frames = _frames(step.task.get_coro())
         self.pending.append(step)
-        # `as_completed` starts tasks in another order on every run.
+        # Sorted, because `as_completed` starts its tasks in a different order on every run.
         if len(self.pending) > 1:
             self.pending.sort(key=lambda each: masked_requests(each.requests))
         try:
@@ -72,14 +72,14 @@ class AsyncioClient(RunningClient):
 
 
 class ClientLoop(asyncio.SelectorEventLoop):
-    """Keeps the client's time, and stops where an ordinary loop would wait for Redis."""
+    """An event loop on the client's clock. It stops where a usual loop would wait for Redis."""
 
-    _others_waited = False  # some task was waiting for something else at the last stop
+    _others_waited = False  # At the last stop, a task was waiting for something besides Redis.
 
     def __init__(self, client: AsyncioClient) -> None:
         self._client, self._sockets = client, selectors.PollSelector()
         self._poll, self._sockets.select = self._sockets.select, self._select  # type: ignore[method-assign]
-        self.tasks: dict[Any, int] = {}  # with their numbers; `all_tasks` is too slow
+        self.tasks: dict[Any, int] = {}  # each task and its number; `all_tasks` is too slow
         super().__init__(self._sockets)
 
     def number(self, task: object) -> int:
@@ -97,12 +97,12 @@ class ClientLoop(asyncio.SelectorEventLoop):
         return self._client.skipped
 
     def next_timer_is_sleep(self) -> bool:
-        """If not, it is taken for a timeout."""
+        """Any timer that does not belong to `asyncio.sleep` is treated as a timeout."""
         callback = self._scheduled[0]._callback  # type: ignore[attr-defined]
         return callback is asyncio.futures._set_result_unless_cancelled  # type: ignore[attr-defined]
 
     def run_in_executor(self, executor: Any, function: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
-        """A thread would end at another moment on every run, so its work is done in a task."""
+        """Do the work in a task, since a thread would end at a different moment on every run."""
 
         async def work() -> Any:
             return function(*args)
@@ -110,7 +110,7 @@ class ClientLoop(asyncio.SelectorEventLoop):
         return self.create_task(work())
 
     def _select(self, timeout: float | None = None) -> list[Any]:
-        if timeout == 0:  # some task can go on
+        if timeout == 0:  # A task is ready to run.
             return []
         client = self._client
         client.timer = timeout and timeout + TIMER_SLACK
@@ -127,7 +127,9 @@ class ClientLoop(asyncio.SelectorEventLoop):
         if not events:
             client.sleep(client.timer or 0)
         elif self._others_waited:
-            client.limited = "runs several tasks and awaits other I/O, whose end cannot be timed"
+            client.limited = (
+                "runs several tasks and awaits other I/O, whose timing keylab cannot control"
+            )
         return events
 
 

@@ -1,4 +1,4 @@
-"""Carry asyncio connections to the private server over plain ones, whose steps can be held."""
+"""Send the requests of asyncio connections through plain ones, which the explorer can pause."""
 
 import os
 from collections.abc import Callable
@@ -16,11 +16,11 @@ SHARED_OPTIONS = {"path", "db", "protocol", "encoding", "encoding_errors", "deco
 
 
 class Carrier(redis.UnixDomainSocketConnection):
-    """A plain connection on which a read gives the pending step, instead of waiting for it."""
+    """A plain connection whose read returns the pending step, instead of waiting for its turn."""
 
 
 class CarriedConnection(redis.asyncio.UnixDomainSocketConnection):
-    """It belongs to no event loop, so one that is made in setup serves any client."""
+    """An asyncio connection that is tied to no event loop, so any client can use one of setup's."""
 
     carrier: Any
 
@@ -49,7 +49,7 @@ class CarriedConnection(redis.asyncio.UnixDomainSocketConnection):
 
 
 def carrying(path: str) -> AbstractContextManager[None]:
-    """Meanwhile, each new asyncio connection to this socket is a CarriedConnection."""
+    """Within this context, each new asyncio connection to `path` becomes a CarriedConnection."""
 
     def create(original: Callable[..., None], connection: Any, **options: Any) -> None:
         original(connection, **options)

@@ -15,20 +15,20 @@ Function = Callable[[Any], Any]
 
 
 class Stopped(SystemExit):
-    """Unwinds a client. Neither `except Exception` nor an event loop holds a SystemExit back."""
+    """Ends a client. It is a SystemExit so that `except Exception` and event loops let it pass."""
 
 
 class RunningClient(greenlet):  # type: ignore[misc]
-    """A plain function in a greenlet. Only a client with asyncio tasks has timers."""
+    """A plain function that runs in a greenlet. AsyncioClient extends it for coroutines."""
 
     result: Any = None
     error: BaseException | None = None
     crashed = False
     refusal = ""  # why it cannot be explored
-    limited = ""  # why some of its orders cannot be tried
+    limited = ""  # why some orders of its steps cannot be tried
     skipped = 0.0  # seconds by which its clock has been put forward
-    slept = 0.0  # those of them that have yet to be taken off the TTLs
-    timer: float | None = None  # seconds until its next sleep or timeout ends
+    slept = 0.0  # seconds of sleep that have yet to be subtracted from the TTLs
+    timer: float | None = None  # seconds until its next asyncio sleep or timeout ends
 
     def __init__(self, name: str, function: Function, r: object) -> None:
         self.name, self.function, self.r = name, function, r
@@ -71,7 +71,7 @@ class RunningClient(greenlet):  # type: ignore[misc]
 
     def kill(self) -> None:
         self.crashed = True
-        if self:  # it has started, and has not ended
+        if self:  # A greenlet is true from its start to its end.
             self.throw(Stopped)
         self.pending, self.result, self.error, self.timer = [], None, None, None
 

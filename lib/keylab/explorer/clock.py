@@ -40,15 +40,15 @@ class Clock:
     """Starts at the same moment in every schedule, unless it has to follow the server's clock.
 
     Any client's sleep moves `time.time` for everyone, so that timestamps are in the order of the
-    steps. It moves `time.monotonic` for that client alone, so that no other's timeout ends.
+    steps. It moves `time.monotonic` only for that client, so that it ends nobody else's timeout.
     """
 
     follows_server = False
-    _thread: int | None = None  # that of the schedule, while one runs
+    _thread: int | None = None  # the thread that is running a schedule, if any
     _clients: Sequence[RunningClient] = ()
 
     def __init__(self) -> None:
-        # On a whole second, no rate limiter's window is about to end.
+        # Start on a whole second, so that no rate limiter's window is just about to end.
         self.first_moment, self.monotonic_start = math.ceil(time.time()), time.monotonic()
 
     @contextmanager
@@ -146,7 +146,7 @@ def _change_datetime(methods: dict[str, object]) -> None:
 
 @contextmanager
 def real_clock_readings(client: RunningClient) -> Iterator[set[str]]:
-    """Collects the names of the REAL_CLOCKS that the client reads meanwhile."""
+    """Collect the names of the REAL_CLOCKS that the client reads within this context."""
     names: set[str] = set()
 
     def note(_: object, event: str, function: Any) -> None:
@@ -155,14 +155,14 @@ def real_clock_readings(client: RunningClient) -> Iterator[set[str]]:
 
     previous: Any = sys.getprofile()
     collecting = gc.isenabled()
-    gc.disable()  # A collection runs other people's callbacks, which may read a clock.
+    gc.disable()  # A collection runs other libraries' callbacks, which may read a clock.
     sys.setprofile(note)
     try:
         yield names
     finally:
         if collecting:
             gc.enable()
-        if isinstance(previous, cProfile.Profile):  # which is no function
+        if isinstance(previous, cProfile.Profile):  # `setprofile` cannot restore it.
             previous.enable()
         else:
             sys.setprofile(previous)

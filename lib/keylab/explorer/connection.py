@@ -1,4 +1,4 @@
-"""Cut what a client sends on one connection into atomic steps, and hold each back for its turn."""
+"""Split what a client sends on a connection into atomic steps, and hold each until its turn."""
 
 from __future__ import annotations
 
@@ -27,16 +27,16 @@ class PendingStep:
 
     connection: HeldConnection
     requests: list[Request]
-    blocked: bool = False  # it is in the server already, and the step is to take its reply
-    frames: Iterable[tuple[FrameType, int]] = ()  # its sender's, with their lines
-    task: Any = None  # this and the rest are for asyncio
+    blocked: bool = False  # The server already has the command, and the step takes its reply.
+    frames: Iterable[tuple[FrameType, int]] = ()  # the sender's stack, with line numbers
+    task: Any = None  # This field and those below are only for asyncio.
     task_number: int = 0
     fate: Any = None  # the future that the task awaits
-    overtaken: int = 0  # by so many of the client's timers
+    overtaken: int = 0  # how many of the client's timers have ended while it waited
 
     @cached_property
     def place(self) -> Place:
-        """Where in the client's code it is sent. Worked out on demand, for it is slow."""
+        """Where in the client's code it is sent. This is slow, so it is found only on demand."""
         return tuple((frame.f_code.co_filename, line) for frame, line in self.frames)
 
     @property
@@ -52,7 +52,7 @@ class HeldConnection:
     """
 
     _receive: Callable[[], Any]
-    _blocked: tuple[int, Request] | None = None  # our id in the server, and what it waits for
+    _blocked: tuple[int, Request] | None = None  # our CLIENT ID, and the blocking command
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class HeldConnection:
         self.plain, self._send, self._side, self._translate = connection, send, side, translate
         self.unsent: deque[Request] = deque()
         self._replies: deque[Any] = deque()
-        self._queued: list[Request] = []  # an open MULTI, sent a command at a time
+        self._queued: list[Request] = []  # the commands so far of a MULTI that is sent one by one
         self._state: set[bytes] = set()  # commands whose effect on the connection still lasts
 
     @property
@@ -76,17 +76,17 @@ class HeldConnection:
         return bool(self.unsent or self._replies or self._blocked)
 
     def drop(self) -> None:
-        """A socket with no state on the server is as good as a new one, and much quicker."""
+        """Act as if the connection were lost. Reconnecting is slow, so it is avoided if safe."""
         if self._blocked or self._state:
             self.plain.disconnect()
         if self._blocked:
-            self._settle()  # or the next push could still be served to it
+            self._settle()  # Otherwise the server could still hand it the next pushed item.
         self.unsent.clear()
         self._replies.clear()
         self._queued, self._state, self._blocked = [], set(), None
 
     def next_step(self, receive: Callable[[], Any]) -> PendingStep | None:
-        """What must be taken before there is a reply to read, if anything."""
+        """The step that must be taken before a reply can be read, or None if one is ready."""
         self._receive = receive
         if self._replies:
             return None
@@ -96,7 +96,7 @@ class HeldConnection:
         in_multi = bool(self._queued) or _name(requests[0]) == b"MULTI"
         while in_multi and self.unsent and _name(requests[-1]) not in ENDS_MULTI:
             requests.append(self.unsent.popleft())
-        if in_multi and _name(requests[-1]) not in ENDS_MULTI:  # nothing runs yet
+        if in_multi and _name(requests[-1]) not in ENDS_MULTI:  # Nothing runs before EXEC.
             self._queued += requests
             self._exchange(requests)
             return None
@@ -111,8 +111,8 @@ class HeldConnection:
     def take(self, requests: list[Request]) -> Any:
         """Take a step, and return its last reply.
 
-        A blocking command really blocks, so the server decides who is served. It is sent with no
-        timeout, and times out if it is taken again before it has been answered.
+        A blocking command really blocks, so the server decides who is served. It is sent without
+        its timeout. If its second step is taken before it has an answer, it is made to time out.
         """
         if self._blocked:
             self._side.ask("CLIENT", "UNBLOCK", self._blocked[0], "TIMEOUT")
@@ -135,7 +135,7 @@ class HeldConnection:
 
     def _settle(self) -> None:
         """Wait until the server has dealt with all that was sent to it on any connection."""
-        for _ in range(2):  # the first may be handled ahead of the rest; the second cannot
+        for _ in range(2):  # The first PING may overtake other connections, but the second cannot.
             self._side.ask("PING")
 
     def _exchange(self, requests: list[Request]) -> Any:
@@ -168,7 +168,7 @@ def _name(request: Request) -> bytes:
 
 
 def _timeout_position(request: Request) -> int:
-    """0 if the command cannot block, or has a timeout that the server will refuse."""
+    """The index of a blocking command's timeout. It is 0 if there is no valid timeout."""
     name = _name(request)
     try:
         if name in (b"XREAD", b"XREADGROUP"):

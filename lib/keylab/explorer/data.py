@@ -25,13 +25,13 @@ DAY_MS = 86_400_000
 
 
 class TtlRanOut(ExploreError):
-    """A key expired on the real clock, which must not decide a schedule."""
+    """A key expired on the real clock, so the schedule would not go the same way again."""
 
 
 @dataclass
 class Ttl:
     deadline_ms: int
-    seconds_left: float  # less what its owner has slept since
+    seconds_left: float  # Its owner's sleeps are subtracted from this.
     owner: str | None  # the client that set it; None for setup
 
 
@@ -67,7 +67,7 @@ class DataState:
         self.had_field_ttls |= bool(FIELDS_WITH_TTLS.search(keyspace))
 
     def add_changes(self, changes: int) -> None:
-        """Enough in place of `look`, after a step that is known to touch no TTL."""
+        """A quick replacement for `look`, after a step that is known to change no TTL."""
         self.check_real_expiry()
         if changes:
             self.changes += changes
@@ -77,7 +77,7 @@ class DataState:
         if self.ttls and self.ttls[self.next_to_expire()].deadline_ms < _now_ms():
             raise TtlRanOut(
                 f"The TTL of {Wording().reply(self.next_to_expire()[1])} keeps running out in the "
-                "middle of a schedule. Make it longer, and pass expiries=1 to explore its end."
+                "middle of a schedule. Make it longer, and pass expiries=1 to explore its expiry."
             )
 
     def calls(self) -> dict[bytes, bytes]:
@@ -90,7 +90,7 @@ class DataState:
         return min(self.ttls, key=lambda key: self.ttls[key].deadline_ms)
 
     def sleep(self, client: str, seconds: float) -> None:
-        """A client that sleeps past a TTL that it or setup gave will find the key gone."""
+        """Subtract a client's sleep from the TTLs that it or setup has set."""
         own = [ttl for ttl in self.ttls.values() if ttl.owner in (client, None)]
         for ttl in own:
             ttl.seconds_left -= seconds

@@ -1,4 +1,4 @@
-"""Hand each of the user's functions a redis-py client of its own kind."""
+"""Give each of the user's functions a plain or an asyncio redis-py client, as it needs."""
 
 import asyncio
 import warnings
@@ -17,12 +17,12 @@ from keylab.explorer.asyncio_client import AsyncioClient
 from keylab.explorer.client import RunningClient
 from keylab.servers.single import Server
 
-# As redis-py 8's `Redis(...)` does. Before 6, an error is retried only if it is named.
+# Resend as redis-py 8's `Redis(...)` does. Before version 6, only listed errors are retried.
 RESENDING = {"retry": Retry(NoBackoff(), 10), "retry_on_error": [redis.TimeoutError]}
 
 
 class PooledFunction:
-    """Setup, a client or the invariant. Its pool lasts, since connecting takes long."""
+    """Setup, a client or the invariant, with a connection pool that is kept between schedules."""
 
     def __init__(self, function: Callable[..., Any], r: Server, given: Mapping[str, Any]) -> None:
         self._function, self._process, self._is_async = function, r.process, is_async(function)
@@ -30,7 +30,7 @@ class PooledFunction:
         options["max_connections"] = 2**31  # a crash may leak one
         if "retry" not in options:
             options |= RESENDING
-        if retry := options["retry"]:  # with the other kind's Retry, a client never retries
+        if retry := options["retry"]:  # The plain and asyncio Retry are not interchangeable.
             kind = AsyncRetry if self._is_async else Retry
             options["retry"] = kind(retry._backoff, retry._retries, retry._supported_errors)
         connect_asyncio = partial(redis.asyncio.Redis, unix_socket_path=r.process.socket_path)
@@ -58,7 +58,7 @@ class PooledFunction:
         return returned
 
     def _new_redis(self) -> object:
-        """Libraries cache things on a client, so none lives through two schedules."""
+        """Each schedule gets a new client object, because libraries cache things on it."""
         if self._is_async:
             return redis.asyncio.Redis(connection_pool=self._pool)
         client = Server(connection_pool=self._pool)

@@ -37,14 +37,14 @@ class NotRepeatable(ExploreError):
 
 
 class Restart(ExploreError):
-    """The schedule was used up in learning something, and must start again."""
+    """The schedule was disturbed to learn about a loop or a script, and must start again."""
 
 
 class Choice(NamedTuple):
     taken: int
     of: int
     pending: list[tuple[str, list[Request]]]  # who was about to send what
-    changes: int | None = None  # made by the step chosen, if known and it touched no TTL
+    changes: int | None = None  # writes by the chosen step; None if unknown or if it changed a TTL
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Schedule:
     choices: list[Choice] = field(default_factory=list)
     steps: list[TakenStep] = field(default_factory=list)
     failure: str = ""
-    limited: str = ""  # why some continuations of it were not tried
+    limited: str = ""  # why some ways to continue it were not tried
     notes: set[str] = field(default_factory=set)  # what was assumed
 
 
@@ -142,13 +142,14 @@ class Interleaver:
                 fates.append(LATE)
             elif not self.bounds.resends:
                 self.schedule.notes.add(
-                    "No reply came too late for an asyncio timeout: pass resends=1 to try that."
+                    "Replies that come too late for an asyncio timeout were not explored: "
+                    "pass resends=1."
                 )
         return [partial(self._step, client, step, fate) for fate in fates]
 
     def _tries_allowed(self, poll: Poll) -> int | None:
-        """The tries after which the loop gives up. None if it waits until something changes."""
-        # Replies that differ on every run hide a loop's identity, but not its place in the search.
+        """After how many tries the loop gives up, or None if it waits until something changes."""
+        # A loop whose replies differ on every run is recognised by its place in the search instead.
         identity, name = poll.identity(), poll.client.name
         here = name, poll.pending.task_number, tuple(each.taken for each in self.schedule.choices)
         ending = self.loops.get(identity) or self.loops.get(here)
@@ -165,7 +166,7 @@ class Interleaver:
         return tries
 
     def _try_on(self, poll: Poll, tries: int) -> None:
-        """Use up all tries but the last, which is then a step like any other."""
+        """Run all of a loop's remaining tries but the last, which becomes an ordinary step."""
         self.schedule.notes.add(
             "In a long loop of equal tries, only the first, the last and those that follow a "
             "change were interleaved."
@@ -177,7 +178,7 @@ class Interleaver:
         for tries_made in range(made, tries - 1):
             if not poll.try_again(tries_made):
                 break
-        poll.client.slept = 0  # a wait that the search chose must not expire keys
+        poll.client.slept = 0  # The search chose this wait, so it must not expire any key.
         self.data.look(poll.client.name)
         self._arrived(poll.client)
 
@@ -206,7 +207,7 @@ class Interleaver:
         self._arrived(client)
 
     def _catch_up(self, client: RunningClient) -> None:
-        """Most steps are replays, and asking the server about each would double their time."""
+        """Learn what the step changed. A replay reuses the answer, which halves its time."""
         choices, data = self.schedule.choices, self.data
         if choices[-1].changes is not None:
             data.add_changes(choices[-1].changes)
@@ -217,10 +218,10 @@ class Interleaver:
             choices[-1] = choices[-1]._replace(changes=data.changes - before)
 
     def _arrived(self, client: RunningClient) -> None:
-        """The client has reached its next steps, or its end.
+        """Deal with a client that has just reached its next step, or its end.
 
-        Redis sees nothing of a death or a timer, so they are tried here only, and not again
-        between the other clients' steps.
+        Its crash and the end of its timers are tried only here. Redis cannot see either, so trying
+        them again between other clients' steps would find nothing new.
         """
         while isinstance(client, AsyncioClient) and self._timer_may_end(client) and self._choose(2):
             self._end_timer(client)
@@ -240,10 +241,10 @@ class Interleaver:
             self._crash(client)
         if not client.pending:
             finished(client.result, client.name, ExploreError)
-            self.data.version += 1  # another client may be waiting for this, outside Redis
+            self.data.version += 1  # Another client may be polling for something that it did.
 
     def _timer_may_end(self, client: AsyncioClient) -> bool:
-        """A sleep may end before another task's request, and a timeout before a blocked one."""
+        """A sleep may end while any request waits, but a timeout only while one is blocked."""
         if not client.pending or not client.timer:
             return False
         if not client.loop.next_timer_is_sleep() and not any(s.blocked for s in client.pending):
@@ -330,8 +331,9 @@ class Interleaver:
         if picks := picks_left_to_the_server(self.data):
             raise NotRepeatable(f"{picks} {how}.")
         raise NotRepeatable(
-            f"{how}. Reset all state in setup, pass in anything random, and sort what KEYS, SCAN "
-            "and SMEMBERS return (tokens and timestamps may vary)."
+            f"{how}. A client must send the same requests on every run, apart from tokens and "
+            "timestamps. Reset all state in setup, pass in anything random, and sort what KEYS, "
+            "SCAN and SMEMBERS return."
         )
 
 

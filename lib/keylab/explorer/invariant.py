@@ -1,4 +1,4 @@
-"""Call the invariant, and let nothing but a clear yes pass."""
+"""Call the invariant, and refuse a return value that is neither a clear pass nor a failure."""
 
 import dis
 import inspect
@@ -46,7 +46,7 @@ def _code_of(function: Any) -> CodeType:
 
 @cache
 def _returns_nothing(code: CodeType) -> bool:
-    """Whether its None can only be the end of the function, and never an answer."""
+    """Whether the function never returns a value, so that its None cannot be a reply."""
     for before, instruction in pairwise(dis.get_instructions(code)):
         if instruction.opname == "RETURN_CONST" and instruction.argval is not None:
             return False

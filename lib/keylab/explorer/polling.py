@@ -1,4 +1,4 @@
-"""Notice that a client repeats what it has just tried in vain, and learn whether it gives up."""
+"""Notice that a client is polling, and learn whether its loop ever gives up."""
 
 import re
 from collections.abc import Hashable
@@ -16,12 +16,12 @@ from keylab.explorer.watchdog import Watchdog
 from keylab.servers.wire import SCRIPT_COMMANDS
 
 MAY_TELL_THE_TIME = {b"TIME", b"TTL", b"PTTL", *SCRIPT_COMMANDS}
-FEW_TRIES = 5  # a loop that ends within so many is explored try by try
-UNHURRIED_TRIES = 100  # after these, each try takes a minute, so that any deadline passes
-LONGEST_TRY = 100  # in steps, or in timers that end between two steps
+FEW_TRIES = 5  # In a loop of at most this many tries, every try is interleaved.
+UNHURRIED_TRIES = 100  # Each later try moves the clock a minute, so that deadlines pass.
+LONGEST_TRY = 100  # the most steps in one try, and the most timers between two steps
 
-# What a loop does when it runs alone: the tries after which it ends, or None if it never did, and
-# why it may end all the same.
+# What a loop did when it ran alone. First comes the number of tries after which it ended, or None
+# if it never did. Second comes any reason to think that it might still have ended later.
 Ending = tuple[int | None, str]
 
 
@@ -36,7 +36,7 @@ class Poll:
     watchdog: Watchdog
 
     def is_exact(self) -> bool:
-        """Whether it repeats its very words. If not, it may be going through a list of ids."""
+        """Whether its request repeats byte for byte. If not, it may be walking a list of ids."""
         return self.round[0].requests == self.pending.requests
 
     def tries_made(self) -> int:
@@ -44,7 +44,7 @@ class Poll:
         return sum(step.times for step in in_loop if _is_like(self.round[0], step))
 
     def identity(self) -> Hashable:
-        """The function and all that it has been told, which is all that decides what it does."""
+        """The client's function and the replies so far, which decide how the loop behaves."""
         told = dict.fromkeys(map(_gist, self.client.history))
         return id(self.client.function), tuple(told), tuple(map(_gist, self.round))
 
@@ -68,7 +68,7 @@ class Poll:
         return tries + 1, ""
 
     def try_again(self, tries_made: int) -> bool:
-        """Run one more round of the loop. False if that was its last."""
+        """Run one more round of the loop, and return whether it is still polling."""
         version = self.data.version
         self.watchdog.watch(self.client.name)
         for _ in range(LONGEST_TRY):
@@ -82,7 +82,7 @@ class Poll:
         return False
 
     def _advance(self) -> bool:
-        """Take the pending step, and let time pass until the loop has another. False if never."""
+        """Take the pending step, let time pass, and return whether the loop has a next step."""
         client, taken, earlier = self.client, self.pending, list(self.client.pending)
         taken.connection.take(with_picks_made(taken, self.data, lambda _: 0))
         client.resume(taken, RUNS)
@@ -101,7 +101,7 @@ class Poll:
 
 
 def repeated_round(history: list[TakenStep], pending: PendingStep, version: int) -> list[TakenStep]:
-    """The steps that the client is about to take again, with no change since. Often none."""
+    """The steps that the client is about to repeat on unchanged data. Empty unless it polls."""
     steps: list[TakenStep] = []
     for step in reversed(_past(history, pending)):
         if step.version != version or step.fate != RUNS:
@@ -117,7 +117,10 @@ def _past(history: list[TakenStep], pending: PendingStep) -> list[TakenStep]:
 
 
 def _leads_to(step: TakenStep | PendingStep, later: PendingStep) -> bool:
-    """A task that has ended counts, since `wait_for` and `gather` make new ones for each try."""
+    """Whether both steps may belong to one loop.
+
+    A step of a task that has ended may, since `wait_for` and `gather` make a new task for each try.
+    """
     return step.task is later.task or bool(step.task.done())
 
 

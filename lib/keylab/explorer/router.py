@@ -1,4 +1,4 @@
-"""Charge each request to the client whose code sent it, whichever connection it uses."""
+"""Assign each request to the client whose code sent it, whichever connection it uses."""
 
 import os
 import threading
@@ -29,7 +29,7 @@ class Router:
         self._side, self._translate, self._process = side, translate, os.getpid()
         self._clients: list[RunningClient] = []
         self._clients_threads: set[threading.Thread] = set()
-        self._unwatching: set[object] = set()  # connections whose UNWATCH is no step
+        self._unwatching: set[object] = set()  # connections whose UNWATCH was sent at once
 
     @contextmanager
     def serving(self, clients: list[RunningClient]) -> Iterator[None]:
@@ -44,10 +44,11 @@ class Router:
         self, original: Any, connection: Any, command: Any, *args: Any, **options: Any
     ) -> None:
         client, requests = self._caller(), unpack(command)
-        # Also for a request that is held back, since another client may move the clock meanwhile.
+        # Translate a held request now too, so that its deadline is fixed before anyone sleeps.
         translated = list(map(self._translate, requests))
         held = client.connections.get(connection) if client else None
-        # The garbage collector resets forgotten pipelines at any moment, in anyone's greenlet.
+        # The garbage collector makes an abandoned pipeline send UNWATCH at any moment, and in any
+        # client's greenlet. That must not count as a step.
         if requests == [[b"UNWATCH"]] and not (held and held.watching):
             self._unwatching.add(connection)
             original(connection, command, *args, **options)
@@ -65,8 +66,8 @@ class Router:
             client.refuse(LISTENS)
         elif isinstance(connection, Carrier) != isinstance(client, AsyncioClient):
             client.refuse(
-                "mixes the two kinds: a coroutine function must use an asyncio client, and a "
-                "plain function a plain one"
+                "mixes the two kinds of client: a coroutine function must use redis.asyncio, and "
+                "a plain function must use plain redis-py"
             )
         else:
             held = held or HeldConnection(connection, original, self._side, self._translate)

@@ -30,7 +30,7 @@ from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.servers.single import Server
 from keylab.servers.wire import SideLine, intercept
 
-ATTEMPTS = 5  # at a schedule during which a real TTL runs out
+ATTEMPTS = 5  # how often a schedule is tried if a TTL keeps running out on the real clock
 MOST_SCRIPTS = 100
 FOLLOWS_SERVER = (
     "The code uses the server's own clock, as TIME and XADD do, so each schedule had to start at "
@@ -46,7 +46,7 @@ class ClientResults(list[Any]):
 
 @dataclass
 class Subject:
-    """What is explored, and what has been learnt about it. A replay needs both."""
+    """The code being explored, with its scripts, loops and clock, which a replay also needs."""
 
     setup: Function
     clients: dict[str, Function]
@@ -77,8 +77,8 @@ def running(subject: Subject) -> Iterator["ScheduleRunner"]:
 
 
 class ScheduleRunner:
-    # Setup and the invariant may load data from another process. If they do, the server's bytes
-    # must be counted around each schedule. If not, one count after the last will do.
+    # The server's count of received bytes reveals commands that bypassed the explorer. One check
+    # after the last schedule is enough, unless setup or the invariant also bypass it, as they may.
     _count_each_time = True
 
     def __init__(self, subject: Subject, r: Server, side: SideLine) -> None:
@@ -92,7 +92,7 @@ class ScheduleRunner:
         }
 
     def run(self, prefix: Sequence[Choice]) -> Schedule:
-        """One schedule, run again if the real clock had a say in it."""
+        """Run one schedule, and repeat it if the real clock may have changed its outcome."""
         attempts, clock = 1, self.subject.clock
         while True:
             followed_server = clock.follows_server
@@ -173,7 +173,7 @@ class ScheduleRunner:
             )
 
     def _restart_for_new_scripts(self, schedule: Schedule, replayed: int) -> None:
-        """A script's first use takes steps that it takes neither on replay nor in production."""
+        """Start again once a new script is cached, since loading it adds steps to the first run."""
         sent = {
             request[2] if request[0].upper() == b"SCRIPT" else request[1]
             for step in schedule.steps

@@ -48,58 +48,67 @@ def explore(
     redis.asyncio client. `config`, `binary` and options such as `decode_responses=True` are passed
     on to the server and to redis-py.
 
-    The invariant passes if it only asserts, or returns True or a positive integer, as EXISTS does.
-    It fails if it raises, or returns False, 0 or something empty. Anything else is an ExploreError,
-    and so is a None that might be an answer, as from `lambda r, results: r.get("k")`.
+    The invariant passes if it only asserts, or if it returns True or a positive integer, as EXISTS
+    does. It fails if it raises, or returns False, 0 or something empty. Any other value raises
+    ExploreError. So does a None that may be a reply, as from `lambda r, results: r.get("k")`.
 
-    Faults, each of which may happen up to so many times in a schedule:
+    Faults. Each number says how often that fault may happen in one schedule.
 
-    - `crashes`: a client dies, before a step or between a step and its reply. It has None in
-      `results`, and its index in `results.crashed`. Its tasks are cancelled and its `finally`
-      blocks run, but they no longer reach Redis.
-    - `resends`: a reply is lost. As with redis-py 8's `Redis(...)`, the command or the whole
-      pipeline is sent again, or WatchError is raised under WATCH. Clients from `from_url` or on an
-      explicit pool do not resend: pass `retry=None` to explore those. Under an asyncio timeout,
-      the reply may instead come after the timeout has ended.
-    - `expiries`: a key with a TTL expires before some step, however long the TTL.
+    - `crashes`: a client dies, before a step or between a step and its reply. Its entry in
+      `results` is None, and its index is in `results.crashed`. Its tasks are cancelled and its
+      `finally` blocks run, but they can no longer reach Redis.
+    - `resends`: a reply is lost. The client then does what redis-py 8's `Redis(...)` does: it sends
+      the command or the whole pipeline again, or raises WatchError if it was watching keys. A
+      client made by `from_url` or on your own pool does not resend; pass `retry=None` to explore
+      that kind. Under an asyncio timeout, the reply may also arrive after the timeout has ended.
+    - `expiries`: a key with a TTL expires before some step, however long its TTL is.
 
-    Bounds:
+    Bounds.
 
-    - `max_schedules`, `max_seconds` and `stop_at_first` end the search as "not exhaustive".
-    - A client that takes more than `max_steps` steps, as a loop that writes on every try does, or
-      `patience` seconds for one, raises ExploreError. Outside the main thread, one that is blocked
-      in a system call is noticed only when that call returns.
-    - A loop that polls `max_tries` times in vain is taken never to give up, and the result says so.
+    - `max_schedules`, `max_seconds` and `stop_at_first` end the search early. The result then says
+      that it was not exhaustive.
+    - ExploreError is raised if a client takes more than `max_steps` steps, or more than `patience`
+      seconds between two steps. Outside the main thread, a client that is blocked in a system call
+      is noticed only when that call returns.
+    - A loop that has polled `max_tries` times without success is assumed never to give up, and a
+      note in the result says so.
 
-    Waiting. BLPOP and its like really block. Taking the reply is a second step, and a command with
-    a timeout may time out at any moment. A poll is the same request from the same line, with no
-    write by anyone in between. It waits until the data changes or a client ends, or gives up if it
-    does so when it is left to run alone. Of a loop of more than 5 tries, only the first, the last
-    and those after a change are interleaved. A long poll that reads a real clock, such as TIME,
-    makes the search "not exhaustive". If all clients wait, an
-    asyncio timer ends, or else the key whose TTL ends first expires, or else it is a deadlock.
+    Blocking. BLPOP and similar commands really block. Sending one is a step, and taking its reply
+    is another. If it has a timeout, it may time out at any moment.
+
+    Polling. A client is polling when it sends the same request from the same line again, and nobody
+    has written anything in between. keylab first runs such a loop alone, to learn whether it ever
+    gives up. A loop that does not is paused until the data changes or another client ends. In a
+    loop of more than 5 tries, only the first try, the last and those after a change are interleaved
+    with other clients. If a long loop reads a clock that keylab cannot move, such as the server's
+    TIME, the search is not exhaustive.
+
+    Deadlocks. When all clients are waiting, time passes: an asyncio timer ends if there is one, and
+    otherwise the key with the shortest TTL expires. With neither, the schedule fails as a deadlock.
 
     Time. Setup, the clients and the invariant share one clock, which they read through `time` or
     `datetime`. It starts at the same moment in every schedule, and stands almost still unless
-    someone sleeps. A client's sleep returns at once and moves the clock forward. A client that
-    sleeps past a TTL that it or `setup` gave finds the key expired. A schedule during which a TTL
-    runs out on the real clock is run again, and the fifth time raises ExploreError.
+    someone sleeps. A client's sleep returns at once and moves the clock forward. If a client sleeps
+    past a TTL that it or `setup` set, that key expires. If a TTL runs out on the real clock during
+    a schedule, the schedule is run again; the fifth time, ExploreError is raised.
 
-    The server's clock cannot be set, so a deadline in EXPIREAT or SET EXAT is moved to be as far
-    away for the server as for its sender. That is not possible for TIME, EXPIRETIME, the ids of
-    XADD or a deadline that a script sets. If the code uses one of those, each schedule starts at
+    The server's clock cannot be set. So the deadline in an EXPIREAT or a SET EXAT is shifted, to
+    give the key the TTL that the sender meant. That is not possible for TIME, EXPIRETIME, the ids
+    of XADD or a deadline that a script sets. If the code uses one of those, each schedule starts at
     the real time instead, and setup and the invariant read the real `time.time`.
 
-    Connections. A request belongs to the client whose code sent it, through any redis-py
-    connection of its own kind to the private server, also one made in `setup`. A client that uses
-    another thread or process for Redis, subscribes, or sends the private server nothing raises
-    ExploreError. Traffic to other servers passes untouched. Scripts are already cached.
+    Connections. A client may use any redis-py connection to the private server, even one that
+    `setup` made, as long as plain functions use plain connections and coroutines asyncio ones.
+    ExploreError is raised if a client uses Redis from another thread or process, subscribes to a
+    channel, or sends the private server nothing. Traffic to other servers is left alone. Scripts
+    behave as if the server had already cached them.
 
-    Tasks. Each asyncio client has an event loop of its own, so two cannot share an asyncio.Lock,
-    and it ends when all its tasks have. A task's sleep may end before another's request, as many
-    times as the client has tasks. A request that another task cancels before its turn is never
-    sent. `to_thread` runs its function in place. If one task awaits other I/O while another sends
-    a request, the search is "not exhaustive".
+    Tasks. Each asyncio client has its own event loop, so two clients cannot share an asyncio.Lock.
+    A client ends when all its tasks have ended. While one task's request is waiting for its turn,
+    the sleeps of the other tasks may end first, up to as many times as the client has tasks. A
+    request that is cancelled before its turn is never sent. `to_thread` runs its function without
+    a thread. If one task awaits other I/O while another sends a request, the search is not
+    exhaustive.
     """
     if (
         not isinstance(clients, Sequence)
@@ -171,31 +180,33 @@ def search(
     if silent and not failures and not limited:
         raise ExploreError(
             f"{min(silent)} sent no command to the private server in any schedule. "
-            "It must use the client that it is given, or another of the same server."
+            "It must use the client that it is given, or another client of the same server."
         )
     counterexample = None
     if shortest:
         path = _path(shortest)
-        doomed_at = max((_agreement(path, other) for other in passed), default=len(path))
-        counterexample = _told(runner.subject, shortest, doomed_at, describe(runner.r))
+        doomed_at = max((_shared_choices(path, other) for other in passed), default=len(path))
+        counterexample = _counterexample(runner.subject, shortest, doomed_at, describe(runner.r))
     schedules = len(passed) + failures
     return Exploration(schedules, failures, counterexample, limited, tuple(sorted(notes)))
 
 
-def _told(subject: Subject, schedule: Schedule, doomed_at: int, version: str) -> Counterexample:
+def _counterexample(
+    subject: Subject, schedule: Schedule, doomed_at: int, version: str
+) -> Counterexample:
     def replay() -> Counterexample | None:
         again = _on_a_new_server(subject, schedule.choices)
-        return _told(subject, again, doomed_at, version) if again.failure else None
+        return _counterexample(subject, again, doomed_at, version) if again.failure else None
 
     steps = schedule.steps
-    # A client that is stuck takes no step, so the fault lies with an earlier one.
+    # A client that is stuck takes no step, so the fatal step must be an earlier one.
     taken = [index for index, step in enumerate(steps) if step.fate != STUCK]
     fatal = next((i for i in taken if steps[i].depth > doomed_at), max(taken, default=None))
     return Counterexample(list(subject.clients), steps, schedule.failure, fatal, version, replay)
 
 
 def _on_a_new_server(subject: Subject, choices: list[Choice]) -> Schedule:
-    for _ in range(REPLAY_SERVERS - 1):  # each server lists keys in an order of its own
+    for _ in range(REPLAY_SERVERS - 1):  # KEYS and SCAN have another order on each server
         with suppress(NotRepeatable), running(subject) as runner:
             return runner.run(choices)
     with running(subject) as runner:
@@ -203,7 +214,7 @@ def _on_a_new_server(subject: Subject, choices: list[Choice]) -> Schedule:
 
 
 def _next_prefix(choices: list[Choice]) -> list[Choice] | None:
-    """Take the next option at the deepest choice that has one left."""
+    """The choices that begin the next schedule, or None if all schedules have been tried."""
     for depth in reversed(range(len(choices))):
         choice = choices[depth]
         if choice.taken + 1 < choice.of:
@@ -215,13 +226,13 @@ def _path(schedule: Schedule) -> tuple[int, ...]:
     return tuple(choice.taken for choice in schedule.choices)
 
 
-def _agreement(a: tuple[int, ...], b: tuple[int, ...]) -> int:
-    """How many choices two different paths share before they part."""
+def _shared_choices(a: tuple[int, ...], b: tuple[int, ...]) -> int:
+    """How many choices two different paths have in common at their start."""
     return next(depth for depth, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
 
 
 def _length(schedule: Schedule) -> tuple[int, int, int]:
-    """Fewest steps, then fewest faults, then fewest changes of speaker."""
+    """Ranks counterexamples by their steps, then their faults, then their switches of client."""
     steps = schedule.steps
     switches = sum(a.client != b.client for a, b in pairwise(steps))
     return len(steps), sum(step.fate != RUNS for step in steps), switches

@@ -5,7 +5,7 @@ import re
 from keylab.explorer.clock import Clock, real_time
 from keylab.servers.wire import Request
 
-# Commands and options that take a Unix time, with their form in milliseconds and its factor.
+# Each command or option that takes a Unix time: its millisecond form, and the factor to that.
 DEADLINES = {
     b"EXPIREAT": (b"PEXPIREAT", 1000),
     b"PEXPIREAT": (b"PEXPIREAT", 1),
@@ -15,15 +15,15 @@ DEADLINES = {
     b"PXAT": (b"PXAT", 1),
 }
 TAKE_EXAT = {b"SET", b"GETEX", b"MSETEX", b"HSETEX", b"HGETEX"}
-UNIX_TIME = re.compile(rb"\d{10,13}")  # Anything else is long past, far off or an error.
-# What these read or store cannot be translated, and nor can anything that a script does.
+UNIX_TIME = re.compile(rb"\d{10,13}")  # Any other value is long past, far off or an error.
+# These reveal the server's time, which cannot be translated. Nor can anything inside a script.
 USE_SERVER_TIME = {b"TIME", b"XADD", b"EXPIRETIME", b"PEXPIRETIME", b"HEXPIRETIME", b"HPEXPIRETIME"}
 CARRY_LUA = {b"EVAL", b"EVAL_RO", b"SCRIPT", b"FUNCTION"}
 IN_LUA = re.compile(rb"""(?i)['"](%b)['"]""" % b"|".join([*USE_SERVER_TIME, *DEADLINES]))
 
 
 class ServerClock:
-    """Keeps a deadline as far away for the server as it is for the code that gave it."""
+    """Shifts the deadlines in requests, so that each key gets the TTL that its sender meant."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -33,6 +33,7 @@ class ServerClock:
         self._deadlines_ms.clear()
 
     def translated(self, request: Request) -> Request:
+        """The request to send. If none will do, the clock follows the server's from now on."""
         name = request[0].upper()
         if (
             name in USE_SERVER_TIME

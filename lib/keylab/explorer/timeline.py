@@ -30,8 +30,8 @@ def timeline(
         boxes.append([line for part in parts for line in textwrap.wrap(part, width, max_lines=5)])
     lines_high = sum(len(box) + 1.6 for box in boxes) + 0.6
     footer = [
-        f"The shortest failing schedule found on {server}. From the fatal step on, "
-        "no schedule tried ends well."
+        f"The shortest failing schedule found on {server}. After the fatal step, "
+        "every schedule that was tried fails."
     ]
     subject = f"timeline of {len(steps)} steps by {', '.join(clients)}"
     chart = Chart(subject, f"Broken: {failure}", footer, lines_high * LINE_INCHES + 1.1)

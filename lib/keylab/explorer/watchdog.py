@@ -11,11 +11,11 @@ from keylab.explorer.clock import real_seconds
 
 
 class Stuck(SystemExit):
-    """Neither `except Exception` nor an event loop holds a SystemExit back."""
+    """It is a SystemExit so that `except Exception` and event loops let it pass."""
 
 
 class Watchdog:
-    """While entered, raises Stuck in its owner's thread unless `watch` is called again in time."""
+    """Inside `with watchdog:`, raises Stuck whenever `seconds` pass without a call of `watch`."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds, self.watched, self._deadline = seconds, "", inf

@@ -1,6 +1,6 @@
 """How a server's hash tables grow between one doubling and the next.
 
-Designs differ by version and by what the table holds, so each is measured and none assumed.
+Their design depends on the server's version and on what they hold, so each kind is measured.
 """
 
 from functools import cache, partial
@@ -16,7 +16,7 @@ from keylab.layout import Client, Command, batched, flat
 from keylab.servers.single import server
 
 # Redis's tables double just after a power of two, and those of Valkey 8.1 after 7/8 of one.
-# A table that is exactly full may double at any moment, so these sizes lie one entry to its side.
+# A table that is exactly full may double at any moment, so these sizes are one entry off.
 ENTRIES = (8_193, 11_264, 14_335, 14_337, 16_383)
 LEAST_TABLE_BYTES = 30
 
@@ -35,7 +35,7 @@ def growth_curve(program: str, kind: str) -> list[tuple[int, int]]:
 
 
 def slot_bytes(r: Client) -> dict[str, float]:
-    """What a slot in use costs by itself, where it has tables of its own. `r` is flushed.
+    """The fixed cost of each cluster slot that is in use, by kind of table. This flushes `r`.
 
     A single server counts as one slot: Redis 8.0 spends 2.5 kB on its first key.
     """
@@ -43,7 +43,10 @@ def slot_bytes(r: Client) -> dict[str, float]:
         return {"keys": bytes_of(r, [("SET", "k", 1)])}
 
     def cost(*expiry: Any) -> float:
-        """Keys in many slots less as many in one. At six to a slot, all tables are equally full."""
+        """Compare keys that are spread over many slots with as many keys in a single slot.
+
+        With six keys to a slot, the tables are equally full in both cases.
+        """
         spread, together = (
             bytes_of(r, (("SET", f"{{{tag:05}}}{n:04}", 1, *expiry) for n, tag in enumerate(each)))
             for each in (tags * 6, tags[:1] * 6 * len(tags))

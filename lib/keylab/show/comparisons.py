@@ -24,9 +24,9 @@ VERDICT_METRICS = {
 
 
 class View:
-    """What one panel shows. Its series are the layouts, or the operations of one `layout`.
+    """The data of one panel. It has a series for each layout, or for each operation of `layout`.
 
-    Of two results, the first is the live run and the second the recorded one.
+    If there are two results, the first is the live run and the second is the recorded one.
     """
 
     def __init__(
@@ -75,7 +75,10 @@ class View:
         return colour(live.get(row.name, row.run.colour))
 
     def fullest(self, contrast: Sequence[str] | None = None) -> tuple[str, list[Row]]:
-        """The rows of the largest size that has the most series, and that size in words."""
+        """The size that a title describes, in words, and its rows.
+
+        That is the size at which the most series have a figure, or the largest such size.
+        """
         kind = "operation" if self.by_operation else "layout"
         named = [one_of(name, self.names, kind) for name in contrast or self.names]
         groups = defaultdict(list)
@@ -87,12 +90,12 @@ class View:
             return "", []
         size, index = max(groups, key=lambda place: (len(groups[place]), place))
         where = self.results[index].where(size)
-        if len(self.results) == 1:  # the footer says so, and there is no other run to take it for
+        if len(self.results) == 1:  # The footer already says that it is recorded.
             where = where.removesuffix(" (recorded)")
         return where, groups[size, index]
 
     def interest(self, contrast: Sequence[str] | None) -> tuple[float, float]:
-        """A title tells of the view in which the layouts differ most, or others wait longest."""
+        """Ranks views for the title: by how much the layouts differ, or by the longest wait."""
         values = [row.figures[self.metric].value for row in self.fullest(contrast)[1]] or [0]
         spread = max(values) / max(min(values), 1e-9)
         return 0 if self.metric.startswith("neighbour") else spread, max(values)
@@ -135,7 +138,7 @@ class View:
         ]
 
     def label_of(self, row: Row) -> str:
-        """Its caption, marked if it is the recorded run's and stands beside a live one."""
+        """The row's caption, marked "(recorded)" where it could be mistaken for the live run."""
         recorded = len(self.results) > 1 and row.basis == "recorded"
         return f"{self.caption(row)} (recorded)" if recorded else self.caption(row)
 
@@ -179,7 +182,7 @@ def comparison(
 
 
 def default_title(views: Sequence[View], contrast: Sequence[str] | None) -> str:
-    """A finding for each metric, from its most telling view."""
+    """One finding for each metric, taken from the view with the highest `interest`."""
     findings = defaultdict(list)
     for metric in dict.fromkeys(view.metric for view in views):
         view = max((v for v in views if v.metric == metric), key=lambda v: v.interest(contrast))
@@ -196,7 +199,7 @@ def default_title(views: Sequence[View], contrast: Sequence[str] | None) -> str:
 def _bar_chart(
     shown: list[tuple[str, str, list[Bar]]], subject: str, title: str, footer: list[str]
 ) -> Chart:
-    """A panel for each metric, label and bars. Panels of the same metric share a scale."""
+    """A panel for each (metric, label, bars) in `shown`. Panels of one metric share a scale."""
     columns = 2 if len(shown) == 4 else 3
     inches = panels.bars_inches([bar.name for bar in shown[0][2]])
     chart = Chart(subject, title, footer, inches * math.ceil(len(shown) / columns) + 0.8)
@@ -264,7 +267,7 @@ def _bar(row: Row, fill: str, metric: str) -> Bar:
 
 
 def verdict_bars(verdict: Verdict) -> dict[str, list[Bar]]:
-    """For memory, and for mean time and stall where they are known: the winners in colour."""
+    """Bars of memory, and of mean time and stall if known. Only the winners are in colour."""
     return {
         metric: [
             _bar(row, colour(row.run.colour) if row.name in verdict.winners else PALE, metric)

@@ -23,8 +23,8 @@ class CurvePoint(TypedDict):
     y: float
     low: float
     high: float
-    at_least: bool  # a wait that was cut short: the true figure is `y` or more
-    delivered: NotRequired[int]  # of `timers`
+    at_least: bool  # The wait was cut short, so the true figure is `y` or more.
+    delivered: NotRequired[int]  # how many of the `timers` fired in time
     timers: NotRequired[int]
 
 
@@ -35,7 +35,7 @@ class Curves:
     x: AxisSpec
     y: AxisSpec
     setup: Origin
-    finding: str = ""  # made from the points, and the chart's title
+    finding: str = ""  # a sentence made from the points, which is the chart's title
     points: list[CurvePoint] = field(default_factory=list)
     colours: dict[str, int] = field(default_factory=dict)
     recorded: bool = False

@@ -17,7 +17,7 @@ COLOURS = (
     "#E69F00", "#882255", "#CC79A7", "#56B4E9", "#0072B2", "#009E73", "#332288", "#D55E00",
     "#999933",
 )  # fmt: skip
-MEDIANS = "Times are medians with 95% intervals (the range, under six samples)."
+MEDIANS = "Times are medians with 95% intervals, or with the range if there are under six samples."
 GREY, PALE = "#555555", "#bbbbbb"
 WIDTH = 10  # inches
 PLAIN: dict[str, Any] = {"parse_math": False}  # a `$` in a user's text is a dollar sign
@@ -27,7 +27,7 @@ class Chart(Figure):
     """A matplotlib figure that shows itself in a notebook, without pyplot's global state."""
 
     def __init__(self, subject: str, finding: str, footer: Sequence[str], height: float) -> None:
-        finding = finding.replace("≈", "")  # a picture is not compared from run to run
+        finding = finding.replace("≈", "")  # The sign is only for text that nbval compares.
         title = textwrap.fill(
             re.sub(r"(?<=\d) (?=(µs|ms|s|[kMGT]?B)\b)", "\N{NO-BREAK SPACE}", finding), 96
         )
@@ -54,7 +54,7 @@ class Chart(Figure):
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
-        with warnings.catch_warnings():  # a label in a script that the font lacks is still drawn
+        with warnings.catch_warnings():  # The font may lack some of a label's characters.
             warnings.filterwarnings(
                 "ignore", "Glyph .* missing|Matplotlib currently does not support"
             )

@@ -1,4 +1,4 @@
-"""The two kinds of panel: lines labelled at their ends, and one figure per row."""
+"""Draw the two kinds of panel: lines that are labelled at their ends, and horizontal bars."""
 
 import math
 import textwrap
@@ -91,7 +91,7 @@ def draw_plots(chart: Chart, plots: Sequence[Plot], share_y: bool) -> None:
 
 
 def draw_key(axes: Axes, key: dict[str, Line2D]) -> None:
-    """Above the panel's title, where it hides nothing."""
+    """Draw a legend above the panel's title, where it hides nothing."""
     if key:
         above = ScaledTranslation(0, 0.25, axes.figure.dpi_scale_trans)
         axes.legend(
@@ -166,7 +166,7 @@ def _label_ends(axes: Axes, lines: Sequence[Line]) -> None:
     furthest = {line.name: line for line in by_reach}.values()
     look = {"va": "center", "fontsize": 9, "fontweight": "bold", **PLAIN}
     for name, colour, points, *_ in furthest:
-        if points[-1].x < last_x:  # A leader to the edge would look as if the line went on.
+        if points[-1].x < last_x:  # A pointer to the edge would look like more of the line.
             end = points[-1].x, points[-1].y.value
             label = axes.annotate(
                 wrapped(name), end, (8, 0), textcoords="offset points", color=colour, **look
@@ -195,7 +195,7 @@ def _label_ends(axes: Axes, lines: Sequence[Line]) -> None:
 def draw_bars(
     axes: Axes, bars: Sequence[Bar], unit: str, title: str, sharing_a_scale: Sequence[Bar] = ()
 ) -> None:
-    """Bars from zero, or dots on a log scale, where a bar's length would mean nothing."""
+    """Draw bars from zero. On a log scale draw dots, since a bar's length would mean nothing."""
     figures = [bar.figure for bar in [*bars, *sharing_a_scale] if bar.figure]
     log = spans_decades([figure.value for figure in figures])
     for row, (_, colour, figure, note) in enumerate(bars):

@@ -25,7 +25,7 @@ MOST_NAMED = 3
 
 
 def _ranked(rows: Sequence[Row], metric: str) -> list[Row]:
-    """The best first. Throughput that was not the server's own limit has no rank."""
+    """The rows, best first. A throughput is left out unless the server was what limited it."""
     if metric == "calls_per_second":
         rows = [row for row in rows if row.run.loads[row.operation].limited_by == "server"]
     return sorted(
@@ -34,7 +34,7 @@ def _ranked(rows: Sequence[Row], metric: str) -> list[Row]:
 
 
 def finding(rows: Sequence[Row], metric: str, item: str, by_operation: bool = False) -> str:
-    """`rows` have one size, and one operation or else one layout."""
+    """Compare the best row with the worst. All share a size, and an operation or a layout."""
     rows = _ranked(rows, metric)
     if not rows:
         return "the clients or the cores set the pace, so the server's own limit is not known"
@@ -69,7 +69,7 @@ def finding(rows: Sequence[Row], metric: str, item: str, by_operation: bool = Fa
 
 
 def operation_in_words(operation: str) -> str:
-    """In quotes, as a name such as "has" would read as a verb. A lone function is "call"."""
+    """An operation's name in quotes, since one like "has" would otherwise read as a verb."""
     return "a call" if operation == "call" else f"“{operation}”"
 
 
