@@ -11,8 +11,8 @@ RUNS, DIES_BEFORE, DIES_AFTER, LOST = "runs", "dies before", "dies after", "repl
 TRIES_ON, STUCK, EXPIRES, LATE, TIMER_ENDS = "tries on", "stuck", "expires", "late", "timer ends"
 TIME = "(time)"  # who takes the step in which a key expires
 NO_REPLY_YET = "(blocks)"
-# What may differ between replays: tokens, Unix times and ISO times. So may a pickle or a
-# MessagePack record, which hides its times; no UTF-8 text begins with such a byte.
+# What may differ between replays: tokens, Unix times and ISO times. A pickle or a MessagePack
+# record may hold those too, so it is masked whole. Its first byte can never begin UTF-8 text.
 VOLATILE = re.compile(rb"(?s)\A[\x80-\xbf].*|[\w-]{16,}|\d{10,}(\.\d+)?|\d\d:\d\d:\d\d(\.\d+)?")
 
 Place = tuple[tuple[str, int], ...]  # a call stack, as files and lines
@@ -25,9 +25,9 @@ class TakenStep:
     fate: str
     depth: int  # how many choices led here, its own included
     reply: Any = None
-    place: Place = ()  # only if it changed nothing
-    version: int = 0  # of the data, before it
-    times: int = 1
+    place: Place = ()  # where it was sent from; recorded only if it changed nothing
+    version: int = 0  # of the data before this step
+    times: int = 1  # how many equal tries of a polling loop it stands for
     task: Any = None  # of an asyncio client
     task_number: int = 0  # 0 for the client's own function
 
@@ -36,7 +36,7 @@ class TakenStep:
         return f"{self.client}, task {self.task_number}" if self.task_number else self.client
 
     def told(self, wording: Wording) -> tuple[str, str]:
-        """What was sent, and what came of it."""
+        """What was sent, and its reply or its fate."""
         sent = "; ".join(map(wording.request, self.requests))
         reply = f"→ {wording.reply(self.reply)}"
         outcomes = {

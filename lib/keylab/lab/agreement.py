@@ -12,7 +12,8 @@ from keylab.results.tables import share_off
 
 SHOW = reprlib.Repr()
 SHOW.maxother = SHOW.maxstring = 160
-LONG, PIECE = 60, 30  # characters: of an answer that is shown whole, and of a part of a text
+LONG = 60  # An answer of up to this many characters is shown whole.
+PIECE = 30  # A longer text is compared in pieces of this many.
 NUMBERS = (int, float, Fraction)
 FLOAT_PRECISION = 1e-15
 
@@ -57,7 +58,7 @@ def relative_error(answer: Any, expected: Any) -> float:
 
 
 def difference(answer: Any, expected: Any, tolerance: float = 0, at: str = "") -> tuple[str, str]:
-    """Both answers in words. If they are too long to compare by eye, only where they differ."""
+    """Both answers as text. Of long answers, only the first part that differs is given."""
     shown = SHOW.repr(answer), SHOW.repr(expected)
     if any(len(each) > LONG or "..." in each for each in shown):
         ours, theirs = _parts(answer), _parts(expected)

@@ -34,7 +34,8 @@ from keylab.show.result import Result
 LayoutFunction = Callable[[Client, int], Any]
 Layouts = Iterable[LayoutFunction] | Mapping[str, LayoutFunction]
 
-MOST_CHECKED, CHECK_SECONDS = 500, 0.5  # calls of each operation, and the time for all of them
+MOST_CHECKED = 500  # calls of each operation whose answers are compared
+CHECK_SECONDS = 0.5  # for all of those calls
 TIMEOUT = 20
 UNSENT = "look for a missing execute() or await, or for code that uses a client other than its `r`"
 
@@ -59,19 +60,20 @@ def bench(
 ) -> Result:
     """Measure functions `layout(r, n)`, each of which stores n items and returns what to time.
 
-    That is a dict of operations, one operation (named "call"), or nothing. An operation takes `i`,
-    the number of an item, from 0 to n - 1. An `async def` layout is given a redis.asyncio client,
-    and what its operations return is awaited. The first line of a docstring goes into reports.
+    A layout returns a dict of operations, one operation (which is named "call"), or nothing. An
+    operation takes `i`, the number of an item, from 0 to n - 1. An `async def` layout is given a
+    redis.asyncio client, and what its operations return is awaited. Reports describe a layout by
+    the first line of its docstring.
 
     layouts: a list of functions, or a dict of them by name.
     sizes: the values of n, such as 5000 or "100k".
-    safety: whether to search for races, crashes and resends, which fills those three columns. It
-        calls each layout many more times, with a small n, for up to 7 seconds.
+    safety: whether to search for races, crashes and resends. The search loads each layout many
+        times with a small n, and takes up to 7 seconds for each.
     tolerance: the share by which a number, at any depth of an answer, may differ from the first
-        layout's. The column `answer_error` has the largest share that was reached.
+        layout's. The column `answer_error` has the largest difference that was seen.
     timeout: seconds after which a call that has not returned makes its layout fail. Loading has
         no limit. Outside the main thread, a call that is blocked cannot be stopped.
-    name, item: what charts and reports call the comparison, and one item.
+    name, item: the words that charts and reports use for the comparison and for one item.
     config, binary, nodes, servers, seed, rounds, budget: as for `compare`.
     client_options: for redis-py, such as `decode_responses=True`.
     """
@@ -82,7 +84,7 @@ def bench(
 
 
 def refuse_unknown(client_options: Mapping[str, Any], function: Callable[..., Any]) -> None:
-    """A misspelt argument would pass for a client option, and redis-py would get the blame."""
+    """Without this, a misspelt argument would reach redis-py, and fail with a confusing error."""
     takers: list[Any] = [function, redis.Redis.__init__, redis.RedisCluster.__init__]
     known = [name for taker in takers for name in inspect.signature(taker).parameters]
     if unknown := [name for name in client_options if name not in known]:
@@ -167,7 +169,7 @@ class FunctionContest(Contest):
         for entry in still_in(entries):
             _withdraw_if_silent(entry)
         for entry in still_in(entries):
-            if entry.run.name not in self.leaks:  # The smallest size serves for all.
+            if entry.run.name not in self.leaks:  # Leaks are measured at the first size only.
                 bar.set_description(f"looking for leaks in {entry.run.name}")
                 self.leaks[entry.run.name] = leaks_of(entry)
             entry.run.leaks = self.leaks[entry.run.name]
@@ -211,7 +213,7 @@ class FunctionContest(Contest):
         return checked
 
     def _compare(self, entries: list[Entry], name: str, i: int, given: dict[str, Any]) -> set[str]:
-        """Withdraw those whose answer is not the first one's. Return it, if others share it."""
+        """Withdraw layouts that disagree with the first. Return its answer if another agrees."""
         answering = [entry for entry in entries if entry.run.name in given]
         for entry in answering:
             first = answering[0].run.name
@@ -222,7 +224,7 @@ class FunctionContest(Contest):
                     raise WrongAnswer(f"{name}({i}) {said}")
                 entry.run.answer_errors[name] = max(error, entry.run.answer_errors.get(name, 0.0))
             if entry.run.status == "wrong":
-                _withdraw_if_silent(entry)  # That is the likelier cause.
+                _withdraw_if_silent(entry)  # A missing request is the more useful reason.
         return {repr(expected)} if len(still_in(answering)) > 1 else set()
 
     def _sample(

@@ -13,7 +13,7 @@ from keylab.coroutines import finished
 
 Operation = Callable[[int], Any]
 Calls = Iterable[Callable[[], Any]]
-Keep = Callable[[Any], object]  # It is given each answer.
+Keep = Callable[[Any], object]  # is called with each answer
 
 
 def operations_of(returned: Any) -> Mapping[str, Operation]:
@@ -22,7 +22,7 @@ def operations_of(returned: Any) -> Mapping[str, Operation]:
         return {"call": returned}
     if isinstance(returned, list | tuple) and any(map(callable, returned)):
         raise TypeError("give each operation a name, as in {'read': lambda i: ...}")
-    if not isinstance(returned, Mapping):  # It is nothing, or the reply to a lambda's last command.
+    if not isinstance(returned, Mapping):  # None, or the reply to a lambda's last command
         return {}
     for name, operation in returned.items():
         if not isinstance(name, str) or not callable(operation):
@@ -36,7 +36,7 @@ def call_each(calls: Calls, keep: Keep) -> None:
 
 
 async def _await_each(calls: Calls, keep: Keep) -> None:
-    await asyncio.sleep(0)  # One turn of the loop shows which connections the lab has killed.
+    await asyncio.sleep(0)  # This lets the client notice connections that the lab has killed.
     for call in calls:
         answer = call()
         keep(await answer if inspect.isawaitable(answer) else answer)
@@ -52,7 +52,7 @@ class UserFunction(NamedTuple):
         return (partial(self.function, number) for number in numbers)
 
     def run(self, calls: Calls, keep: Keep) -> None:
-        """The loop starts once for all the calls, so that its start is in the time of none."""
+        """The event loop starts once for all the calls, so that its start is not timed."""
         if self.runner:
             self.runner.run(_await_each(calls, keep))
         else:
@@ -64,7 +64,7 @@ class UserFunction(NamedTuple):
         return finished(answers[0], "it", TypeError)
 
     def after_fork(self) -> None:
-        """Keep the loop, with its tasks and locks, but not the parent's threads and wake-ups."""
+        """Keep the loop's tasks and locks, but replace its threads and its wake-up pipe."""
         if self.runner:
             loop: Any = self.runner.get_loop()
             loop._close_self_pipe()
@@ -77,6 +77,6 @@ def new_runner() -> Iterator[asyncio.Runner]:
     """Its loop uses poll, because forked callers would share the state of epoll or kqueue."""
     with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(PollSelector())) as runner:
         yield runner
-        # A layout has no moment at which to close clients of its own, which would then complain.
+        # A layout gets no chance to close clients that it made, and asyncio would warn of them.
         for transport in list(vars(runner.get_loop())["_transports"].values()):
             transport.close()

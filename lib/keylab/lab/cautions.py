@@ -19,11 +19,11 @@ def lost_keys(r: Client) -> str:
 
 
 def outgrown(r: Client, run: Run) -> Iterator[str]:
-    """Which limit of a compact encoding the longest key of each type has passed."""
+    """For each type of collection, a note on the compact encoding's limit that it has passed."""
     for kind, longest in sorted(run.memory.outgrown.items() if run.memory else []):
         limits = {k: most for k, most in server_facts(r)["limits"].items() if k.startswith(kind)}
         on_entries = [name for name in limits if "entries" in name and longest > limits[name]]
-        # Before Redis 7.2 a set of text has neither, since it is never compact.
+        # Before Redis 7.2 neither limit applies to a set of strings, which is never compact.
         if passed := on_entries or [name for name in limits if "value" in name]:
             what = f"of {longest:,} entries" if on_entries else "with a long value"
             settings = units.listing([f"{name} is {limits[name]:,}" for name in passed])
@@ -34,7 +34,10 @@ def outgrown(r: Client, run: Run) -> Iterator[str]:
 
 
 def same_answers(agreed: Mapping[str, set[str]]) -> list[str]:
-    """`agreed` has each operation's distinct answers, as reprs, on which layouts agreed."""
+    """Warn of operations that always gave one answer, since their agreement proves little.
+
+    `agreed` has, for each operation, the reprs of the answers on which layouts agreed.
+    """
     same = {name: min(answers) for name, answers in agreed.items() if len(answers) == 1}
     if any(len(answers) > 1 for answers in agreed.values()):
         # A write that returns nothing shows in the answers of the other operations.

@@ -1,4 +1,4 @@
-"""Prove a layout against its job's model, on seeded random sequences of calls."""
+"""Check a layout against its job's model, on seeded random sequences of calls."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -69,8 +69,9 @@ def check(
 ) -> Check:
     """Run the same calls on the layout and on the job's model, and compare every answer.
 
-    The result is `.ok`, or has a `.counterexample` from which no call can be dropped. There are
-    `sequences` seeded sequences of 30 calls. A layout that leaves a key outside its prefix fails.
+    It runs `sequences` seeded sequences of 30 calls each. The result is `.ok`, or else has a
+    `.counterexample` that has been shortened until every call in it is needed. A layout also fails
+    if it leaves a key outside its prefix.
 
     It runs on a server of its own, on a cluster of `nodes`, or on fakeredis with `fake=True`.
     fakeredis 2.34, which conda-forge has, lacks `redis.sha1hex` and expiry notifications, and gives
@@ -96,7 +97,7 @@ def missing_commands(r: Client, needs: Sequence[str]) -> str:
 
 
 def check_on(r: Client, job: Job, layout: type[Layout], sequences: int, seed: int) -> Check:
-    """`check` on a server that the lab owns: it is flushed."""
+    """Like `check`, on a server that the lab has started. The server is flushed."""
     rng, calls = Random(seed), 0
     found: list[Disagreement] = []
     for _ in range(sequences):
@@ -151,7 +152,7 @@ def mismatch(answer: Any, expected: Any) -> str:
 
 
 def _shrink(r: Client, job: Job, layout: type[Layout], failure: Disagreement) -> Disagreement:
-    """Drop calls until no single one can go."""
+    """Drop calls one by one, for as long as the sequence still fails."""
     index = 0
     while index < len(failure.calls):
         fewer = failure.calls[:index] + failure.calls[index + 1 :]

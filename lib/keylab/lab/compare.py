@@ -39,9 +39,9 @@ def compare(
 ) -> Result:
     """Measure rival layouts of one job, each on a fresh server of its own.
 
-    `job` is a package of `keylab.jobs`, or a `Job`. It has the default `layouts`, `sizes` and
-    `operations`. `config`, `binary` and `nodes` (for a cluster) choose the server. `servers` sets
-    several side by side, as in {"old": {"binary": ...}, "new": {"binary": ...}}.
+    `job` is a package of `keylab.jobs`, or a `Job`. It supplies the defaults for `layouts`, `sizes`
+    and `operations`. `config`, `binary` and `nodes` (for a cluster) choose the server. `servers`
+    compares several, as in {"old": {"binary": ...}, "new": {"binary": ...}}.
 
     An operation is sampled once in each of `rounds`, or less often if that would take more than
     `budget` seconds. `seed` fixes the data and the order of turns. `safety=False` skips the search
@@ -67,7 +67,7 @@ def compare(
 
 
 class JobContest(Contest):
-    """A layout is a class, and the job has the data, the calls and the right answers."""
+    """Each layout is a class. The job supplies the data, the calls and the right answers."""
 
     def __init__(self, job: Job, operations: list[str], safety: bool, *sampling: Any) -> None:
         super().__init__(*sampling)
@@ -115,7 +115,7 @@ class TrialTimer:
         self.job, self.layout, self.workload = job, layout, workload
         self.stopwatch = Stopwatch(layout.r)
         self.several_are_right = type(job).expected is not Job.expected
-        self.unplayed: list[tuple[Call, Any]] = []  # calls that the model has yet to follow
+        self.unplayed: list[tuple[Call, Any]] = []  # calls not yet made on the model
 
     def sample(self, trials: Iterator[Trial], count: int) -> CallCosts:
         batch = list(islice(trials, count))
@@ -142,7 +142,7 @@ class TrialTimer:
 
     @cached_property
     def _model(self) -> Any:
-        """Filled only when an answer is not the trial's own, since that is slow at a large size."""
+        """Filling it is slow, so that waits until an answer differs from the trial's."""
         model, fresh = self.job.model(), self.job.workload(self.workload.size, self.workload.seed)
         for item in fresh.items():
             fresh.add(model, item)

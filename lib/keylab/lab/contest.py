@@ -38,7 +38,7 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclass(frozen=True)
 class Launch:
-    """One kind of server."""
+    """How to start one kind of server."""
 
     config: Mapping[str, Any]
     binary: Binary
@@ -82,7 +82,7 @@ class Contest(ABC):
     name = "bench"
     item, size_unit = "item", "items"
     smallest_sample = 1_000
-    steps_per_size: float = 2  # of the progress bar, for each entry: loading and timing
+    steps_per_size: float = 2  # The progress bar moves once for loading and once for timing.
 
     def __init__(self, seed: int, rounds: int, budget: float) -> None:
         self.seed, self.rounds, self.budget = seed, positive(rounds, "rounds"), budget
@@ -91,7 +91,7 @@ class Contest(ABC):
         self.cautions: list[str] = []
 
     def items(self, size: int) -> int:
-        """What memory is divided by."""
+        """The number of items at this size, by which memory is divided."""
         return size
 
     def admit(self, entry: Entry) -> None:  # noqa: B027
@@ -111,7 +111,7 @@ class Contest(ABC):
         """Give each loaded entry a series for each of its operations."""
 
     def measure(self, entries: list[Entry], bar: Any) -> None:
-        """Take the figures of the loaded entries. The bar moves a step for each."""
+        """Time the loaded entries, and move the progress bar one step for each."""
         self.prepare(entries)
         turns = [(entry, series) for entry in entries for series in entry.series.values()]
         rng = Random(self.seed)
@@ -131,7 +131,7 @@ class Contest(ABC):
             raise ValueError(f"two layouts are named {repeated[0]}: give each a name of its own")
         runs: list[Run] = []
         steps = len(entries) * (1 + self.steps_per_size * len(ordered))
-        # The servers that take the pilot loads are kept for the largest size.
+        # The servers that run the pilot loads are used again for the largest size.
         with progress_bar(steps) as bar, _servers(entries):
             servers = {e.run.server: machine.server_facts(e.r, e.launch.config) for e in entries}
             self._admit_all(entries, ordered, bar)
@@ -228,7 +228,7 @@ def _require_room(entries: list[Entry], size: int, needed: float) -> None:
 
 
 def _at(entry: Entry, size: int) -> Entry:
-    """A copy of the entry to be measured at this size. Its pilot load goes with its largest."""
+    """A copy of the entry for this size. Only its largest size keeps the pilot's figures."""
     smaller = entry.run.smaller if size == entry.run.size else None
     run = replace(deepcopy(entry.run), size=size, smaller=smaller)
     run.hold_to_max_size()
@@ -250,7 +250,7 @@ def _servers(entries: list[Entry]) -> Iterator[None]:
 
 
 def enter(layout: Any, name: str, colour: int, launches: Mapping[str, Launch]) -> list[Entry]:
-    """The layout on each kind of server, as yet without a size or figures."""
+    """An entry for the layout on each kind of server, with no size or figures yet."""
     summary = (layout.__doc__ or "").strip()
     blank = Run(name, "", 0, "ok", "", colour, None, {}, {}, "", summary=summary.split("\n")[0])
     return [

@@ -1,4 +1,4 @@
-"""Run functions at once, each in a process of its own that cannot outlive this one.
+"""Run functions in parallel, each in a process of its own that cannot outlive this one.
 
 They are forked, since a notebook's functions and what they close over cannot be pickled.
 """
@@ -18,7 +18,7 @@ from typing import Any
 from keylab.errors import KeylabError
 from keylab.lab.failures import explained
 
-Waited = Callable[[float], object]  # It is told of the seconds as they pass.
+Waited = Callable[[float], object]  # is called with the seconds that have just passed
 
 
 class CallerError(KeylabError):
@@ -27,11 +27,11 @@ class CallerError(KeylabError):
 
 @contextmanager
 def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float, Waited], Any]]:
-    """Yields `run(patience, waited)`, which lets the functions go and returns their results.
+    """Yields `run(patience, waited)`, which starts the functions and returns their results.
 
-    Each takes one file descriptor, where a multiprocessing.Process would take three.
+    Each process takes one file descriptor, where a multiprocessing.Process would take three.
     """
-    parent_alive, held = Pipe(duplex=False)  # It closes however this process ends.
+    parent_alive, held = Pipe(duplex=False)  # The pipe closes even if this process is killed.
     pipes: list[Connection] = []
 
     def in_child(function: Callable[[], Any], pipe: Connection) -> None:
@@ -39,12 +39,14 @@ def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float, 
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent acts on an interrupt.
             held.close()
             Thread(target=_end_with, args=(parent_alive,), daemon=True).start()
-            gc.freeze()  # A collection of all that the parent had would pass for a stall.
+            gc.freeze()  # Collecting the parent's objects would look like a stall.
             pipe.send("ready")
             pipe.recv()
             pipe.send(function())
         except BaseException as error:
-            pipe.send(CallerError(f"under load, where each i comes many times: {explained(error)}"))
+            pipe.send(
+                CallerError(f"under load, where each i is used many times: {explained(error)}")
+            )
         finally:
             os._exit(0)
 
@@ -78,7 +80,9 @@ def _replies(pipes: list[Connection], patience: float, waited: Waited) -> list[A
     deadline = time.monotonic() + patience
     while silent := [pipe for pipe in pipes if pipe not in replies]:
         if (now := time.monotonic()) > deadline:
-            raise CallerError(f"a call had not returned after {patience:g} s: see timeout=")
+            raise CallerError(
+                f"a call had not returned after {patience:g} s: raise timeout= to wait longer"
+            )
         ready = wait(silent, min(deadline - now, 1))
         waited(time.monotonic() - now)
         for pipe in (pipe for pipe in silent if pipe in ready):

@@ -1,4 +1,4 @@
-"""The order in which operations are given the items: one order for checks, times and load."""
+"""The order in which operations get the items. Checks, timing and load all use it."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ GOLDEN_SHARE = (math.sqrt(5) - 1) / 2  # Steps of this share cover a range evenl
 
 
 def item_numbers(size: int, first: int = 0, step: int = 1) -> Iterator[int]:
-    """Endless numbers below `size`: both ends, then the rest scattered, each once before any twice.
+    """The numbers below `size` over and over: 0, the last, and then the rest in scattered order.
 
     `first` and `step` pick from that order, as in a slice.
     """

@@ -21,13 +21,13 @@ PATIENCE = 1.5  # seconds for one call
 
 
 def leaks_of(entry: Entry) -> dict[str, Leak]:
-    """For each operation of a layout that has been loaded and timed."""
+    """The growth of each operation of a layout that has been loaded and timed."""
     leaks, size, deadline = {}, entry.run.size, time.monotonic() + SECONDS
     for index, (name, operation) in enumerate(entry.loaded.items()):
         seconds = (deadline - time.monotonic()) / (len(entry.loaded) - index)
         if min(entry.run.samples[name]["latency_us"]) / 1e6 > seconds / FEWEST_CALLS:
             leaks[name] = Leak(None, 0, "it is too slow to be called many times")
-        else:  # Each takes an item from the end of the order, which no call has used up yet.
+        else:  # Items at the end of the order are the least likely to have been used up.
             item = next(item_numbers(size, max(size - 1 - index, 0)))
             leaks[name] = _leak_of(entry.r, operation, item, seconds)
     return leaks
@@ -57,7 +57,7 @@ def _leak_of(r: Client, operation: UserFunction, item: int, seconds: float) -> L
         with watchdog.running():
             writes = _writes(r)
             call_until(FIRST_CALLS // 2, 0.05)
-            if _writes(r) == writes:
+            if _writes(r) == writes:  # It only reads.
                 return Leak(0, made)
             call_until(FIRST_CALLS, 0.45)
             used = used_bytes(r)

@@ -1,4 +1,4 @@
-"""Memory as the settled change in `used_memory`, with what distorts it taken away."""
+"""Measure memory as the change in `used_memory`, after removing whatever would distort it."""
 
 import time
 from collections import Counter
@@ -18,7 +18,7 @@ from keylab.servers.single import Server
 from keylab.servers.wire import node_clients, tap, unpack
 
 SURVEY = Script(__file__, "survey.lua")
-COMPACT = 128
+COMPACT = 128  # A collection of up to this many entries may be in a compact encoding.
 STRING_LIMIT = "proto-max-bulk-len"
 STRINGS = {"raw", "embstr", "int"}
 TABLE_KINDS = {"keys", "expires", "set", "hash", "zset"}
@@ -33,7 +33,7 @@ def measure_memory(r: Client, fill: Callable[[], object], items: int) -> Memory:
 def measure_stages(
     r: Client, fills: Iterable[Callable[[], object]], items: int
 ) -> Iterator[Memory]:
-    """All that has been added, after each of the fills."""
+    """The total that has been added, after each of the fills."""
     # A server's first long pipeline and its first survey allocate buffers that it then keeps.
     stream(r, (("SADD", "warm-up", f"m{n}") for n in range(1000)))
     _settle(r, items)
@@ -49,7 +49,7 @@ def measure_stages(
         memory.node_bytes = [
             max(now - empty, 0) for now, empty in zip(_used(r), before, strict=True)
         ]
-        for script in scripts:  # Settling flushed them, and they may yet be called by their hashes.
+        for script in scripts:  # Settling flushed them, but the layout may still use EVALSHA.
             with suppress(ResponseError):  # It did not compile the first time either.
                 r.script_load(script)
         yield memory
@@ -66,12 +66,12 @@ def bytes_of(r: Client, commands: Iterable[Command]) -> int:
 
 
 def _settle(r: Client, items: int) -> Memory:
+    """Finish rehashes and lazy frees, empty the server's caches, and describe its keys."""
     memory = Memory(items, [], {}, [], 0)
     for node in r.connect_to_nodes():
         with node:
-            for name in sorted(
-                {"db0", *node.info("keyspace")}
-            ):  # An empty node must be warmed up too.
+            # An empty node is surveyed too, since the first survey allocates memory.
+            for name in sorted({"db0", *node.info("keyspace")}):
                 _survey(node, int(name.removeprefix("db")), memory)
             while node.info("memory")["lazyfree_pending_objects"]:
                 time.sleep(0.005)
@@ -129,7 +129,7 @@ def _used(r: Client) -> list[int]:
 
     def reading(node: Client) -> int:
         node.client_kill_filter(_type="normal", skipme=True)
-        # Its own buffers differ by 20 KB on Valkey, by how its handshake happened to arrive.
+        # On Valkey, this connection's buffers vary by 20 KB with how its handshake arrived.
         info, own = node.info("memory"), int(node.client_info()["tot-mem"])
         node.connection_pool.disconnect()
         return int(info["used_memory"] - own)
@@ -139,7 +139,7 @@ def _used(r: Client) -> list[int]:
 
 
 def scratch_bytes(r: Server, function: Callable[..., Any], /, *args: Any) -> int:
-    """The most extra memory that the server held at the end of any command of one call."""
+    """The server's peak extra memory during one call, as read at the end of each command."""
     if not isinstance(r, Server):
         raise ServerError("keylab measures only on servers that it started: use keylab.server()")
     node: Client = r

@@ -1,4 +1,4 @@
-"""A progress bar for terminals and notebooks. It comes after a second, and leaves nothing."""
+"""A progress bar for terminals and notebooks. It appears after a second, and then clears."""
 
 import io
 import sys
@@ -12,7 +12,7 @@ LOOK = {"leave": False, "miniters": 0, "bar_format": "{l_bar}{bar}| {elapsed}"}
 
 
 class _LateBar(tqdm):  # type: ignore[misc]
-    """tqdm's own `delay` does not hold back a new description, and then leaves it on screen."""
+    """With tqdm's own `delay`, a new description is shown at once and is never cleared."""
 
     _lock = threading.RLock()  # From Python 3.14, tqdm's own lock starts a helper process.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from keylab.coroutines import is_async
 from keylab.errors import ExploreError
@@ -24,6 +24,7 @@ from keylab.explorer.watchdog import Stuck
 from keylab.lab.agreement import comparable
 from keylab.lab.calls import Operation, operations_of
 from keylab.lab.contest import Entry
+from keylab.lab.outcomes import CRASHED, WAITS, Answer, NoAnswer, Outcome, Scene
 from keylab.layout import Client
 from keylab.servers.single import server
 
@@ -31,41 +32,9 @@ SECONDS = 7  # for all the runs of one layout
 PATIENCE = 1.5  # seconds for loading the layout, or for one step of a call
 MOST_SCHEDULES = 1_000  # of one search
 NO_FAULTS = Bounds(crashes=0, resends=0, expiries=0, max_steps=100, max_tries=200)
+TOO_SLOW = "even with n={n}, it is too slow to be loaded and called again for every schedule"
+LATER = 1_234  # seconds: enough to change a timestamp in seconds or minutes
 PAUSE = 0.002  # seconds: enough to change a timestamp in milliseconds
-
-
-class NoAnswer(NamedTuple):
-    """Stands for the answer of a call that did not return."""
-
-    why: str
-
-    def __repr__(self) -> str:
-        return f"<{self.why}>"
-
-
-CRASHED, WAITS = NoAnswer("crashed"), NoAnswer("waits for ever")
-
-
-class Answer(NamedTuple):
-    call: str  # such as "push(5)"
-    value: Any
-    steps: int
-    wrote: bool
-
-
-class Outcome(NamedTuple):
-    calls: list[Answer]  # of the scene's calls
-    later: list[Answer]  # of the calls that were made afterwards
-    digest: bytes  # of the data at the end, including which keys have a TTL
-    has_ttls: bool
-
-
-class Scene(NamedTuple):
-    """One or two calls, named by their operations, that meet a hazard."""
-
-    hazard: str
-    calls: tuple[str, ...]
-    before: tuple[str, ...] = ()  # calls that are made first, one at a time
 
 
 class Rehearsal:
@@ -88,6 +57,7 @@ class Rehearsal:
         config = {**launch.config, "enable-debug-command": "local"}  # for DEBUG DIGEST
         start, options = partial(server, config, launch.binary), launch.client_options
         subject = Subject(self._set_up, {}, self._look, NO_FAULTS, PATIENCE, start, options)
+        self._first_moment = subject.clock.first_moment
         with running(subject) as self._runner:
             loader = self._load_async if is_async(self._layout) else self._load
             self._url = self._runner.r.connect_async(**options).url  # type: ignore[attr-defined]
@@ -107,7 +77,7 @@ class Rehearsal:
         then the other. In a crash, they make the whole call and none of it. In a resend, the first
         loses no reply.
 
-        `used` varies all that is not in Redis. The calls are paused, the clock starts elsewhere,
+        `used` varies everything outside Redis. The calls are paused, the clock starts elsewhere,
         and the layout's Python objects have been used before, so that its counters have moved on.
         """
         outcomes: list[Outcome] = []
@@ -135,18 +105,17 @@ class Rehearsal:
     ) -> None:
         subject, (crashes, resends) = self._runner.subject, FAULTS[scene.hazard]
         subject.bounds = replace(NO_FAULTS, crashes=crashes, resends=resends, takes_last=takes_last)
-        subject.clock.first_moment += 1_234 * (used - self._used)
+        subject.clock.first_moment = self._first_moment + (LATER if used else 0)
         self._scene, self._paused, self._used = scene, paused, used
         makers = (partial(self._client, name) for name in scene.calls)
         self._runner.client_makers = dict(zip(self.labels(scene.calls), makers, strict=True))
 
     def _set_up(self, r: Client) -> None:
-        if real_seconds() > self._deadline:
-            raise ExploreError(f"the search used up its {SECONDS} seconds")
         self._clients: list[RunningClient] = []
-        self._slept = 0.0  # by earlier calls. The next client inherits it, so time never goes back.
+        # Each client inherits what earlier ones have slept, so that the clock never goes back.
+        self._slept = 0.0
         self._reload()
-        if self._used:
+        if self._used:  # The Python objects of a first load are kept, and its data is replaced.
             self._call_each(list(operations := self.operations))
             self._slept = 0
             self._reload()
@@ -160,10 +129,7 @@ class Rehearsal:
             with self._runner.watchdog:
                 self.operations = operations_of(self._loader.call())
         except Stuck:
-            raise ExploreError(
-                f"the layout takes over {PATIENCE} seconds to load with n={self.n}, and the "
-                "search would have to load it hundreds of times"
-            ) from None
+            raise ExploreError(TOO_SLOW.format(n=self.n)) from None
 
     def _load(self, r: Any) -> Any:
         if self._launch.nodes:  # On a cluster, a pipeline is no transaction unless it says so.
@@ -176,7 +142,7 @@ class Rehearsal:
         return await self._load(r)
 
     def _look(self, r: Client, results: object) -> None:
-        """The explorer's invariant."""
+        """The explorer's invariant: call the operations afterwards, and judge the outcome."""
         clients = self._clients[-len(self._scene.calls) :]
         # Many schedules differ only in an order that neither the data nor a client could notice.
         replies = [[(step.fate, step.reply) for step in client.history] for client in clients]
@@ -194,7 +160,7 @@ class Rehearsal:
         return Outcome(calls, later, digest, bool(self._data.ttls))
 
     def _call_each(self, names: Sequence[str]) -> list[Answer]:
-        """Each is a client of the explorer, so that waiting for a lock takes no real time."""
+        """Each call runs as a client of the explorer, so that its waits take no real time."""
         runner, answers = self._runner, []
         self._data = data = DataState(runner.side)
         bounds = replace(NO_FAULTS, takes_last=self._paused)
@@ -209,6 +175,8 @@ class Rehearsal:
         return answers
 
     def _client(self, name: str, label: str) -> RunningClient:
+        if real_seconds() > self._deadline:
+            raise ExploreError(f"the search used up its {SECONDS} seconds")
         awaited = is_async(self._layout) or is_async(self.operations[name])
         # The explorer remembers a polling loop by the identity of its function.
         function = self._functions.setdefault(
@@ -240,5 +208,5 @@ def _answer_of(client: RunningClient) -> Answer:
     fates = [step.fate for step in client.history]
     value = WAITS if STUCK in fates else CRASHED if client.crashed else client.result
     sent = [step for step in client.history if step.fate not in (DIES_BEFORE, STUCK)]
-    # Only a step that changed nothing has a place.
+    # The explorer records a step's place in the code only if the step changed nothing.
     return Answer(client.name, value, len(sent), not all(step.place for step in sent))

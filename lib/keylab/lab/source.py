@@ -45,9 +45,10 @@ class Listing:
 def source(*code: Any) -> Listing:
     """The code of layouts, functions, scripts or files, with each part shown once.
 
-    Code comes with the scripts that it names and the functions of its own module, and a layout
-    with its parents up to the job's base. `bulk` is left out. What many layouts share is shown
-    only if you pass it, as in `source(reminders.Pool, keylab.lua.SHARED / "at_most_once.lua")`.
+    The listing also has the scripts that the code names, the functions that it uses from its own
+    module, and a layout's parent classes below the job's base. It leaves out `bulk`. Code that many
+    layouts share is shown only if you pass it, as in
+    `source(reminders.Pool, keylab.lua.SHARED / "at_most_once.lua")`.
     """
     parts: list[Excerpt] = []
     for each in code:
@@ -73,7 +74,7 @@ def _add(code: Any, parts: list[Excerpt]) -> None:
 
 
 def _class_excerpt(layout: type) -> tuple[Excerpt, list[Any]]:
-    """It is put together from its methods, since a class defined in a notebook has no file."""
+    """Rebuild a class from its methods, since one defined in a notebook has no source file."""
     members = [member for name, member in vars(layout).items() if name != "bulk"]
     # A property keeps its function in `fget`, and a class method in `__wrapped__`.
     unwrapped = (inspect.unwrap(getattr(member, "fget", member)) for member in members)

@@ -1,10 +1,17 @@
 -- Look at one page of keys, finishing every half-done rehash on the way.
--- ARGV: the cursor; the length from which a collection is worth naming; 0 unless the keyspace is rehashing;
--- the database.
--- Reply: the next cursor; {encoding, count} for each; {key, type, length} of the long collections;
--- the bytes of each compact collection; the total length of the strings that may have spare room;
--- {length, checksum of the key} of the longest of those;
--- {type, length of the longest} for the sets, hashes and sorted sets that are not compact.
+-- ARGV:
+--   1. the SCAN cursor
+--   2. the length from which a collection counts as long
+--   3. 0 unless the keyspace itself is being rehashed
+--   4. the database
+-- Reply:
+--   1. the next cursor
+--   2. {encoding, number of keys} for each encoding
+--   3. {key, type, length} for each long collection
+--   4. the bytes of each compact collection
+--   5. the total length of the raw strings, which may have spare room
+--   6. {length, checksum of the key} for the longest raw string
+--   7. {type, length of the longest} for the sets, hashes and sorted sets that are not compact
 local LENGTH = { set = 'SCARD', hash = 'HLEN', zset = 'ZCARD', list = 'LLEN', stream = 'XLEN' }
 local UNBOUNDED = { hashtable = true, skiplist = true, quicklist = true, stream = true }
 local COMPACT = { listpack = true, listpackex = true, intset = true }
@@ -39,7 +46,7 @@ for _, key in ipairs(page[2]) do
   end
   if ARGV[3] ~= '0' and not expiring and redis.call('PEXPIRETIME', key) > 0 then expiring = key end
 end
--- Newer servers keep a TTL with its key, so only writes move the table of TTLs on.
+-- Newer servers keep a TTL with its key, so only writes advance a rehash of the table of TTLs.
 for _ = 1, expiring and #page[2] or 0 do
   local deadline = redis.call('PEXPIRETIME', expiring)
   if redis.call('PERSIST', expiring) == 1 then redis.call('PEXPIREAT', expiring, deadline) end

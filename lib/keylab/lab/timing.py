@@ -18,7 +18,7 @@ CallCosts = dict[str, float]  # the mean cost of a call, by metric
 BATCH_US, MOST_PER_BATCH = 2_000, 20  # the server counts whole microseconds, so batch quick calls
 TINY_US, TINY_BATCH = 4, 100  # For tiny calls, a longer batch hides the first few, which run cold.
 SLOW_US = 250_000  # A first call this slow is kept, as any warming up is too small to show.
-VERY_SLOW_US = 10_000_000  # past this, one sample has to do
+VERY_SLOW_US = 10_000_000  # A call slower than this gets only one sample.
 FEWEST_REPEATS, WARM_UP_CALLS = 3, 5
 HISTOGRAM_END_US = 1_000_000
 OWN_COMMANDS = ("config|resetstat", "latency|reset", "info")
@@ -79,10 +79,11 @@ class Stopwatch:
 
 
 def _server_time(requests: list[Request], infos: list[dict[str, Any]]) -> tuple[float, int]:
-    """Microseconds and number of the outermost commands.
+    """The server's time in microseconds, and the number of top-level commands.
 
     commandstats counts a script or EXEC and also the commands inside, so only what the client
-    sent outside MULTI is added up. A command used both ways is shared out by its calls.
+    sent outside MULTI is added up. If a command ran both inside and outside, its time is split
+    in proportion to its calls.
     """
     microseconds: Counter[str] = Counter()
     calls: Counter[str] = Counter()
@@ -93,8 +94,8 @@ def _server_time(requests: list[Request], infos: list[dict[str, Any]]) -> tuple[
                 calls[field.removeprefix("cmdstat_")] += row["calls"]
     if not requests and (unseen := calls.keys() - OWN_COMMANDS):
         raise KeylabError(
-            f"the server ran {min(unseen).upper()} for a client that keylab cannot see, as of "
-            "another library or process. Use a redis-py client, plain or asyncio"
+            f"the server ran {min(unseen).upper()} for a client that keylab cannot see, such as "
+            "one of another library or process. Use a redis-py client, plain or asyncio"
         )
     outermost: Counter[str] = Counter()
     queueing = False
@@ -116,7 +117,7 @@ def _server_time(requests: list[Request], infos: list[dict[str, Any]]) -> tuple[
 
 
 def _longest_command(node: Client, info: dict[str, Any]) -> float:
-    """From the latency histograms, which unlike SLOWLOG include EXEC."""
+    """In microseconds, from the latency histograms. Unlike SLOWLOG, they include EXEC."""
     prefix = "latency_percentiles_usec_"
     rows = [
         row
@@ -135,7 +136,7 @@ class Series:
     def __init__(
         self, sample: Callable[[int], CallCosts], most_calls: int, rounds: int, budget: float
     ) -> None:
-        """`sample(n)` times n calls, and is given at most `most_calls`."""
+        """`sample(n)` times n calls. It is never asked for more than `most_calls`."""
         self.sample, self.rounds = sample, rounds
         self.samples: Samples = {"latency_us": []}
         first = sample(1)
@@ -152,7 +153,7 @@ class Series:
         self.repeats = 1 if each > VERY_SLOW_US else min(affordable, rounds)
 
     def take(self, round_number: int) -> None:
-        """Take a sample if this round, counted from 1, is one of ours."""
+        """Take a sample if one is due in this round. Rounds are counted from 1."""
         if len(self.samples["latency_us"]) < self.repeats * round_number // self.rounds:
             self._keep(self.sample(self.batch))
 

@@ -26,10 +26,10 @@ from keylab.servers.wire import pack, tap
 GET, NIL = pack(("GET", "keylab:neighbour")), b"$-1\r\n"  # The key is absent, so no data is added.
 CONNECTIONS = 16  # A single one would fill its buffer in a stall, and be slow to drain after it.
 IDLE_SECONDS = 1
-PAUSE_SECONDS = 0.02  # a virtual machine may stand still for 100 ms at a time
-SATURATED = 0.9  # of the server's one thread, or of all the cores
+PAUSE_SECONDS = 0.02  # Waking this late suggests that a virtual machine was paused.
+SATURATED = 0.9  # The server's thread, or all the cores, count as the limit when this busy.
 TIMELINE_POINTS = 600
-NICENESS = 10  # real callers are on other machines, and take no core from the server
+NICENESS = 10  # Real callers are on other machines, so ours give way to the server.
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Traffic:
     def _waits(self, path: str, seconds: float) -> tuple[list[float], float]:
         """Each GET's wait from when it was due, and the time for which the machine stood still.
 
-        Waiting for each reply would hide a stall.
+        GETs are sent on schedule even if earlier ones are unanswered, or a stall would be hidden.
         """
         waits = [0.0] * max(round(seconds * self.neighbours), 1)
         connections = [socket.socket(socket.AF_UNIX) for _ in range(CONNECTIONS)]

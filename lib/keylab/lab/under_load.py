@@ -15,7 +15,7 @@ from keylab.servers.processes import Binary
 from keylab.show.result import Result
 
 MOST = {"clients": 200, "neighbours": 20_000, "seconds": 600}
-ROUNDS, BUDGET = 7, 0.1  # of the calls that are timed alone
+ROUNDS, BUDGET = 7, 0.1  # for timing the calls one at a time, before the load
 FILES_PER_SERVER = 10  # for its pipe, its connections and an event loop
 
 
@@ -36,21 +36,22 @@ def under_load(
     servers: Mapping[str, Mapping[str, Any]] | None = None,
     **client_options: Any,
 ) -> Result:
-    """`bench` at one size, and then each operation in turn is repeated on freshly loaded data.
+    """Run `bench` at one size, and then repeat each operation in turn on freshly loaded data.
 
     clients: callers, at most 200. Each is a process that calls again as soon as it has an answer.
-        They share out the items in `bench`'s order, and start again when each `i` has come.
+        They divide the items between them in `bench`'s order, and start again after the last.
     neighbours: GETs a second, at most 20,000, that another process sends meanwhile.
-    seconds: for each operation, at most 600.
+    seconds: how long each operation is repeated, at most 600.
     The other arguments are as for `bench`. The table gains these columns:
 
-    calls_per_second, p50_us, p99_us: of the callers.
-    round_trips_under_load: per call. What it has over `round_trips` is retries.
+    calls_per_second, p50_us, p99_us: the callers' throughput and latency.
+    round_trips_under_load: per call. Any excess over `round_trips` comes from retries.
     neighbour_p50_us, neighbour_p99_us, neighbour_max_us: the GETs' waits, from when each was due.
     idle_p50_us, idle_p99_us, idle_max_us: the same for a second in which no operation runs.
     paused_us: time in which the machine did not run the neighbour, which is left out of its waits.
     server_busy: the server's CPU time, as a share of the run.
-    limited_by: "server" if that is 90% or more; else "cores" if all were that busy, or "clients".
+    limited_by: what limited the throughput. It is "server" if the server was at least 90% busy,
+        "cores" if all the machine's cores were, and otherwise "clients".
     """
     if not isinstance(seconds, int | float) or not seconds >= 0.1:
         raise ValueError(f"seconds must be a number from 0.1 up, not {seconds!r}")

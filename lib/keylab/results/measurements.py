@@ -46,31 +46,34 @@ class Measurements:
 
     @property
     def commands(self) -> str:
-        """How to make the pick, and what it sends. Only advice knows that."""
+        """How to create the winning layout, and what it sends. Only `advise` fills this in."""
         return ""
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row per `layout`, `size` and `operation`.
 
-        bytes, bytes_per_item: settled memory. bytes_low and bytes_high bound a forecast's known
-            error.
-        latency_us, server_us, stall_us: the client's time, the server's, and its longest step.
+        bytes, bytes_per_item: memory. In a forecast, bytes_low and bytes_high give the range of
+            the known error.
+        latency_us, server_us, stall_us: the time of a call as the client sees it, the server's
+            share of that, and the longest single command, script or transaction in it.
         round_trips, commands, wire_bytes: per call. Bytes count both directions.
-        *_low, *_high, repeats: the interval of each of those six, and the number of samples.
+        *_low, *_high, repeats: the 95% interval of each of those six, and the number of samples.
         bytes_per_call: under `bench`, what the operation still adds to memory after many calls on
             one item. It is 0 if the operation has stopped adding any.
         answer_error: under `bench`, the largest share by which an answer was off.
-        race, crash, resend: whether the layout survives it in all its operations; None if that was
-            not shown either way.
-        status, reason: "ok"; or "wrong", "fails" or "left out", with no figures. In a forecast,
-            the reason also says why memory was not scaled.
+        race, crash, resend: True if all the layout's operations survive the hazard, False if one
+            does not, and None if that is unknown. See also `counterexample`.
+        status, reason: the status is "ok", "wrong", "fails" or "left out", and only "ok" comes
+            with figures. In a forecast, the reason also says why memory was not scaled.
         basis: "measured", "recorded" or "forecast".
-        growth, doubles_at: in a forecast, latency's exponent between the nearest measured sizes,
-            and the size at which the largest hash table doubles.
-        node_bytes, fullest_node_share, shards, largest_key_bytes, encodings: how the data lies.
-        server, rival: with `servers=`, its name, and "layout (server)", which the methods take as
-            the name of a layout.
+        growth: in a forecast, the power of the size by which latency grew between the two nearest
+            measured sizes.
+        doubles_at: in a forecast, the size at which the largest hash table doubles.
+        node_bytes, fullest_node_share, shards, largest_key_bytes, encodings: how the data is
+            spread over nodes and keys, and how it is encoded.
+        server, rival: with `servers=`, the server's name and "layout (server)". Pass the second to
+            methods that ask for a layout's name.
         """
         return tables.frame([row for size in self.sizes for row in self.rows(size)])
 
@@ -107,7 +110,7 @@ class Measurements:
     ) -> list[str]:
         """The names of the best on one metric at the largest size; several if they tie.
 
-        With no `operation`, they are the best in every one. If none is, that is an error.
+        With no `operation`, a layout must be the best in all of them, and if none is, this raises.
         """
         one_of(metric, METRICS, "metric")
         operations = [operation] if operation else self.operations
@@ -133,8 +136,9 @@ class Measurements:
         """The layouts to pick (`.winners`), why each other one lost (`.losers`), and `.notes`.
 
         `mix` weighs the operations (equally by default), and `rtt_ms` is added for each round trip.
-        Of the layouts under `max_memory` and `max_stall_ms` at `size`, the least mean time wins,
-        or with `goal="memory"` the least memory.
+        Layouts that are wrong, or less safe than a rival, are out, and so are those over
+        `max_memory` or `max_stall_ms` at `size`. Of the rest, the one with the least mean time
+        wins, or with `goal="memory"` the one with the least memory.
         """
         asked = {**self.constraints, **constraints}
         if mix is not None:
@@ -172,7 +176,7 @@ class Measurements:
     def _for_a_forecast(
         self, rows: list[Row], wanted: Constraints, nearest: int
     ) -> tuple[list[Row], str]:
-        """The rows to decide on, and what the verdict takes on trust."""
+        """The rows to decide on, and a note on what the verdict assumes."""
         if self.setup.get("constant_time"):
             rows = list(map(Row.with_times_of, rows, self.rows(nearest)))
             note = f"Times are those {self.where(nearest)}: more data adds cache misses."
@@ -187,7 +191,7 @@ class Measurements:
         return rows, note
 
     def with_constraints(self, **constraints: Any) -> Self:
-        """This result with other defaults for `verdict`, `report` and `what_if`. They are saved."""
+        """A copy with new defaults for `verdict`, `report` and `what_if`, which `save` keeps."""
         changed = replace(self, constraints={**self.constraints, **constraints})
         changed.verdict()  # refuse bad constraints here, and not at their first use
         return changed
@@ -203,7 +207,7 @@ class Measurements:
     def shards_needed(
         self, size: int | str, node_memory: float | str, fill: float = 0.75
     ) -> pd.DataFrame:
-        """How many cluster primaries each layout needs, if each may be `fill` full."""
+        """How many cluster primaries each layout needs. `fill` is the share of each to use."""
         if not 0 < fill <= 1:
             raise ValueError(f"fill must be above 0 and at most 1, not {fill}")
         runs = [row.run for row in self.rows(size, self.operations[0])]
@@ -243,7 +247,7 @@ class Measurements:
             leak = row.run.leaks.get(row.operation)
             why = f": {leak.reason}" if leak and metric in OF_GROWTH else ""
             raise ValueError(f"{metric} of {row.operation!r} was not measured for {row.name}{why}")
-        why = f"{row.name} {row.run.reason}" if metric in OF_MEMORY else "only memory is"
+        why = f"{row.name} {row.run.reason}" if metric in OF_MEMORY else "only memory is forecast"
         raise ValueError(
             f"{metric} is not forecast ({why}): measure a size of {row.run.size:,}, "
             f"or pass size={self.nearest_measured(row.run.size):_}"

@@ -13,7 +13,7 @@ Curve = list[tuple[int, int]]  # a hash table's entries and bytes, over one doub
 
 
 def least_safe(several: Iterable[Safety]) -> Safety:
-    """For each hazard, the worst outcome."""
+    """For each hazard, the worst of the outcomes."""
     outcomes = list(several)
     return {
         hazard: min((each.get(hazard) for each in outcomes), key=WORST_FIRST.index, default=True)
@@ -45,10 +45,10 @@ class Origin(TypedDict):
 
 class Setup(Origin):
     job: str
-    item: str  # what memory is given per
+    item: str  # such as "user", as in "memory per user"
     size_unit: str
     operations: list[str]  # [""] if only memory was measured
-    smallest_sample: int  # per shard; below it, compact encodings would mislead a forecast
+    smallest_sample: int  # per shard; a smaller one is in compact encodings, and misleads
     seed: int
     notes: NotRequired[list[str]]
     cautions: NotRequired[list[str]]  # notes that every verdict repeats
@@ -68,10 +68,10 @@ class Memory:
     growth_curves: dict[str, Curve] = field(default_factory=dict)  # by kind of table
     slot_bytes: dict[str, float] = field(default_factory=dict)  # of a slot in use, by kind
     clustered: bool = False
-    string_bytes: int = 0  # their length, where the data is a few strings, such as bitmaps
-    extra_per_item: list[tuple[int, float]] = field(default_factory=list)  # at other sizes
+    string_bytes: int = 0  # their total length, if the data is only a few strings, such as bitmaps
+    extra_per_item: list[tuple[int, float]] = field(default_factory=list)  # longer ids, by size
     error: float = 0  # the share by which the true figure may lie to either side
-    # If the items were made from `items_read` real ones, the further error of the unread rest.
+    # If the items were made from a sample of real ones: its size, and the error due to sampling.
     items_read: int = 0
     sampling_error: float = 0
     compact_keys: int = 0  # in encodings that have a limit, such as listpack
@@ -104,7 +104,7 @@ class Load:
     idle_p99_us: float
     idle_max_us: float
     timeline: list[tuple[float, float]]  # seconds since the callers began, and the longest wait
-    paused_us: float = 0  # for which the neighbour itself was not run; left out of its waits
+    paused_us: float = 0  # time in which the neighbour was not running; left out of its waits
 
 
 @dataclass
@@ -136,7 +136,7 @@ class Run:
     max_size: int | None = None
     shards: int = 1
     safety_by_operation: dict[str, Safety] = field(default_factory=dict)
-    smaller: Memory | None = None  # with fewer items, which shows how memory grows
+    smaller: Memory | None = None  # a load of fewer items, to show how memory grows
     answer_errors: dict[str, float] = field(default_factory=dict)  # the largest, by operation
     loads: dict[str, Load] = field(default_factory=dict)  # by operation
     leaks: dict[str, Leak] = field(default_factory=dict)  # by operation
@@ -157,7 +157,7 @@ class Run:
         }
 
     def withdraw(self, status: Literal["wrong", "fails", "left out"], reason: str) -> None:
-        """A layout that is not right has its reason and no figures."""
+        """Take the layout out of the comparison. It keeps this reason, and no figures."""
         self.status, self.reason, self.memory = status, reason, None
         self.samples, self.loads, self.answer_errors, self.leaks = {}, {}, {}, {}
 

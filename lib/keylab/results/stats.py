@@ -5,7 +5,7 @@ from math import comb
 from statistics import median
 from typing import NamedTuple
 
-# Two identical servers differ by a few percent for as long as they run, which repeats can't show.
+# Two identical servers can differ by a few percent throughout a run, which more samples can't show.
 TIME_MARGIN = 0.05
 MEMORY_MARGIN = 0.01
 FEW_SAMPLES, FEW_SAMPLES_MARGIN = 6, 0.3  # under 6 samples no 95% interval exists
@@ -38,6 +38,6 @@ def time_margin(repeats: float) -> float:
 
 
 def is_beaten(own: tuple[Estimate, float], others: Sequence[tuple[Estimate, float]]) -> bool:
-    """Whether another is lower by the larger of their two margins, from interval to interval."""
+    """Whether another's whole interval lies below this one's, by the larger of their margins."""
     figure, margin = own
     return any(other.high * (1 + max(margin, theirs)) < figure.low for other, theirs in others)

@@ -150,13 +150,13 @@ def _columns(row: Row) -> dict[str, Any]:
 
 
 def best_of(rows: list[Row], metric: str) -> list[Row]:
-    """Those that nothing clearly beats on this metric."""
+    """The rows that no other row clearly beats on this metric."""
     costs = [_cost(row, metric) for row in rows]
     return [row for row, cost in zip(rows, costs, strict=True) if not is_beaten(cost, costs)]
 
 
 def within_idle(rows: Sequence[Row], metric: str) -> bool:
-    """Whether these are waits, and the machine's own noise may account for all of them."""
+    """Whether the metric is a neighbour's wait, and is so short that it may be only noise."""
     idle = metric.replace("neighbour_", "idle_")
     if idle == metric:
         return False
@@ -168,7 +168,7 @@ def _cost(row: Row, metric: str) -> tuple[Estimate, float]:
     """The figure as something to keep low, and the margin by which another has to beat it."""
     figure = row.figures[metric]
     if metric == "calls_per_second":
-        each = 1 / figure.value  # Unless the server was the limit, it may manage any number more.
+        each = 1 / figure.value  # If the server was not the limit, the true cost may be any lower.
         servers_own = row.run.loads[row.operation].limited_by == "server"
         return Estimate(each, each if servers_own else 0, each), time_margin(1)
     if metric in UNDER_LOAD:  # A wait that may be all noise may really be as low as 0.
@@ -181,12 +181,12 @@ def _cost(row: Row, metric: str) -> tuple[Estimate, float]:
 
 
 def hazards(safety: Safety, outcome: bool | None) -> list[str]:
-    """Those with this outcome, in words."""
+    """The hazards that have this outcome, as in ["a race", "a crash"]."""
     return [f"a {hazard}" for hazard in HAZARDS if safety.get(hazard) is outcome]
 
 
 def about(value: float, metric: str) -> str:
-    """A measured figure in words. The sign tells readers, and nbval, that it varies by run."""
+    """A measured figure in words. The ≈ tells readers and nbval that it varies between runs."""
     return "≈" + units.FORMATS[METRICS[metric].unit](value)
 
 

@@ -142,7 +142,7 @@ def _cost(row: Row) -> str:
 
 
 def _under_mix(rows: list[Row], wanted: Constraints) -> Row:
-    """One row for a layout: its mean latency on the user's network, and its worst stall."""
+    """One row for a layout: its mean latency and round trips in the mix, and its worst stall."""
     used = [row for row in rows if row.operation in wanted.mix]
     if untimed := [row for row in used if "latency_us" not in row.figures]:
         return untimed[0]
@@ -169,7 +169,7 @@ def _unfit(run: Run, wanted: Constraints) -> str:
 
 
 def _safety(run: Run, wanted: Constraints) -> Safety:
-    """Only the operations in the mix count."""
+    """What the layout survives in the operations of the mix."""
     return least_safe(run.safety_by_operation.get(name, run.safety) for name in wanted.mix)
 
 

@@ -41,7 +41,7 @@ class Cluster(redis.RedisCluster):
         return client
 
     def connect_async(self, **options: Any) -> Client:
-        """The same for asyncio. Use it while this cluster is open."""
+        """Like `connect`, for asyncio. The client works only while this cluster is open."""
         port = next(iter(self.processes))
         client: Any = redis.asyncio.RedisCluster(HOST, port, password=self._password, **options)
         client.url = self.url
@@ -51,7 +51,7 @@ class Cluster(redis.RedisCluster):
         return [_connect(process, self._password) for process in self.processes.values()]
 
     def determine_slot(self, *args: Any) -> Any:
-        """Send keys of different slots anyway, so that the lab shows the server's own refusal."""
+        """Send a command even if its keys span slots, so that the server's own error is shown."""
         try:
             return super().determine_slot(*args)
         except RedisClusterException as error:
@@ -96,12 +96,15 @@ def cluster(
     binary: Binary = None,
     **client_options: Any,
 ) -> Cluster:
-    """Start a cluster of primaries with equal slot ranges, behind a random password."""
+    """Start a cluster of primaries with equal slot ranges, and return a client of it.
+
+    The nodes listen on loopback ports and need a random password, which is part of `.url`.
+    """
     if positive(nodes, "nodes") > MOST_NODES:
         raise ValueError(f"nodes must be at most {MOST_NODES}, not {nodes}")
     password = secrets.token_hex(24)
     shared = {
-        "cluster-node-timeout": 600_000,  # a long command must not pass for a failed node
+        "cluster-node-timeout": 600_000,  # so that a long command is not taken for a failed node
         **settings(config),
         "cluster-enabled": True,
         "bind": HOST,

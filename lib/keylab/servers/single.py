@@ -45,7 +45,7 @@ class Server(redis.Redis):
         )
 
     def connect_async(self, **options: Any) -> redis.asyncio.Redis:
-        """The same for asyncio."""
+        """Like `connect`, for asyncio."""
         client = redis.asyncio.Redis(unix_socket_path=self.process.socket_path, **options)
         vars(client)["url"] = _url(self.process, options)
         return _attached(self.process, client)
@@ -59,7 +59,7 @@ class Server(redis.Redis):
             self.process.stop()
 
     def __del__(self) -> None:
-        """Pipelines may outlive this object, so the process goes with the connection pool."""
+        """Do nothing. Pipelines may outlive this object, so the server stops with its pool."""
 
     def __repr__(self) -> str:
         return "<a private keylab server>"
@@ -70,13 +70,14 @@ def server(
 ) -> Server:
     """Start a server on a unix socket, in a folder that only you can enter, and return a client.
 
-    The server survives a kernel interrupt. It goes, with its files, when the `with` block ends,
-    `close()` is called or this process dies, even by SIGKILL.
+    The server survives a kernel interrupt. It stops, and its files are removed, when the `with`
+    block ends, `close()` is called or this process dies, even by SIGKILL.
 
     `config` holds redis.conf settings; those that would open the server up, such as `port`, are
     refused. `binary` is the program: by default $KEYLAB_SERVER, else redis-server or valkey-server
     on PATH. `client_options`, such as `decode_responses=True`, go to redis-py. The client has no
     timeout and no retry; its `connect(**options)` gives another, with redis-py's defaults.
+    Its `url` is for a library that makes its own connections.
     """
     process = Process(binary, settings(config))
     client = Server(unix_socket_path=process.socket_path, **{**PATIENT, **client_options})

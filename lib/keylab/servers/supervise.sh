@@ -1,6 +1,6 @@
 # usage: sh supervise.sh FOLDER COMMAND...
-# Runs the server until standard input closes, then removes its folder. The pipe closes however
-# the owner dies, SIGKILL included, where no exit handler would run.
+# Runs the server until standard input closes, then removes its folder. The pipe closes even if
+# the owner dies by SIGKILL, when no exit handler would run.
 folder=$1
 shift
 exec 3<&0

@@ -98,10 +98,10 @@ def trace(r: Client, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
     If the function is async, await the trace: `await trace(r, r.get, "key")`. Every redis-py client
     of `r`'s server counts, plain or asyncio, in any thread or task. Other libraries and processes
-    cannot be seen: on a `keylab.server()` their traffic raises KeylabError.
+    cannot be seen, and on a `keylab.server()` their traffic raises KeylabError.
 
-    An exception is recorded as `.error`. A script's first use is shown as later ones are, without
-    the attempt that the server answered with NOSCRIPT.
+    An exception is recorded as `.error`. When a script is first used, the attempt that the server
+    answers with NOSCRIPT is left out, so that the trace is the same as for later uses.
     """
     if not isinstance(r, Redis | RedisCluster | AsyncRedis) or not callable(function):
         raise TypeError("trace takes a redis.Redis and a function: trace(r, pool.convert, '42')")
@@ -131,8 +131,8 @@ def _recording(r: Client) -> Iterator[Trace]:
                 traced.error = raised
         if side and (unseen := side.unseen_bytes()) > 0:
             raise KeylabError(
-                f"The server received {unseen:,} bytes that trace could not see, as from another "
-                "process or client library. Use a redis-py client."
+                f"The server received {unseen:,} bytes that trace could not see, perhaps from "
+                "another process or client library. Use a redis-py client."
             )
     kept = _without_noscript(recorder.exchanges)
     traced.commands, traced.replies = [each.command for each in kept], [each.reply for each in kept]

@@ -35,7 +35,7 @@ def unpack(chunks: Iterable[bytes]) -> list[Request]:
     """The commands in what redis-py handed to the socket."""
     reader = hiredis.Reader()
     requests: list[Request] = []
-    for chunk in chunks:  # drained as it is fed: hiredis keeps moving what is left in its buffer
+    for chunk in chunks:  # Read after each chunk, since hiredis is slow on a long buffer.
         reader.feed(chunk)
         requests += iter(reader.gets, False)
     return requests
@@ -52,9 +52,10 @@ def node_clients(r: Client) -> list[Client]:
 def patched(
     owner: Any, name: str, around: Callable[..., Any], only: Callable[[Any], bool] | None = None
 ) -> Iterator[None]:
-    """Send calls of `owner.name(...)` to `around(original, ...)`. Uses may end in any order.
+    """Send calls of `owner.name(...)` to `around(original, ...)`.
 
-    `only` picks the instances whose method is meant.
+    Several patches of one name may end in any order. With `only`, a method is patched only for
+    the instances that it accepts.
     """
 
     def patch(*args: Any, **options: Any) -> Any:
@@ -87,7 +88,7 @@ def _address(connection: Any) -> object:
 
 
 def reporting(call: Callable[[], Any], report: Callable[[Any], object]) -> Any:
-    """Make the call, and pass its result or error to `report`: for a coroutine, once it ends."""
+    """Make the call, and pass its result or error to `report`. A coroutine reports at its end."""
     try:
         outcome = call()
     except BaseException as error:
@@ -159,7 +160,7 @@ def tap(
 
 
 class SideLine:
-    """A bare socket to a private server, for questions that no interceptor should hear."""
+    """A bare socket to a private server, for commands that must bypass `intercept`."""
 
     def __init__(self, line: socket.socket) -> None:
         self._line, self._reader = line, hiredis.Reader()
@@ -190,7 +191,7 @@ class SideLine:
         return reply
 
     def unseen_bytes(self) -> int:
-        """What reached the server past `intercept` since this was last asked."""
+        """How many bytes reached the server without passing `intercept`, since the last call."""
         received = info_number(self.ask("INFO", "stats"), b"total_net_input_bytes")
         writes, self._writes = self._writes, []
         unseen = received - self._explained - sum(writes)

@@ -10,7 +10,7 @@ from keylab.show.comparisons import VERDICT_METRICS, View, default_title, verdic
 from keylab.show.figure import MEDIANS, Chart
 
 Captioned = tuple[str, Chart]
-PHONE_INCHES = 4  # each panel is a picture of its own, so narrow that a phone shows it whole
+PHONE_INCHES = 4  # Each panel is a separate picture, narrow enough for a phone's screen.
 TERMS = {
     "layout": "One way to arrange the data in Redis: which keys, of which types, and the commands "
     "that read and write them.",
@@ -19,9 +19,9 @@ TERMS = {
     "stall": "The longest stretch of one call in which Redis serves nobody else. Redis runs one "
     "command at a time, so every other client waits this long.",
     "round trip": "One request to Redis and its reply. Each adds the network's delay to a call.",
-    "race": "Two clients work at once, and their commands interleave. A layout passes if the data "
-    "stayed right in each order that was tried.",
-    "crash": "A client dies between two of its commands. A layout passes if the data stayed right.",
+    "race": "Two clients work at once, and their commands interleave. A layout passes if its "
+    "answers stayed right in every order that was tried.",
+    "crash": "A client dies between two of its commands. A layout passes if that did no harm.",
     "resend": "A reply is lost, so the client sends its command again and Redis runs it twice. "
     "A layout passes if that did no harm.",
     "pitfall": "A layout with a known flaw. It is shown as a warning, and never picked.",

@@ -38,12 +38,14 @@ class Result(Measurements):
         contrast: Sequence[str] | None = None,
         title: str | None = None,
     ) -> "Chart":
-        """A metric against size, or at one `size`. With no metric: memory beside latency.
+        """Chart a metric against size, or at one `size`. The default is memory beside latency.
 
-        Each operation has a panel, unless some are named. `layout` gives its operations as lines.
-        With `recorded`, this run is drawn as points on that one's lines, or beside its bars. The
-        default title sets the best against the worst, of all or of those named in `contrast`.
-        After `under_load`, no metric gives a timeline of the neighbours' waits.
+        There is a panel for each operation, or for those in `operation`. With `layout`, the chart
+        shows that layout alone, with a line for each operation. With `recorded`, this result is
+        drawn as points on the recorded one's lines, or beside its bars. The default title compares
+        the best layout with the worst, among all of them or among those in `contrast`.
+
+        For a result of `under_load`, the default chart is a timeline of the neighbours' waits.
         """
         from keylab.show.comparisons import comparison
         from keylab.show.waits import waits_chart
@@ -62,7 +64,7 @@ class Result(Measurements):
     def over_network(
         self, operation: str, rtts_ms: Sequence[float] = (0.1, 0.5, 1, 2, 5)
     ) -> "Curves":
-        """Latency at the largest measured size, with each counted round trip taking longer."""
+        """Latency at the largest measured size, if each round trip took one of `rtts_ms` longer."""
         from keylab.show.curves import Curves
 
         largest = self.measured_sizes[-1]

@@ -91,7 +91,7 @@ def notes(result: Measurements) -> list[str]:
 
 
 def _cells(result: Measurements) -> dict[str, Cells | str]:
-    """For each layout its figures, or why it has none."""
+    """For each layout, its figures or the reason why it has none."""
     layouts: dict[str, Cells | str] = {}
     timed = result.rows(result.nearest_measured())
     for row in result.rows(operation=result.operations[0]):
