@@ -1,11 +1,15 @@
 import contextlib
 import itertools
+import re
 import socket
 import time
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
+import redis
 
 import keylab
 from keylab.jobs import reminders
@@ -232,6 +236,98 @@ def test_tolerance_reaches_into_answers_and_covers_only_numbers():
     assert relative_error(float("nan"), float("nan")) == relative_error(1, True) == 0
     for answer, expected in [(1, 0), ("1", 1), ([1], [1, 1]), (None, 1), (float("nan"), 1)]:
         assert relative_error(answer, expected) == float("inf")
+
+
+def test_ids_that_a_score_has_rounded_are_wrong_and_never_zero_percent_off():
+    def as_text(r, n):
+        r.mset({i: 2**60 + 1 + i for i in range(n)})
+        return lambda i: int(r.get(i))
+
+    def as_scores(convert, r, n):
+        r.zadd("ids", {i: 2**60 + 1 + i for i in range(n)})
+        return lambda i: convert(r.zscore("ids", i))
+
+    layouts = {kind.__name__: partial(as_scores, kind) for kind in (int, float, np.float64)}
+    said = reasons(keylab.bench({"text": as_text, **layouts}, [10], **QUICK))
+    assert said.text == "" and all("one was rounded" in why for why in said.drop("text"))
+    allowed = keylab.bench({"text": as_text, **layouts}, [10], tolerance=0.01, **QUICK)
+    assert re.search(r"up to \d.\de-1\d% off", repr(allowed))
+
+
+def test_numpy_and_pandas_answers_are_compared_by_their_contents():
+    def layout(last, r, n):
+        def read(i):
+            numbers = np.array([r.ping(), np.nan, last])
+            return {"array": numbers, "frame": [pd.DataFrame({"a": numbers})]}
+
+        return read
+
+    layouts = {"a": partial(layout, 1), "same": partial(layout, 1), "other": partial(layout, 2)}
+    table = keylab.bench(layouts, [10], **QUICK).table
+    assert list(table.status) == ["ok", "ok", "wrong"] and "2.0" in table.reason[2]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_what_never_reaches_its_server_fails_even_when_it_comes_first(r):
+    def sends(own, n):
+        def put(i):
+            own.pipeline().set(i, 1).execute()
+
+        return {"put": put, "get": lambda i: own.get(i)}
+
+    def forgets_execute(own, n):
+        def put(i):
+            own.pipeline().set(i, 1)
+
+        return {"put": put, "get": lambda i: own.get(i)}
+
+    async def forgets_await(own, n):
+        async def put(i):
+            own.set(i, 1)
+
+        return {"put": put, "get": lambda i: own.get(i)}
+
+    layouts = {
+        "execute": forgets_execute,
+        "await": forgets_await,
+        "elsewhere": lambda own, n: sends(r, n),
+        "empty": lambda own, n: r.set("k", 1),
+        "sends": sends,
+    }
+    result = keylab.bench(layouts, [10], **QUICK)
+    said = result.verdict().losers
+    assert result.verdict().winners == ["sends"]
+    assert said.pop("empty").startswith("fails: it stored nothing and has no operation")
+    assert all(why.startswith("fails: no call of “put” sent a request") for why in said.values())
+
+
+def test_an_operation_may_answer_most_calls_without_a_request():
+    def buffered(r, n):
+        calls = itertools.count(1)
+        return lambda i: None if next(calls) % 8 else r.incr("hits", 8) and None
+
+    assert keylab.bench([buffered], [10], **QUICK).table.status[0] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"), [({"db": 3}, "Redis"), ({"nodes": 1}, "RedisCluster")]
+)
+def test_a_library_can_connect_by_the_url_of_a_plain_or_an_async_client(options, kind):
+    def by_url(r, n):
+        client = getattr(redis, kind).from_url(r.url)
+        client.set("k", n)
+        return lambda i: int(client.get("k"))
+
+    async def beside_its_own(r, n):
+        by_url(r, n)
+
+        async def read(i):
+            return int(await r.get("k"))
+
+        return read
+
+    table = keylab.bench([by_url, beside_its_own], [10], **options, **QUICK).table
+    assert list(table.reason) == ["", ""] and list(table.round_trips) == [1, 1]
 
 
 def test_data_in_another_database_is_settled_and_surveyed():

@@ -1,10 +1,13 @@
 """Saved results, the HTML report and the what-if panel."""
 
+import html
 import io
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 
+import mistune
 import pandas as pd
 import pytest
 
@@ -148,6 +151,88 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     )
     assert page.count('src="data:image/png') == 3
     assert all(part in page for part in ("Pick &lt;img", "SET &lt;i&gt;", "Redis 7.0.15"))
+
+
+def review_of(rivals, tmp_path, **constraints):
+    rivals.report(tmp_path / "review.md", **constraints)
+    return (tmp_path / "review.md").read_text()
+
+
+def test_the_markdown_has_the_verdict_one_table_and_the_shortest_race(tmp_path):
+    def racy(name, story):
+        evidence = {"race": story, "resend": "(x):\none line"}
+        return run(name, safety={"race": False, "crash": None, "resend": False}, evidence=evidence)
+
+    leaks = {"read": {"bytes_per_call": 0, "calls": 9}, "write": {"bytes_per_call": 52, "calls": 9}}
+    rivals = result(
+        racy("Long", "(x):\n1\n2\n3"),
+        racy("Short", "(x):\n1\n2"),
+        run("Safe", trips=3, leaks=leaks),
+    )
+    page = review_of(rivals, tmp_path, rtt_ms=1)
+    assert "**Pick Safe at 1k things" in page and page.count("| :--") == 1
+    assert (
+        "| Safe | ≈100 kB | ≈100 B | ≈3.1 ms | ≈3 | ≈52 B (write) | passes | passes | passes |"
+        in page
+    )
+    assert "| Long | ≈100 kB | ≈100 B | ≈1.1 ms | ≈1 |  | FAILS | unknown | FAILS |" in page
+    assert "```text\nShort does not survive a race (x):\n1\n2\n```" in page
+    assert "Safe keeps growing" in page and "Measured on Redis 7.0.15; a CPU" in page
+    assert len(page.splitlines()) < 30
+
+
+def test_the_markdown_serves_forecasts_old_files_advice_and_a_result_with_no_figures(tmp_path):
+    forecast = review_of(RIVALS, tmp_path, size="1M", goal="memory")
+    assert "| Lean | ≈20 MB |" in forecast and "round trips are those at 4k things" in forecast
+    assert "Recorded on" in review_of(keylab.load(ROOT / "tests/format-1/result.json"), tmp_path)
+    setup = RIVALS.setup | {"notes": ["Read a.csv."], "commands": {"Quick": "SET k", "Lean": ""}}
+    advice = review_of(Advice(setup, RIVALS.runs), tmp_path)
+    assert "```text\nSET k\n```" in advice and "- Read a.csv." in advice
+    broken = result(run("A", status="fails", reason="it broke", samples={}) | {"memory": None})
+    assert "- A fails: it broke." in review_of(broken, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a|b",
+        "<img src=x>",
+        "[a](http://b)",
+        "**a** _b_ `c`",
+        "- a",
+        "1. a",
+        "# a",
+        "a\\",
+        "&lt;",
+        "a\n```",
+    ],
+)
+def test_names_stay_text_in_the_markdown(name, tmp_path):
+    unsafe = {"race": False, "crash": True, "resend": True}
+    rivals = result(run(name, safety=unsafe, evidence={"race": f"({name})"}), run("Safe"))
+    rivals.setup |= {"job": name, "item": name}
+    page = mistune.html(review_of(rivals, tmp_path))
+    tags = Counter(re.findall(r"<(\w+)", page))
+    assert tags.keys() <= {
+        *[
+            "h3",
+            "p",
+            "strong",
+            "table",
+            "thead",
+            "tbody",
+            "tr",
+            "th",
+            "td",
+            "ul",
+            "li",
+            "pre",
+            "code",
+        ]
+    }
+    assert [tags[tag] for tag in ("strong", "ul", "li", "code", "td")] == [1, 1, 1, 1, 16]
+    cells = [html.unescape(cell) for cell in re.findall(r"<td[^>]*>(.*?)</td>", page)]
+    assert cells[0] == " ".join(name.split())
 
 
 def report_of(rivals, tmp_path, **constraints):

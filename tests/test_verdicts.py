@@ -62,6 +62,31 @@ def test_an_unsafe_layout_is_not_recommended_over_a_safe_one():
     assert "not been shown to survive" in repr(result(run("Unknown", safety={})).verdict())
 
 
+def safety(race, crash, resend):
+    return {"race": race, "crash": crash, "resend": resend}
+
+
+@pytest.mark.parametrize(
+    ("quick", "slow", "lost_to"),
+    [
+        (safety(False, True, False), safety(True, True, False), "a race"),
+        (safety(False, True, True), safety(True, False, False), "a race"),
+        (safety(True, False, True), safety(True, True, False), "a crash"),
+        (safety(False, True, False), safety(False, True, True), "a resend"),
+        (safety(False, False, False), SAFE, "a race, a crash and a resend"),
+        (safety(True, True, False), safety(False, True, True), None),
+        (safety(None, True, False), safety(False, True, True), None),
+        (safety(False, True, True), safety(None, None, None), None),
+        (safety(None, None, None), SAFE, None),
+    ],
+)
+def test_hazards_are_weighed_one_at_a_time_and_the_race_first(quick, slow, lost_to):
+    both = result(run("Quick", read=1, write=1, safety=quick), run("Slow", safety=slow))
+    verdict = both.verdict()
+    assert verdict.winners == ["Slow" if lost_to else "Quick"]
+    assert not lost_to or verdict.losers["Quick"].endswith(f"does not survive {lost_to}")
+
+
 def test_a_pitfall_never_wins():
     rivals = result(run("Trap", read=1, write=1, pitfall="it bites"), run("Sound"))
     assert rivals.best() == rivals.verdict().winners == ["Sound"]

@@ -25,7 +25,7 @@ while now() < stop do end
 
 
 def figures(layout, size=10, **options):
-    return keylab.under_load({"layout": layout}, size, **options).table.iloc[0]
+    return keylab.under_load({"layout": layout}, size, safety=False, **options).table.iloc[0]
 
 
 def redis_benchmark(clients, calls, *command):

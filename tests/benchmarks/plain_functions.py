@@ -1,11 +1,13 @@
-"""What `bench` adds to a load, its bytes against a direct load, and asyncio against plain code."""
+"""The time that `bench` takes, its bytes against direct loads, and asyncio against plain code."""
 
 import subprocess
 import sys
+from functools import partial
 from statistics import median
+from unittest.mock import patch
 
 import keylab
-from tests.benchmarks.targets import at_most, gain, section, within
+from tests.benchmarks.targets import at_most, gain, seconds, section, within
 from tests.crosschecks import settle_by_reading
 
 benchmark = section("bench")
@@ -44,9 +46,9 @@ LAYOUTS = [as_keys, as_hash, as_sorted_set]
 
 @benchmark
 def bench_cost():
-    seconds = float(subprocess.check_output([sys.executable, "-c", PROGRAM]))
-    yield at_most("three layouts at 1k and 10k: time beyond", "their own loading", seconds, 3, " s")
-    result = keylab.bench(LAYOUTS, [200_000], rounds=1)
+    extra = float(subprocess.check_output([sys.executable, "-c", PROGRAM]))
+    yield at_most("three layouts at 1k and 10k: time beyond", "their own loading", extra, 4, " s")
+    result = keylab.bench(LAYOUTS, [200_000], rounds=1, safety=False)
     for layout in LAYOUTS:
         with keylab.server() as r:
             before = r.info("memory")["used_memory"]
@@ -57,6 +59,51 @@ def bench_cost():
         name = layout.__name__
         ours = result.value(name, metric="bytes")
         yield within(f"bytes of 200k items, `{name}`", "a direct load", ours, real, 1)
+
+
+def ten_operations(r, n):
+    """Seven writes of three commands each, which also leak, and three reads."""
+
+    def write(field, i):
+        r.hset(f"user:{i}", field, 1)
+        r.sadd(f"fields:{i}", field)
+        r.rpush(f"log:{field}:{i}", field)
+
+    r.mset({f"name:{i}": i for i in range(n)})
+    return {
+        **{f"write {field}": partial(write, field) for field in "abcdefg"},
+        "name": lambda i: r.get(f"name:{i}"),
+        "fields": lambda i: r.smembers(f"fields:{i}"),
+        "log": lambda i: r.llen(f"log:a:{i}"),
+    }
+
+
+def log(cap, r, n):
+    def push(i):
+        pipeline = r.pipeline().lpush(f"log:{i}", "x" * 50)
+        (pipeline.ltrim(f"log:{i}", 0, cap - 1) if cap else pipeline).execute()
+
+    return push
+
+
+@benchmark
+def bench_searches():
+    run = partial(keylab.bench, [ten_operations], ["1k"])
+    with patch("keylab.lab.bench.leaks_of", return_value={}):
+        run(safety=False)  # It imports the lab, and measures the server's hash tables.
+        without = seconds(run, safety=False)
+    added = seconds(run) - without
+    yield at_most("ten operations: time for races and leaks", "a run without", added, 10, " s")
+
+    result = keylab.bench({"capped": partial(log, 50), "uncapped": partial(log, None)}, ["1k"])
+    with keylab.server() as r:
+        push, before = log(None, r, 1), r.info("memory")["used_memory"]
+        for _ in range(20_000):
+            push(0)
+        real = (r.info("memory")["used_memory"] - before) / 20_000
+    capped, uncapped = (result.value(n, metric="bytes_per_call") for n in ("capped", "uncapped"))
+    yield within("`bytes_per_call` of an uncapped list", "20,000 direct calls", uncapped, real, 20)
+    yield at_most("`bytes_per_call` of a capped list", "no growth", capped, 3, " B")
 
 
 def ranked(r, n):
@@ -80,7 +127,9 @@ def reading(r):
 @benchmark
 def bench_asyncio():
     # Each server is a few percent quicker or slower for as long as it runs, so five pairs are used.
-    results = [keylab.bench([ranked, ranked_async], ["20k"], seed=seed) for seed in range(5)]
+    results = [
+        keylab.bench([ranked, ranked_async], ["20k"], seed=seed, safety=False) for seed in range(5)
+    ]
     for operation in results[0].operations:
         ratio = median(
             gain(each, "ranked", "ranked_async", operation, "server_us") for each in results

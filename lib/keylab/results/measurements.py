@@ -152,18 +152,16 @@ class Measurements:
         verdict = decide(rows, wanted, self.where(size))
         return replace(verdict, notes=[*self.lapses(verdict.winners), *verdict.notes, *notes])
 
-    def counterexample(self, layout: str, hazard: str | None = None) -> Story:
+    def counterexample(self, layout: str, hazard: str | None = None) -> Story | None:
         """The order of commands in which a layout fails "race", "crash" or "resend".
 
-        With no `hazard`, it is the first of those that the layout fails.
+        With no `hazard`, it is for the first of those that the layout fails. If no failure was
+        found, it is None.
         """
-        runs = {run.name: run for run in self.runs if run.evidence}
         one_of(layout, dict.fromkeys(run.name for run in self.runs), "layout")
-        stories = runs[layout].counterexamples if layout in runs else {}
         asked = [one_of(hazard, HAZARDS, "hazard")] if hazard else HAZARDS
-        if not (found := [stories[each] for each in asked if each in stories]):
-            raise ValueError(f"no search has found {layout} to fail a {' or a '.join(asked)}")
-        return Story(found[0])
+        own = [run.counterexamples for run in self.runs if run.name == layout]
+        return next((Story(found[each]) for each in asked for found in own if each in found), None)
 
     def lapses(self, names: Collection[str]) -> list[str]:
         """In words, each size at which one of these layouts was wrong or failed."""

@@ -20,11 +20,13 @@ def page(result: Measurements) -> str:
         for hazard, story in row.run.counterexamples.items()
     ]
     doubts = [note for row in working for note in doubt_notes(row.run, row.run.safety)]
+    rows = {row.label: _cells(row, timed[row.name], result.setup["item"]) for row in working}
     return pages.render(
         "review.md",
         result=result,
         verdict=verdict,
-        rows={row.label: _cells(row, timed[row.name], result.setup["item"]) for row in working},
+        rows=rows,
+        columns=max(rows.values(), key=len, default={}),
         timed_at=result.where(timed_at) if timed_at != size else "",
         notes=dict.fromkeys([*verdict.notes, *doubts, *result.setup.get("notes", [])]),
         story=min(stories)[-1] if stories else "",
