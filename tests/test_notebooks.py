@@ -61,14 +61,16 @@ def pictures(notebook):
 
 
 # nbval has run each notebook in full. A second run only has to show that other knobs break nothing,
-# so it takes few samples, and does not repeat the searches for races.
+# so it takes few samples, and `compare` does not repeat its search for races.
 IN_A_HURRY = """
 import keylab
 
-def hurried(measure):
-    return lambda *args, **options: measure(*args, **{**options, "rounds": 3, "safety": False})
+def hurried(measure, **fewer):
+    return lambda *args, **options: measure(*args, **{**options, **fewer})
 
-keylab.compare = hurried(keylab.compare)
+keylab.compare = hurried(keylab.compare, rounds=3, safety=False)
+keylab.bench = hurried(keylab.bench, rounds=3)
+keylab.under_load = hurried(keylab.under_load, seconds=0.2)
 """
 # Claims that the prose makes for any settings, and not only for the defaults.
 ALWAYS_TRUE = {"04-duplicate-sets.ipynb": ["sets.duplicates holds under half as much"]}

@@ -150,7 +150,7 @@ def test_the_stepped_test_refuses_to_guess_about_changing_sets(r, monkeypatch):
 def test_scard_then_diff_takes_at_most_one_difference(r):
     layout = sets.ScardThenDiff(r)
     for name, members in {"a": "12", "same": "21", "other": "13", "longer": "123"}.items():
-        layout.add(name, members)
+        layout.add(name, list(members))
     for name, answer, differences in [("longer", False, 0), ("other", False, 1), ("same", True, 1)]:
         r.config_resetstat()
         assert layout.equal("a", name) is answer
@@ -188,7 +188,7 @@ def test_sdiff_costs_what_its_first_set_does():
         r.sadd("small", *(f"s{number}" for number in range(100)))
         return lambda i: r.sdiffstore("out", [first, second]) > 0
 
-    result = keylab.bench([large_first, small_first], sizes=[20_000])
+    result = keylab.bench([large_first, small_first], sizes=[20_000], safety=False)
     slow, quick = (
         result.value(name, metric="server_us") for name in ("large_first", "small_first")
     )
