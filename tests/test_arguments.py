@@ -59,5 +59,12 @@ def test_a_lone_command_and_a_lone_operation():
     assert keylab.Scenario("one", print, [print], print, "visit").operations == ("visit",)
 
 
+def test_a_job_with_a_lone_operation_and_a_lone_layout():
+    class Visits(reminders.Reminders):
+        operations, layouts = "visit", reminders.SortedSet
+
+    assert (Visits.operations, Visits.layouts) == (("visit",), (reminders.SortedSet,))
+
+
 def test_a_lone_size():
     assert set(lateness("10", timers=1, wait=0).table.x) == {10}

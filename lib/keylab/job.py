@@ -169,6 +169,12 @@ class Job(ABC):
     config: Mapping[str, Any] = {}  # server settings that some layout depends on
     errors: tuple[type[Exception], ...] = ()  # exceptions that count as answers
 
+    def __init_subclass__(cls) -> None:
+        # `operations = ("read")` lacks a comma, and would be taken for four operations.
+        for name in ("operations", "layouts"):
+            if isinstance(lone := vars(cls).get(name), str | type):
+                setattr(cls, name, (lone,))
+
     @abstractmethod
     def model(self) -> Any:
         """Return a plain Python object with the layouts' methods that gives the right answers."""
