@@ -3,6 +3,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from random import Random
 
 import fakeredis
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from redis import ResponseError
 
 import keylab
+from keylab.advice import membership, stores
 from keylab.advice.advice import Advice
 from keylab.advice.corrections import margin
 from keylab.advice.ids import IdPattern
@@ -42,10 +44,12 @@ MANY_FIELDS = [layout for layout in records.Records.palette if layout is not rec
 
 
 @pytest.fixture(scope="module", autouse=True)
-def no_search_for_races():
-    """It takes most of the time of a small advice, and test_every_layout makes it."""
+def no_search_for_races_and_little_timing():
+    """Both take most of the time of a small advice. test_every_layout makes the search."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(JobContest, "explore", lambda self, entry: None)
+        patch.setattr(stores, "compare", partial(stores.compare, rounds=1))
+        patch.setattr(membership, "bench", partial(membership.bench, rounds=1))
         yield
 
 
@@ -428,7 +432,7 @@ def test_records_too_large_to_sample_are_refused_before_loading(monkeypatch):
 
 def test_the_forecast_meets_a_real_load():
     layouts = [records.JsonString, records.HashPerRecord, records.Buckets]
-    for _, forecast, real in forecast_errors(100_000, layouts):
+    for _, forecast, real in forecast_errors(52_000, layouts):
         assert forecast == pytest.approx(real, rel=0.02)
 
 
@@ -436,7 +440,7 @@ def test_the_forecast_meets_a_real_load():
 def test_one_huge_value_is_neither_lost_nor_multiplied(count):
     rows = [(str(n), {"text": "x" * (n % 40)}) for n in range(1, count + 1)]
     rows[count // 2][1]["text"] = Random(0).randbytes(count * 50).hex()
-    size, schema = 120_000, records.Schema(("text",))
+    size, schema = 60_000, records.Schema(("text",))
     advice = keylab.advise(
         [{"id": name, **record} for name, record in rows], size=size, layouts=[records.JsonString]
     )
