@@ -17,9 +17,8 @@ CLOCK_SKEW = 60  # seconds by which a writer's clock may run ahead
 MOST_ARE_TIMES = 0.99  # the others may be markers, such as 0 and infinity
 AGES_KEPT = 100  # of each sampled key
 LEVERS = {
-    "stream": "give XADD a MINID or a MAXLEN, and XTRIM what is there, no further than its "
-    "consumer groups have acknowledged.",
-    "zset": "trim it by score with ZREMRANGEBYSCORE as you add.",
+    "stream": "give XADD a MINID or a MAXLEN, and XTRIM what its consumer groups are done with",
+    "zset": "trim it by score with ZREMRANGEBYSCORE as you add",
 }
 
 
@@ -29,28 +28,25 @@ def ages(account: Account, family: Family) -> Iterator[Evidence]:
     is_trimmed = library and re.fullmatch(library.trims, family.heaviest.name, re.DOTALL)
     if kind not in LEVERS or (family.is_queue and not is_trimmed):
         return
-    question = (
-        f"Is this a log, or the data itself? If the last {period(account.census.keep)} would do, "
-        + ("shorten its library's retention." if is_trimmed else LEVERS[kind])
-    )
-    if not (unit := _unit_of_time(account, family)):
-        if kind == "stream":
-            yield Evidence("", question)
-        return
-    keys = list(family.survey(partial(_aged, account, unit), account.source))
+    lever = "shorten its library's retention" if is_trimmed else LEVERS[kind]
+    question = f"Is this a log, or the data itself? If it is a log, {lever}"
+    unit, size = _unit_of_time(account, family), account.sizes[family]
+    keys = list(family.survey(partial(_aged, account, unit), account.source)) if unit else []
     if weighed := [(age, share / len(each)) for (each, _), _, share in keys for age in each]:
-        size = account.sizes[family]
+        freed = sum(part * share for (_, part), _, share in keys) * (size.bytes - size.pending)
         yield Evidence(
             f"Its {'ids' if kind == 'stream' else 'scores'} read as past times in {UNITS[unit]}: "
             f"half of it is over ≈{period(weighted_median(weighed))} old, and the oldest in the "
             f"sample is ≈{period(max(weighed)[0])} old.",
-            question,
-            sum(trimmed * share for (_, trimmed), _, share in keys) * (size.bytes - size.pending),
+            question + (f", keeping the last {period(account.census.keep)}." if freed else "."),
+            freed,
         )
+    elif kind == "stream":
+        yield Evidence("", f"{question}.")
 
 
-def _unit_of_time(account: Account, family: Family) -> int | None:
-    """The parts of a second in which the sampled ids or scores are past times, if there is one."""
+def _unit_of_time(account: Account, family: Family) -> int:
+    """The parts of a second in which the sampled ids or scores are past times, or else 0."""
     numbers = [_number(member) for item in family.items for member in item.members]
     for unit in UNITS:
         times = [number for number in numbers if _is_past(account, number / unit)]
@@ -58,7 +54,7 @@ def _unit_of_time(account: Account, family: Family) -> int | None:
         is_recent = unit < 10**6 or max(times, default=0) > account.old * unit
         if times and is_recent and len(times) >= MOST_ARE_TIMES * len(numbers):
             return unit
-    return None
+    return 0
 
 
 def _aged(account: Account, unit: int, item: Item) -> tuple[list[float], float]:

@@ -45,7 +45,7 @@ def _evidence(account: Account, family: Family, row: FamilyRow, jobs: Jobs) -> I
     if library := family.library:
         yield Evidence(
             f"Its keys look like those of {library.name}.",
-            f"Does {library.name} keep more than you need?\n{library.advice}",
+            f"Does {library.name} keep more than you need? {library.advice}",
         )
 
 

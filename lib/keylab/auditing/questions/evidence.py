@@ -15,6 +15,9 @@ from keylab.auditing.wording import count, percent, period, why_it_stays
 
 LONG = 1_000  # members of one key
 WORKERS = "Do the workers keep up? Work that waits needs more of them, and must not be removed."
+QUEUE_OR_LOG = (
+    "Is this a queue, a log, or the data itself? A queue needs more workers, and LTRIM caps a log."
+)
 
 
 class Evidence(NamedTuple):
@@ -65,8 +68,7 @@ def length(family: Family) -> Iterator[Evidence]:
     elif kind == "list" or any(each.found >= LONG for each in lengths):
         yield Evidence(f"It has {count(sum(each.keys * each.found for each in lengths))} entries.")
     if kind == "list":
-        either = "Is this a queue, or a log? A queue needs more workers, and LTRIM caps a log."
-        yield Evidence("", WORKERS if family.is_queue else either)
+        yield Evidence("", WORKERS if family.is_queue else QUEUE_OR_LOG)
     elif kind == "hash" and not family.library and any(each.found >= LONG for each in lengths):
         yield Evidence(
             "",
@@ -104,7 +106,7 @@ def job_states(account: Account, family: Family, jobs: list[Sampled[Job]]) -> It
     finished = [each for each in jobs if each.found.finished]
     if unfinished := sum(each.share for each in jobs if not each.found.finished):
         fact = f"≈{percent(unfinished)} of it is jobs that have not finished."
-        yield Evidence(fact, WORKERS if unfinished > 0.1 else "")
+        yield Evidence(fact, WORKERS if unfinished > 1 / 3 else "")
     if ages := [(now - job.at, share) for job, _, share in finished if job.at]:
         yield Evidence(
             f"≈{percent(sum(share for _, share in ages))} of it is jobs that have finished: half "

@@ -54,9 +54,10 @@ def _steps(found: Findings) -> str:
     for number, step in enumerate(steps[:MOST_STEPS], 1):
         lines += [f"{number}. {step.title}", _wrapped(step.evidence, "   ")]
         for line in step.action.splitlines():
-            first = said.setdefault(line, number)
-            again = f"{line[: line.find('?') + 1]} See under {first}.".strip()
-            lines.append(_wrapped(line if first == number else again, "   "))
+            question, mark, lever = line.rpartition("? ")
+            first = said.setdefault(lever, number)
+            advice = lever if first == number else f"See the advice under {first}."
+            lines.append(_wrapped(question + mark + advice, "   "))
     return _section("What to look at (the audit changes nothing):", lines, len(steps))
 
 
