@@ -111,8 +111,10 @@ def loaded(dump: DumpFile, program: str) -> Server | None:
         "databases": 1_024,
         "enable-debug-command": "local",
         "sanitize-dump-payload": "yes",
+        "crash-log-enabled": False,  # a bad dump can crash the server, and writing that log can hang
     }
-    copy = server(config, program)
+    # It gets 5 s to load the dump, and 1 s more for each megabyte.
+    copy = server(config, program, socket_timeout=5 + dump.end / 1e6)
     client: Client = copy
     try:
         client.ping()  # it listens before it has made these files
