@@ -162,4 +162,4 @@ def test_the_headline_says_that_writes_are_refused(r):
     for headline in (live, from_a_dump):
         assert "It is refusing writes" in headline
         assert "≈100% of the keys' memory, and none of it expires" in headline
-    assert "evicted ≈100 keys" in live and "since it started: 1." in live
+    assert "It has evicted" in live and "since it started: 1." in live

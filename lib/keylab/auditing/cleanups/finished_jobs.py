@@ -81,6 +81,7 @@ def _over(account: Account, db: int, jobs: list[Job]) -> set[bytes]:
         if job.name not in parents and job.dependants not in existing
         if job.schedule not in scheduled
     ]
-    # A sampled job's parent may lie outside the sample. One that lies inside then stays for it.
+    # A waiting job's parent may lie outside the sample, just as a sampled job's dependant may. For
+    # each such parent two sampled jobs stay: one in its place, and one as a margin for chance.
     unseen = (parents & existing) - {job.name for job in jobs}
-    return set(over[len(unseen) :])
+    return set(over[2 * len(unseen) :])

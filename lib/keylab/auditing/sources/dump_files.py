@@ -111,7 +111,7 @@ def loaded(dump: DumpFile, program: str) -> Server | None:
         "databases": 1_024,
         "enable-debug-command": "local",
         "sanitize-dump-payload": "yes",
-        "crash-log-enabled": False,  # a bad dump can crash the server, and writing that log can hang
+        "crash-log-enabled": False,  # a bad dump can crash the server, which can then hang on this
     }
     # It gets 5 s to load the dump, and 1 s more for each megabyte.
     copy = server(config, program, socket_timeout=5 + dump.end / 1e6)

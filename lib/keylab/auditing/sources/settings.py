@@ -49,15 +49,17 @@ def evident(items: Iterable[Item], assumed: Mapping[str, str]) -> dict[str, str]
     """The assumed settings, changed where the source's keys show that they must be others."""
     settings = dict(assumed)
     for item in items:
-        if item.encoding in COMPACT:
-            for name, least in needs(item).items():
-                if name in settings and least > int(settings[name]):
-                    settings[name] = str(power_of_two(least))
+        for name, least in needs(item).items() if item.encoding in COMPACT else ():
+            if name in settings and least > int(settings[name]):
+                settings[name] = str(1 << (least - 1).bit_length())  # the next power of two
+        if item.type == "list" and COMPRESS_DEPTH in settings and _looks_compressed(item):
+            settings[COMPRESS_DEPTH] = "1"
     return settings
 
 
-def power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
+def _looks_compressed(item: Item) -> bool:
+    text = item.times * sum(len(member) for (member,) in item.members if len(member) > 20)
+    return not item.misjudged and item.weight < 0.75 * text
 
 
 def all_integers(texts: list[bytes]) -> bool:

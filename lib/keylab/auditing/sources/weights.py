@@ -102,7 +102,7 @@ def share_freed(item: Item, removed: list[Member]) -> float:
     if item.type == "stream":  # it outlives its last entry, and frees only whole nodes
         values = item.times * sum(len(value) for entry in item.members for value in entry[2::2])
         nodes = math.ceil(max(item.length / NODE_ENTRIES, values / NODE_BYTES))
-        return math.floor(share * nodes) / nodes * max(1 - STREAM_HEADER / item.size, 0)
+        return math.floor(share * nodes) / nodes * (1 - STREAM_HEADER / max(item.size, NODE_BYTES))
     slots = SLOT_BYTES * item.length if item.encoding in LARGE else 0
     return 1 if share == 1 else share * (1 - (OVERHEAD["key"][False] + slots) / item.size)
 
