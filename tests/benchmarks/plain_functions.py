@@ -14,8 +14,9 @@ benchmark = section("bench")
 
 # In a new process, which has yet to import the lab and to measure the server's hash tables.
 PROGRAM = """
-import time, keylab
-from tests.benchmarks.plain_functions import LAYOUTS
+import sys, time, keylab
+from tests.benchmarks import plain_functions
+LAYOUTS = getattr(plain_functions, sys.argv[1])
 with keylab.server() as r:
     start = time.perf_counter()
     [layout(r, size) and r.flushall() for layout in LAYOUTS for size in (1_000, 10_000)]
@@ -41,13 +42,36 @@ def as_sorted_set(r, n):
     return {"get": lambda i: r.zscore("users", i), "has": lambda i: r.zrank("users", i) >= 0}
 
 
+def counting_by_hand(r, n):
+    as_keys(r, n)
+
+    def add(i):
+        r.set(f"user:{i}", count := int(r.get(f"user:{i}")) + 1)
+        return count
+
+    return add
+
+
+def counting_in_a_hash(r, n):
+    as_hash(r, n)
+    return lambda i: r.hincrby("users", i)
+
+
+def counting_in_a_sorted_set(r, n):
+    as_sorted_set(r, n)
+    return lambda i: r.zincrby("users", 1, i)
+
+
 LAYOUTS = [as_keys, as_hash, as_sorted_set]
+COUNTERS = [counting_by_hand, counting_in_a_hash, counting_in_a_sorted_set]
 
 
 @benchmark
 def bench_cost():
-    extra = float(subprocess.check_output([sys.executable, "-c", PROGRAM]))
-    yield at_most("three layouts at 1k and 10k: time beyond", "their own loading", extra, 4, " s")
+    for name, what in {"LAYOUTS": "two reads each", "COUNTERS": "one write each"}.items():
+        extra = float(subprocess.check_output([sys.executable, "-c", PROGRAM, name]))
+        work = f"three layouts with {what}, at 1k and 10k: time beyond"
+        yield at_most(work, "their own loading", extra, 4, " s")
     result = keylab.bench(LAYOUTS, [200_000], rounds=1, safety=False)
     for layout in LAYOUTS:
         with keylab.server() as r:

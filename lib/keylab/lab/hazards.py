@@ -87,15 +87,15 @@ class Judge:
         return findings
 
     def _scenes(self) -> Iterator[Scene]:
-        """Crashes and resends come first, since their searches are short."""
+        """Time may run out, so the likeliest races come first and the many pairs last."""
         starts = [(name, before) for name in self.alone for before in self._starts(name)]
+        yield from (Scene("race", (name, name), before) for name, before in starts)
         for name, before in starts:
             yield from (Scene(hazard, (name,), before) for hazard in ("crash", "resend"))
             if before[-1:] == (
                 name,
             ):  # A call that counts twice may show only with two calls left.
                 yield Scene("resend", (name,), before[:-1])
-        yield from (Scene("race", (name, name), before) for name, before in starts)
         for pair in combinations(self.alone, 2):
             if any(self.alone[name].wrote for name in pair):
                 yield Scene("race", pair)
