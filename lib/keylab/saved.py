@@ -30,16 +30,16 @@ def load(path: files.FilePath) -> Any:
 def _result(content: dict[str, Any]) -> Result:
     kind = Advice if "commands" in content["setup"] else Result
     result: Result = msgspec.convert({**content, "recorded": True}, kind)
-    if kind is Advice and "constraints" not in content:  # saved by 0.1.0
+    if kind is Advice and "constraints" not in content:  # as release 0.1.0 saved it
         result.constraints, result.setup["constant_time"] = {"goal": "memory"}, True
     for run in result.runs:
         if run.server not in result.setup["servers"] or bool(run.memory) != (run.status == "ok"):
             raise ValueError(f"the run of {run.name} lacks its server or its memory")
         if not all(load.timeline for load in run.loads.values()):
             raise ValueError(f"the run of {run.name} lacks its timeline")
-    # Types alone don't show that the parts fit together.
+    # The types are right, but the parts may not fit together. Using them once shows that.
     _ = result.table, result.verdict(), repr(result)
-    with suppress(ValueError):  # a sample that is too small to forecast from is no damage
+    with suppress(ValueError):  # a result may be too small to forecast from, and still be sound
         result.rows(2 * result.sizes[-1])
     return result
 

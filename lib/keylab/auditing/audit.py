@@ -58,11 +58,11 @@ def audit(
         keep: the age past which a finished job is a cleanup, and from which a question counts what
             trimming would free or what is idle. In a dump, ages count from when it was written.
         since: an earlier dump, saved audit or audit, from which each family's growth is counted.
-        config: the source's redis.conf settings, where it cannot tell them.
+        config: the source's redis.conf settings, for a dump or a server that refuses CONFIG.
         patterns: families of your own, tried in order before those that keylab finds. `*` stands
-            for anything; `<n>`, `<hex>`, `<uuid>`, `<date>`, `<ip>` and `<email>` for what they
-            say; `<32 chars>` for a token; `<text>` for anything without one of `:/|{}`; and
-            `<bytes>` for a name that is not text.
+            for anything; `<n>` for a number; `<hex>`, `<uuid>`, `<date>`, `<ip>` and `<email>`
+            for a value of that form; `<32 chars>` for a token of that length; `<text>` for anything
+            without one of `:/|{}`; and `<bytes>` for a name that is not text.
         rate: the most commands to send a second, over all nodes. A key takes about four.
         binary: the server program to measure on. Sizes are most exact on the source's own release.
     """

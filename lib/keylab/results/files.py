@@ -48,6 +48,6 @@ def read(path: FilePath) -> tuple[str, dict[str, Any]]:
         ) from None
     if version not in range(1, NEWEST.get(kind, 1) + 1):
         raise FormatError(
-            f"{os.fspath(path)} has format version {version}: upgrade keylab to open it"
+            f"{os.fspath(path)} has format version {version!r}: upgrade keylab to open it"
         )
     return kind, content

@@ -15,9 +15,9 @@ from keylab.auditing.sources.weights import table
 WAITING = 30_000  # keys that fit no pattern yet, before patterns are looked for among them
 SURE = 200  # waiting keys that must fit a pattern, for it to be taken before all keys are seen
 MOST_PATTERNS = 300
-KEPT = 4_096  # names of each stratum
-LARGEST = 20  # keys that are named
-OWN_FAMILY = 0.01  # a key that fits no pattern gets one if it has this share of the whole
+KEPT = 4_096  # the most keys that a stratum's sample holds
+LARGEST = 20  # how many of the largest keys are named
+OWN_FAMILY = 0.01  # a key that fits no pattern gets its own if it has this share of all memory
 
 
 class FamilyId(NamedTuple):
@@ -27,10 +27,12 @@ class FamilyId(NamedTuple):
 
 
 class Level(NamedTuple):
+    """What sets the keys of one family apart, so that each kind of them is sampled."""
+
     size_class: int
     expires: bool
     idle: bool  # for longer than the time to keep
-    resting: bool  # so that reading it would reset an idle time worth keeping
+    resting: bool  # reading it would reset an idle time that a later audit needs
 
 
 @dataclass(slots=True)
@@ -45,7 +47,7 @@ class Stratum:
 
 
 def size_class(weight: int) -> int:
-    """There are four to each doubling: the number of bits, and the two after the highest."""
+    """There are four classes to each doubling, told apart by the two bits after the highest."""
     bits = weight.bit_length()
     return 4 * bits + (weight << 3 >> bits & 3)
 
@@ -60,7 +62,7 @@ class Census:
             Stratum
         )
         self._waiting: list[tuple[Place, Entry]] = []
-        self._fruitless = 0  # rounds of learning in a row
+        self._fruitless = 0  # rounds of learning in a row that found no pattern
 
     def take(self, counted: Callable[[float], object]) -> None:
         """After each page, `counted` is told what share of the keys has been counted."""
@@ -127,7 +129,7 @@ class Census:
 
     def _learn(self, least: int) -> None:
         names = [entry[0] for _, entry in self._waiting]
-        if self._fruitless and least > 1:  # look less hard at what has shown no pattern so far
+        if self._fruitless and least > 1:  # names that have shown no pattern get a quicker look
             names, least = names[:: 2 * self._fruitless], least // 2
         found = learn(names)
         sure = {pattern for pattern, keys in found.items() if keys >= least}
@@ -140,7 +142,7 @@ class Census:
         self.patterns = Patterns(self.patterns.given, [*self.patterns.found, *new])
         self._count_waiting([])
         self._fruitless = 0 if new else min(self._fruitless + 1, 5)
-        if len(self._waiting) > WAITING // 2:  # the lightest are given up, to bound memory
+        if len(self._waiting) > WAITING // 2:  # the smallest become (other keys), to bound memory
             self._waiting.sort(key=lambda waiting: -waiting[1][2])
             for place, entry in self._waiting[WAITING // 10 :]:
                 self._count(place, [entry], None)

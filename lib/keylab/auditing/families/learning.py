@@ -21,12 +21,13 @@ from keylab.auditing.families.patterns import (
 )
 
 SUPPORT = 20  # keys that must share a part before it can stand out among a variable's values
-FEW, FEW_AT_FIRST = 20, 64  # words at one place; at the first place of a name
-SHARED = 3  # keys that a word has, at least, beside or after a variable
-GAP = 10  # a word beside a variable has this many times the keys of any of its values
-AFFIX_SHARE, AFFIX_SHARE_AT_FIRST = 0.15, 0.01  # of the values at one place, that share an end
-TOKENS = (16, 20, 24, 26, 32, 40, 43, 64)  # usual lengths, which a word may run straight into
-DEEPEST, LONGEST = 16, 400
+FEW, FEW_AT_FIRST = 20, 64  # the most words at one place, and at the first place of a name
+SHARED = 3  # keys that must share a part, for it to be a word beside or after a variable
+GAP = 10  # a word among a variable's values has this many times the keys of any of those
+# The share of the values at one place that must start or end alike, for that text to be a word.
+AFFIX_SHARE, AFFIX_SHARE_AT_FIRST = 0.15, 0.01
+TOKENS = (16, 20, 24, 26, 32, 40, 43, 64)  # usual lengths of tokens, as in sess<32 chars>
+DEEPEST, LONGEST = 16, 400  # the parts and the bytes of a name that are looked at
 
 ON_SIGHT = re.compile(
     rf"(?P<uuid>{VARIABLES['<uuid>']})"
@@ -44,7 +45,7 @@ ON_SIGHT = re.compile(
 CUT = re.compile(f"([{DELIMITERS}])")
 JOINT = re.compile("[-_.=#,;~$!+]")
 
-Shapes = Counter[str]  # what is left of names, with the variables known on sight put in
+Shapes = Counter[str]  # the unread ends of some names' shapes, each with its number of keys
 
 
 class Part(NamedTuple):
@@ -61,10 +62,10 @@ def learn(names: list[bytes]) -> Counter[str]:
 
 
 def shape_of(name: bytes) -> str:
-    """The name, with the variables that are known on sight put in."""
+    """The name, with variables in the place of its numbers, UUIDs, dates and addresses."""
     text = VARIABLE.sub("<text>", name[:LONGEST].decode(errors="surrogateescape"))
     if len(name) > LONGEST:
-        text = text[: LONGEST // 2] + "\0"  # the rest is taken as it comes, like binary
+        text = text[: LONGEST // 2] + "\0"  # the zero makes the rest count as binary
     return ON_SIGHT.sub(_variable, text)
 
 
@@ -83,7 +84,7 @@ def _variable(match: re.Match[str]) -> str:
 
 
 def _follow(shapes: Shapes, depth: int, after_a_variable: bool = False) -> list[str]:
-    """The patterns for what is left of some names that have been alike so far."""
+    """The patterns for the ends of some names whose first `depth` parts fit one pattern."""
     if depth == DEEPEST:
         return ["<any>"]
     tails: dict[Part, Shapes] = defaultdict(Counter)
@@ -129,17 +130,20 @@ def _with_variable(front: str, back: str, tails: dict[Part, Shapes], depth: int)
 
 
 def _words(tails: dict[Part, Shapes], few: int, after_a_variable: bool) -> set[Part]:
-    """The parts at one place that are no values. A variable shows by many with the same sequel."""
+    """The parts at one place that are fixed words, and not the values of a variable.
+
+    A place holds a variable if many different parts there are followed by the same next part.
+    """
     by_sequel: dict[tuple[str, str], Counter[Part]] = defaultdict(Counter)
     for part, shapes in tails.items():
         for tail, keys in shapes.items():
             by_sequel[part.delimiter, CUT.split(tail, maxsplit=1)[0]][part] += keys
     alike: dict[tuple[str, str | None], Counter[Part]] = defaultdict(Counter)
-    for (delimiter, sequel), parts in by_sequel.items():  # rare sequels are values themselves
+    for (delimiter, sequel), parts in by_sequel.items():  # a rare next part is a value itself
         alike[delimiter, sequel if parts.total() >= SUPPORT else None].update(parts)
     as_a_value: Counter[Part] = Counter()
     for (_, after), parts in alike.items():
-        # Many families go on with a number, but few with the same word.
+        # Unrelated families often go on with a number, but seldom with the same word.
         if len(parts) > (FEW // 2 if _letters(after or "") else few):
             standing_out = _standing_out(parts, few)
             as_a_value.update({part: parts[part] for part in parts.keys() - standing_out})
@@ -166,13 +170,13 @@ def _standing_out(counts: Counter[Part], few: int) -> set[Part]:
 
 
 def _starts(value: str) -> set[str]:
-    """Each start of it that could be a word before a variable."""
+    """Each prefix of the value that could be a word before a variable."""
     before_tokens = {value[:-n] for n in TOKENS if re.fullmatch(r"[^<]*[A-Za-z]{3}", value[:-n])}
     return before_tokens | {value[: joint.end()] for joint in JOINT.finditer(value)}
 
 
 def _shared(ends: list[set[str]], often: float) -> list[str]:
-    """Of each value's possible ends, the longest that has a word and that many values have."""
+    """For each value, the longest of its ends that has letters and that `often` values share."""
     counts = Counter(end for each in ends for end in each)
     shared = {end for end in counts if counts[end] >= often and _letters(end) and end.isprintable()}
     return [max(shared & each, key=len, default="") for each in ends]
@@ -183,7 +187,7 @@ def _letters(shape: str) -> str:
 
 
 def _narrowed(pattern: str, names: list[bytes]) -> str:
-    """Give the length of a token, so that its pattern takes in no other family's keys."""
+    """Put a token's length in the place of <text>, so that no other family's keys fit."""
     if pattern.count("<text>") != 1 or len(names) < SUPPORT:
         return pattern
     split, index = splitter(pattern).fullmatch, variables(pattern).index("<text>") + 1
@@ -200,7 +204,10 @@ def _narrowed(pattern: str, names: list[bytes]) -> str:
 
 
 def _without_accidents(groups: dict[str, list[bytes]]) -> list[str]:
-    """Drop those that say nothing, or that a far larger one explains: some hex ids are digits."""
+    """Drop each pattern that has no fixed text, or whose names all fit a far larger one.
+
+    Some hex ids are all digits by chance, for example, and are no family of their own.
+    """
     kept: dict[str, re.Pattern[bytes]] = {}
     for pattern, names in sorted(groups.items(), key=lambda group: -len(group[1])):
         larger = (

@@ -11,8 +11,8 @@ from keylab.auditing.sources.weights import CONSUMER_BYTES, pending_bytes
 # What MEMORY USAGE leaves out for a key, and for a TTL: on Redis 7.0, and on the lean releases.
 UNREPORTED = {False: (16, 42), True: (16, 14)}
 AGREEMENT = 0.25  # how far a rebuild may be from its source's figure, and still stand for it
-NOISE = 0.02  # of MEMORY USAGE, which looks at only some of a key's members
-LONG_LIST = 1_024  # bytes, from which every release stores a list alike
+NOISE = 0.02  # the error of MEMORY USAGE, which looks at only some of a key's members
+LONG_LIST = 1_024  # bytes. Every release stores a longer list in the same way.
 
 
 @dataclass(frozen=True)

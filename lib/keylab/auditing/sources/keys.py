@@ -51,7 +51,7 @@ class Item(NamedTuple):
     encoding: str = ""  # at the source, if it can tell
     weight: int = 0  # as in Key
     size: float = 0  # the best figure for the whole key's bytes that needs no rebuild
-    misjudged: bool = False  # whether `weight` came from members that may not be typical
+    misjudged: bool = False  # whether `weight` came from a few members that may not be typical
     expiring_fields: float = 0  # as a share of the members
     groups: tuple[ConsumerGroup, ...] = ()
 
@@ -72,7 +72,7 @@ class Facts:
     scripts: int = 0
     settings: dict[str, str] = field(default_factory=dict)
     has_field_ttls: bool = False
-    readable_within: float = math.inf  # reading a key idle for longer would destroy evidence
+    readable_within: float = math.inf  # keys idle for longer are not read, to keep their times
     no_idle_times: str = ""  # why they can't be had, and which source would have them
     unchecked: bool = False  # whether it is a dump that has no checksum
     health: list[str] = field(default_factory=list)
@@ -81,7 +81,7 @@ class Facts:
 
 
 class Source(Protocol):
-    """It can only read. The lab, which flushes and kills, is given values and never a source."""
+    """A source can only read. The lab flushes its servers, so it is never handed one."""
 
     facts: Facts  # complete once `entries` has run out
 

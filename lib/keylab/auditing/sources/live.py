@@ -17,7 +17,7 @@ from keylab.auditing.sources.weights import LOOKED_AT
 from keylab.errors import ServerError
 
 UNREADABLE = "unreadable"
-SMALL_KEY = 200  # bytes; a collection that seems larger is weighed again, by more of its members
+SMALL_KEY = 200  # bytes. For a larger collection, MEMORY USAGE is asked again with more samples.
 # Where a read resets a key's idle time, keys that have been idle for longer than this are not read.
 # It is under a day, so that a daily audit does not keep a key from ever growing idle.
 RESTING = 12 * 3_600
@@ -52,7 +52,10 @@ class Live:
                         raise ServerError(f"The server refused SCAN ({code_of(reply)}). {NEEDS}")
                     cursor, names = reply
                     replies = node.begin(FOR_EVERY_KEY, names)
-                    yield Place(index, db), page  # the last one is counted while the server works
+                    yield (
+                        Place(index, db),
+                        page,
+                    )  # the page before is counted while the server works
                     page = self._entries(node, names, replies())
                     gone += len(names) - len(page)
                 yield Place(index, db), page
@@ -130,7 +133,7 @@ class Live:
     def _trusted(
         self, node: ReadOnlyConnection, names: list[bytes], replies: list[Any]
     ) -> list[int]:
-        """The idle times, where they are evidence."""
+        """The idle times, with UNKNOWN_IDLE for each that says nothing of its key."""
         if self.facts.no_idle_times:
             return [UNKNOWN_IDLE] * len(names)
         times = [reply if type(reply) is int else UNKNOWN_IDLE for reply in replies]

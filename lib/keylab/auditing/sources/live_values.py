@@ -24,8 +24,8 @@ LENGTH = {
     "stream": "XLEN",
 }  # fmt: skip
 PIECE_MEMBERS, PIECE_BYTES = 256, 65_536
-MOST_READ_MEMBERS, MOST_READ_BYTES = 300_000, 2**27  # of one key, at the least effort
-FIELDS_ASKED = 32  # for their TTLs
+MOST_READ_MEMBERS, MOST_READ_BYTES = 300_000, 2**27  # of one key, with an effort of 1
+FIELDS_ASKED = 32  # fields of a hash whose TTLs are asked for
 
 
 class Gone(Exception):
@@ -33,7 +33,7 @@ class Gone(Exception):
 
 
 def in_brief_batches(weighed: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
-    """A server runs a pipeline without a break, so each may cover only so many bytes of keys."""
+    """A server runs a pipeline without a break, so each batch covers only a few large keys."""
     batch, total = [], 0
     for each, weight in weighed:
         batch.append(each)
@@ -71,7 +71,7 @@ class LiveValues:
                 with suppress(Gone):
                     item = read(key, _checked(length), _checked(whole.get(key.name)))
                     encoding = reply.decode() if type(reply) is bytes else ""
-                    # MEMORY USAGE is up to half out on hash tables, and further on odd members.
+                    # MEMORY USAGE is up to 50% off on hash tables, and more on uneven members.
                     size = item.size if item.misjudged or encoding in LARGE else key.weight
                     yield item._replace(encoding=encoding, size=size)
 
@@ -90,7 +90,7 @@ class LiveValues:
             raise Gone
         members = self._in_pieces(key, length) if whole is None else _members(key.type, whole)
         item = sampled(key, members, self._lean, length)
-        if key.type == "stream":  # MEMORY USAGE is several times out on pending entries
+        if key.type == "stream":  # MEMORY USAGE is far off where entries are pending
             groups = tuple(self._groups(key))
             return item._replace(groups=groups, misjudged=item.misjudged or bool(groups))
         if not item.members:
@@ -104,7 +104,7 @@ class LiveValues:
         return item
 
     def _in_pieces(self, key: Key, length: int) -> Iterator[Member]:
-        """A part that is spread over the whole key. A stream has no ranks, so it is read whole."""
+        """Members from all along the key. A stream has no ranks to skip by, so it is read whole."""
         stride = max(
             halvings(length, MOST_READ_MEMBERS * self._effort),
             halvings(key.weight, MOST_READ_BYTES * self._effort),

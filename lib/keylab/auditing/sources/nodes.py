@@ -29,7 +29,7 @@ def from_url(url: str) -> redis.Redis:
 def connect(
     client: redis.Redis | redis.RedisCluster, limit: RateLimit, stack: ExitStack
 ) -> list[ReadOnlyConnection]:
-    """One connection for each shard. Whoever names a cluster's replica has only replicas read."""
+    """One connection for each shard. If the client is of a replica, all of them are to replicas."""
 
     def to(pool: redis.ConnectionPool, address: str = "") -> ReadOnlyConnection:
         return stack.enter_context(closing(ReadOnlyConnection(pool, limit, address)))
@@ -84,7 +84,7 @@ def _a_replica_of(primary: ReadOnlyConnection) -> str:
 
 
 def _other_primaries(node: ReadOnlyConnection) -> list[str]:
-    """CLUSTER SLOTS takes more than the right to read, so see where each slot's keys are sent."""
+    """CLUSTER SLOTS needs more than read access, so see where each slot's keys are redirected."""
     addresses = set()
     for reply in filter(refused, node.ask_about("EXISTS", _a_key_in_each_slot())):
         if code_of(reply) == "MOVED":

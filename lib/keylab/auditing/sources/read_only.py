@@ -23,7 +23,7 @@ COMMANDS = frozenset({
 })  # fmt: skip
 NEEDS = "An audit needs the permissions +@read +@connection +info."
 TIMEOUT_SECONDS, BATCH = 30, 400
-# What a client's options say about reaching the server. The rest is about using it.
+# The options of the user's client that say how to reach the server. No others are copied.
 REACHING = ("host", "port", "path", "username", "password", "credential_provider", "ssl_")
 
 
@@ -91,7 +91,7 @@ class ReadOnlyConnection:
         return self.ask_each(command, [(name,) for name in names])
 
     def begin(self, commands: Sequence[str], names: list[bytes]) -> Callable[[], list[list[Any]]]:
-        """Send each command for a page of keys, and give what collects each command's replies.
+        """Send each command for a page of keys, and return a function that collects the replies.
 
         This runs for every key, so names are packed once, and the caller can work meanwhile.
         """
@@ -125,7 +125,7 @@ def refused(reply: Any) -> bool:
 
 
 def code_of(refusal: object) -> str:
-    """Its first word. The rest may quote a key."""
+    """The first word of an error reply. The rest may quote a key, and is never shown."""
     return str(refusal).partition(" ")[0]
 
 
@@ -144,7 +144,7 @@ def _reporting_loss() -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
-    """The system's words only. Others quote the request or the URL, and so the password."""
+    """The operating system's message only, since the others may quote the password."""
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, TimeoutError):

@@ -22,7 +22,7 @@ STARTED_LATELY = (
     "A start resets idle times, and the server has been up for less than the time to keep, so idle "
     "keys may be missed. Audit it again later, or with a shorter --keep."
 )
-# If one of these changes, the data after it is not the data before it.
+# If one of these changes during an audit, the audit has read two different sets of data.
 CHANGES = {
     "run_id": "restarted",
     "role": "failed over",

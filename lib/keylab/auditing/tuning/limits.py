@@ -1,6 +1,6 @@
 """Choose which settings to try: no higher than saves memory, and no higher than a fixed ceiling.
 
-A compact key is searched and moved whole, so each ceiling keeps that to some microseconds.
+A command searches or moves the whole of a compact key. The ceilings keep that to microseconds.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,9 +10,9 @@ from keylab.auditing.families.sampling import Family
 from keylab.auditing.sources.settings import COMPRESS_DEPTH, LIMITS, fits
 
 CEILINGS = {"hash": (1_024, 256), "zset": (256, 128), "set": (256, 128), "intset": (8_192,)}
-ENOUGH = 0.97  # of the most that could be saved: the last of it is not worth a higher limit
-MEMBER_BYTES = 50  # roughly what each saves. It only guides the choice: the saving is measured.
-GEOHASH = 1e14  # scores from here up may be places
+ENOUGH = 0.97  # of the most that could be saved. The rest is not worth a higher limit.
+MEMBER_BYTES = 50  # roughly what a member saves. It only guides the choice of a limit.
+GEOHASH = 1e14  # scores from here up may be GEO coordinates
 SEARCHED_WHOLE = "server time: each command searches a compact key from its start"
 GIVES_UP = {
     **dict.fromkeys(("hash", "zset", "set"), SEARCHED_WHOLE),

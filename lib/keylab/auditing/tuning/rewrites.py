@@ -31,7 +31,7 @@ WRITE = {"string": "SET {} {}", "hash": "HSET {} field {}", "list": "RPUSH {} {}
 LONG_VALUE = 100
 # Nothing in a value shows that it is a lock. A name can only withhold a rewrite, never cause one.
 LOCK = re.compile(r"(?<![a-z])(?:(?:red)?lock|lease|mutex|semaphore)|Lock|Lease|Mutex|LOCK")
-# A bitmap or a HyperLogLog has such bytes, and the server must still be able to read it.
+# A bitmap or a HyperLogLog has such bytes. The server must read those, so they get no rewrite.
 NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")
 
 
@@ -123,7 +123,7 @@ def sets_as_bitmaps(family: Family, account: Account) -> Rewrite | None:
         return None
 
     def as_bitmap(item: Item) -> Item:
-        # Only its size matters here, and a part of a set gets that part of the size.
+        # Only the bitmap's size matters. A sample of a set gets the same share of that size.
         size = max(int(member) for (member,) in item.members) / 8 / item.times
         return Item(item.name, "string", [(bytes(int(size) + 1),)], item.expires, 1, item.times)
 
@@ -141,7 +141,7 @@ def sets_as_bitmaps(family: Family, account: Account) -> Rewrite | None:
 
 def _is_text(value: bytes) -> bool:
     start = value[:256].decode(errors="replace")
-    return not NOT_TEXT.search(start[:-1] if len(value) > 256 else start)  # the cut may split one
+    return not NOT_TEXT.search(start[:-1] if len(value) > 256 else start)  # may end mid-character
 
 
 REWRITES = (fold_into_hashes, compress_with_zlib, sets_as_bitmaps)
