@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 from functools import partial
 
 import pytest
+import redis
 
 import keylab
 from tests.both_kinds import both_kinds, sleep
@@ -169,7 +170,21 @@ def test_a_refusal_says_when_the_start_could_not_be_fixed():
         keylab.explore(nothing, [client, steps(2)], nothing)
 
 
-def test_datetime_is_left_as_it_was():
+@both_kinds()
+def test_a_reconnection_does_not_move_the_clock(explore):
+    seen = set()
+
+    async def client(r):
+        async with r.pipeline() as pipeline:
+            await pipeline.watch("k")  # A client that dies now loses its connection.
+        seen.add(time.monotonic())
+
+    assert explore(nothing, [client, steps(1)], nothing, crashes=1).ok
+    assert len(seen) == 1
+
+
+def test_datetime_and_redis_py_are_left_as_they_were():
     before = dict(vars(datetime))
     assert keylab.explore(nothing, [lambda r: r.set("k", str(datetime.now()))], nothing).ok
     assert dict(vars(datetime)) == before
+    assert getattr(redis.client, "time", time) is time

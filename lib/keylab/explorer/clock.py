@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
+import redis.asyncio
 from greenlet import getcurrent
 
 from keylab.explorer.client import RunningClient
@@ -33,6 +35,7 @@ DATETIME_FROM_TIME: dict[str, object] = {
     "now": classmethod(lambda cls, tz=None: cls.fromtimestamp(time.time(), tz)),
     "utcnow": classmethod(lambda cls: cls.now(UTC).replace(tzinfo=None)),
 }
+REDIS_PY_TIMERS = (redis.client, redis.connection, redis.asyncio.client, redis.asyncio.connection)
 _installed: list["Clock"] = []  # several threads may be exploring
 
 
@@ -94,6 +97,13 @@ class Clock:
                 for name in originals.keys() & getattr(module, "__dict__", {}).keys():
                     if vars(module)[name] is originals[name]:
                         stack.enter_context(patched(module, name, replacements[name]))
+            # redis-py times each command and each reconnection, which must not move the clock.
+            # The partial hides those readings from `real_clock_readings`.
+            unobserved = SimpleNamespace(**{**vars(time), "monotonic": partial(real_seconds)})
+            for module in REDIS_PY_TIMERS:
+                if getattr(module, "time", None) is time:
+                    stack.callback(setattr, module, "time", time)
+                    vars(module)["time"] = unobserved
             stack.enter_context(patched(selectors.DefaultSelector, "select", self._select))
             _installed.append(self)
             stack.callback(self._restore_datetime)
@@ -110,9 +120,7 @@ class Clock:
     ) -> float:
         if threading.get_ident() != self._thread:
             return real()
-        # redis-py reads the clock more often when it has to connect, which must change nothing.
-        if not sys._getframe(2).f_globals.get("__name__", "").startswith("redis."):
-            self._elapsed += TICK
+        self._elapsed += TICK
         return unit(source())
 
     def _sleep(self, real: Callable[[float], None], seconds: float) -> None:
