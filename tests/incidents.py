@@ -128,7 +128,14 @@ def asynq_tasks_left_behind(r, n=2_500):
     return Incident("asynq:{default}:t:<uuid>", "0.25", unlink)
 
 
+def bullmq_events(r, n=3_000):
+    dice = Dice()
+    stream(r, (("XADD", "bull:render:events", "*", "data", dice.token() * 5) for _ in range(n)))
+    return Incident("bull:render:events", "trimEvents")
+
+
 QUESTIONS = [
+    bullmq_events,
     young_leak,
     stale_cache,
     lost_ttls,

@@ -108,7 +108,7 @@ def test_changes_that_overlap_are_not_added_up(r):
 def test_a_frameworks_keys_are_named_and_left_alone(found):
     assert "rq:job:<uuid>" not in set(found.savings.pattern)
     assert found.families.set_index("pattern").owner["rq:job:<uuid>"] == "RQ"
-    assert "1% of its keys have no TTL" in found.questions.set_index("pattern").evidence["page:<n>"]
+    assert "has no TTL" in found.questions.set_index("pattern").evidence["page:<n>"]
 
 
 def test_an_empty_or_lean_redis_gets_facts_and_no_verdict(r, tmp_path):

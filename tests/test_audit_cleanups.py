@@ -90,6 +90,17 @@ def test_only_the_jobs_that_nothing_refers_to_are_counted(r):
     assert [found.cleanup_saving for found in audits] == pytest.approx([freed] * 2, rel=0.15)
 
 
+def test_a_jobs_logs_count_only_if_that_job_does(r):
+    for n in range(300):
+        at = ms_ago(30 if n % 2 else 0)
+        r.hset(f"bull:q:{n}", mapping={"data": "x" * 2_000, "finishedOn": at})
+        r.rpush(f"bull:q:{n}:logs", "x" * (10 if n % 2 else 9_000))
+    audits = keylab.audit(dump_of(r)), keylab.audit(r)
+    old = [f"bull:q:{n}{part}" for n in range(1, 300, 2) for part in ("", ":logs")]
+    freed = freed_by(r, lambda: r.delete(*old))
+    assert [found.cleanup_saving for found in audits] == pytest.approx([freed] * 2, rel=0.15)
+
+
 def test_rq_is_known_under_any_prefix(r):
     job = healthy.rq_job(Dice(), "finished", created_at="2026-01-01T00:00:00Z", origin="default")
     for n in range(100):
@@ -124,7 +135,10 @@ def test_savings_cover_what_the_cleanups_leave(r):
         (b"celeryville:7", b"1", None),
         (b"mail", b'{"properties": {"delivery_tag": "x"}}', "Celery"),
         (b"queue:mail", b'{"class":"Mail","jid":"b4a577"}', "Sidekiq"),
-        (b"laravel_horizon:7", b"id", "Horizon"),
+        (b"laravel_horizon:7", b"payload", "Horizon"),
+        (b"forecast:horizon:7", b"rain", None),
+        (b"stat:processed_orders:7", b"1", None),
+        (b"roster:7", b'{"jid":"a@example.com"}', None),
         (b"newhorizon:7", b"id", None),
         (b":1:fragment", b"1", "Django"),
         (b"shop:1:fragment", b"\x80\x05\x95", "Django"),

@@ -188,3 +188,11 @@ def test_since_leads_with_a_small_family_that_grew(r):
     found = keylab.audit(r, since=earlier)
     assert "lookup:<n> has grown most" in first_paragraph(found)
     assert "It has grown by" in found.questions.set_index("pattern").evidence["lookup:<n>"]
+
+
+def test_a_trifle_or_the_noise_of_a_sample_is_no_growth(r):
+    write(r, [(f"user:{n}", "string", bytes(900), None) for n in range(2_000)])
+    earlier = keylab.audit(r)
+    r.mset({"hits": 1, "user:2000": bytes(900)})
+    headline = first_paragraph(keylab.audit(r, since=earlier))
+    assert "user:<n> holds" in headline and "grown" not in headline

@@ -43,7 +43,9 @@ def test_the_guilty_family_is_in_the_headline_and_its_row_has_the_lever(r, fill)
         row = question(found, incident.guilty)
         assert incident.guilty in first_paragraph(found) and found.cleanups.empty
         assert incident.lever in row.action and "?" in row.action
-        assert row.bytes_freed == pytest.approx(freed or float("nan"), rel=0.15, nan_ok=True)
+        assert (
+            row.bytes_freed == pytest.approx(freed, rel=0.15) if freed else not row.bytes_freed > 0
+        )
 
 
 @pytest.mark.parametrize(
@@ -103,10 +105,17 @@ def test_ttls_and_idle_times_are_stated_as_they_are(r):
     healthy.bans_and_notes(r)
     for found in both(r):
         evidence = question(found, "ban:ip:<ip>").evidence
-        assert "25% of its keys have no TTL" in evidence and "≈12 hours to go" in evidence
+        assert "in 500 keys, has no TTL" in evidence and "≈12 hours to go" in evidence
         assert "in 500 keys, has been idle for over 7 days" in evidence
         assert "misses EXISTS" in evidence and "replica" in evidence
     assert "been idle" not in keylab.audit(r, keep=timedelta(days=90)).questions.evidence.sum()
+
+
+def test_a_few_large_keys_without_a_ttl_are_stated_by_their_bytes(r):
+    stream(r, (("SET", f"page:{n}", "x" * 99, "EX", 600) for n in range(1_000)))
+    stream(r, (("SET", f"page:{n}", bytes(200_000)) for n in range(10)))
+    for found in both(r):
+        assert re.search(r"≈9\d% of it, in 10 keys, has no TTL", first_paragraph(found))
 
 
 def test_members_without_a_key_are_counted(r):
@@ -124,7 +133,7 @@ def test_trimming_stops_at_what_a_group_still_needs(r):
     freed = freed_by(r, lambda: r.xtrim("log", minid=ids[3_000], approximate=False))
     for row in rows:
         assert row.bytes_freed == pytest.approx(freed, rel=0.05)
-        assert "given ≈10 of its entries" in row.evidence and "read ≈990 entries" in row.evidence
+        assert "given ≈10 entries" in row.evidence and "read ≈990 entries" in row.evidence
 
 
 def test_an_audit_does_not_spoil_the_next(r):

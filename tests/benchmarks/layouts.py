@@ -1,13 +1,11 @@
 """The recommended layouts against the popular ones."""
 
-from itertools import islice
-
 import keylab
 from keylab import units
 from keylab.experiments import timers as experiments
 from keylab.jobs import activity, directory, reminders, sets
 from keylab.lab.loading import load
-from tests.benchmarks.targets import at_least, at_most, gain, seconds, section
+from tests.benchmarks.targets import at_least, at_most, gain, section
 
 benchmark = section("The recommended layouts")
 
@@ -164,33 +162,3 @@ def people_by_job():
         gain(result, "Directory", "OneScript", metric="stall_us"),
         50,
     )
-
-
-@section("Where a claim's time goes at 100k users")
-def claim_profile():
-    """Each part as a multiple of all the time that 300 times faster than JoinedSet would allow."""
-    job, size, claims = reminders.Reminders(), 100_000, 500
-    scan = compare(job, [reminders.JoinedSet], [size], operations=["claim_due"])
-    allowed = scan.value("JoinedSet") / 300
-    for layout in (reminders.Buckets, reminders.SortedSet):
-        with keylab.server() as r:
-            pool, workload = layout(r), job.workload(size, 0)
-            load(r, pool, workload)
-            first, *trials = islice(workload.trials("claim_due"), claims + 1)
-            first.call.on(pool)
-            r.config_resetstat()
-            whole = seconds(
-                lambda pool=pool, trials=trials: [each.call.on(pool) for each in trials]
-            )
-            stats = r.info("commandstats")
-        zadd, zrange, script = (stats[f"cmdstat_{name}"] for name in ("zadd", "zrange", "evalsha"))
-        parts = {"a whole claim, in a tight loop": whole * 1e6}
-        if layout is reminders.Buckets:
-            parts |= {
-                "its script": script["usec"],
-                f"its {zadd['calls'] // claims} ZADDs": zadd["usec"],
-                f"its {zrange['calls'] // claims} ZRANGEs": zrange["usec"],
-            }
-        for part, spent in parts.items():
-            share = f"{units.number(spent / claims / allowed)}×"
-            yield f"`{layout.__name__}`: {part}", "1/300 of `JoinedSet`'s claim", share, "", ""

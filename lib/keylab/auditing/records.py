@@ -30,6 +30,16 @@ class FamilyRow(NamedTuple):
     median_ttl: float | None = None  # the seconds left to its keys that have a TTL
     has_field_ttls: bool = False
 
+    @property
+    def expiring_bytes(self) -> float:
+        """In keys with a TTL. An audit of format 1 has only their share of the keys."""
+        total = self.bytes or 0
+        return (
+            total * (self.ttl_share or 0)
+            if self.lasting_bytes is None
+            else total - self.lasting_bytes
+        )
+
 
 class LargeKey(NamedTuple):
     key: str
@@ -142,16 +152,17 @@ def unexplained(used_memory: int | None, not_data: dict[str, int], in_keys: floa
 
 
 def leading(rows: list[FamilyRow]) -> list[FamilyRow]:
-    """The family to look at: the one that grew most, or without a full record of that, the largest.
+    """The family to look at: the one that grew most, if any grew, or else the largest.
 
     It is followed by any that come so close that the measurement cannot tell them apart.
     """
-    measure = attrgetter("growth" if has_grown(rows) else "bytes")
-    ranked = sorted((row for row in rows if row.bytes is not None), key=measure, reverse=True)
+    candidates = grown(rows) or [row for row in rows if row.bytes is not None]
+    measure = attrgetter("growth" if grown(rows) else "bytes")
+    ranked = sorted(candidates, key=measure, reverse=True)
     return [row for row in ranked if measure(row) >= TIED * measure(ranked[0])]
 
 
-def has_grown(rows: list[FamilyRow]) -> bool:
-    """Whether the growth of every priced family is known, and one of them grew."""
-    growths = [row.growth for row in rows if row.bytes is not None]
-    return None not in growths and any(growth and growth > 0 for growth in growths)
+def grown(rows: list[FamilyRow]) -> list[FamilyRow]:
+    """Those whose growth is too large to be the difference between two samples, or a trifle."""
+    least = sum(row.bytes or 0 for row in rows) / 200
+    return [row for row in rows if (row.growth or 0) > max(least, (row.bytes or 0) / 20)]

@@ -17,7 +17,7 @@ def count(amount: float) -> str:
 def percent(fraction: float) -> str:
     """Only none is 0%, and only all is 100%."""
     exact = round(fraction, 9)  # shares that are added up must still come to all
-    return f"{exact if exact in (0, 1) else min(max(exact, 0.01), 0.99):.0%}"
+    return units.share(exact) if exact < 0.01 or exact == 1 else f"{min(exact, 0.99):.0%}"
 
 
 def period(seconds: float) -> str:
@@ -34,4 +34,5 @@ def why_it_stays(row: FamilyRow) -> str:
     typical = "" if row.median_ttl is None else f", with typically ≈{period(row.median_ttl)} to go"
     if row.ttl_share == 1:
         return f"all of it has a TTL{typical}"
-    return f"{percent(1 - row.ttl_share)} of its keys have no TTL; the rest have one{typical}"
+    share, keys = 1 - row.expiring_bytes / (row.bytes or 1), round(row.keys * (1 - row.ttl_share))
+    return f"≈{percent(share)} of it, in {keys:,} keys, has no TTL; the rest has one{typical}"

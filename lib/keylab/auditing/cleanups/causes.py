@@ -58,8 +58,8 @@ def _lost_entries(account: Account) -> Iterator[Cleanup]:
                 "pending entries that are gone",
                 f"Its consumer groups have {count(gone)} pending entries that are no longer in the "
                 "stream, so nothing can deliver them again.",
-                "XACK their ids, which XPENDING lists. From now on, XACK each entry once it is "
-                "handled, or read with NOACK.",
+                "XACK only those ids from XPENDING that XRANGE no longer finds, since the others "
+                "may not have been handled. From now on, XACK each entry once it is handled.",
                 round(size.pending * gone / pending),
             )
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from keylab.auditing.families.job_records import Job, Listing
 from keylab.auditing.families.sampling import Family, Sampled
@@ -27,28 +28,36 @@ def survey_jobs(account: Account) -> Jobs:
 
 
 def finished_jobs(account: Account, jobs: Jobs, db: int) -> Iterator[Cleanup]:
-    """Companions, such as a queue's index of finished jobs, shrink in proportion to those jobs."""
     sample = [each for family in jobs if family.id.db == db for each in jobs[family]]
     over = _over(account, db, [each.found for each in sample])
+    fates = {(job.queue, job.name.rpartition(b":")[2]): job.name in over for job, _, _ in sample}
+
+    @cache
+    def part_of_queue(queue: bytes) -> float:
+        done = [(job, keys) for job, keys, _ in sample if job.finished and job.queue == queue]
+        gone = sum(keys for job, keys in done if job.name in over)
+        return gone / max(sum(keys for _, keys in done), 1)
+
     for family, size in account.sizes.items():
-        if family.id.db != db or not (library := family.library):
-            continue
-        share = sum(each.share for each in jobs.get(family, []) if each.found.name in over)
-        what, slots = "is jobs", family.whole.keys + family.expiring.keys
-        if companion := re.fullmatch(library.companions, family.heaviest.name, re.DOTALL):
-            done = [e for e in sample if e.found.finished and e.found.queue == companion["queue"]]
-            gone = sum(each.keys for each in done if each.found.name in over)
-            what, share = "goes with jobs", gone / max(sum(each.keys for each in done), 1)
-            slots += sum(item.length for item in family.items if item.encoding == "skiplist")
-        yield Cleanup(
-            *family.id,
-            "finished jobs",
-            f"By {library.name}'s own records, ≈{percent(share)} of it {what} that completed or "
-            f"failed over {period(account.census.keep)} ago, and that no waiting job or schedule "
-            "refers to.",
-            library.advice,
-            round(share * (size.bytes - SLOT_BYTES * slots)),
-        )
+        if family.id.db == db and (library := family.library):
+            share = sum(each.share for each in jobs.get(family, []) if each.found.name in over)
+            # A companion goes with its own job. An index of jobs, or a companion whose job was not
+            # sampled, shrinks in proportion to its queue's finished jobs.
+            share += sum(
+                part * fates.get((name["queue"], name["id"]), part_of_queue(name["queue"]))
+                for item, _, part in family.survey(lambda item: item)
+                if (name := re.fullmatch(library.companions, item.name, re.DOTALL))
+            )
+            members = sum(item.length for item in family.items if item.encoding == "skiplist")
+            slots = family.whole.keys + family.expiring.keys + members
+            yield Cleanup(
+                *family.id,
+                "finished jobs",
+                f"By {library.name}'s own records, ≈{percent(share)} of it belongs to jobs that "
+                f"completed or failed over {period(account.census.keep)} ago.",
+                library.advice,
+                round(share * (size.bytes - SLOT_BYTES * slots)),
+            )
 
 
 def listed(account: Account, db: int, listings: set[Listing]) -> set[Listing]:

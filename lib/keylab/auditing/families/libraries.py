@@ -24,11 +24,19 @@ class Library(NamedTuple):
     advice: str
     is_queue: bool = False  # if so, only the library itself can safely remove or trim its keys
     job: Callable[[Item], Job | None] | None = None  # reads a job's record
-    companions: bytes = NOTHING  # the names of keys that shrink with the jobs of the group `queue`
-    trims: bytes = NOTHING  # the names of a queue's sorted sets that its retention trims by score
+    companions: bytes = NOTHING  # the names of keys that go with a `queue`'s jobs, or with job `id`
+    trims: bytes = NOTHING  # the names of a queue's keys that its own retention trims by age
 
 
-LIBRARIES = [
+LIBRARIES = [  # A key belongs to the first row that it matches.
+    Library(
+        "BullMQ",
+        rb"\{?bull(mq)?[:}][^\0]*:events\0",
+        "This is the queue's stream of events, which `removeOnComplete` does not touch. Lower "
+        "`streams.events.maxLen`, or call `queue.trimEvents(maxLength)`.",
+        is_queue=True,
+        trims=rb".*",
+    ),
     Library(
         "BullMQ",  # and Bull, which stores jobs alike
         rb"\{?bull(mq)?[:}]|(?=.*\0opts\0)(?=.*\0timestamp\0)(?=.*\0data\0)",
@@ -38,7 +46,7 @@ LIBRARIES = [
         "parent waits for them, since that can remove the parent.",
         is_queue=True,
         job=job_records.bullmq,
-        companions=rb"(?P<queue>.*?):(completed|failed|[^:]+:logs)",
+        companions=rb"(?P<queue>.*?):(completed|failed|(?P<id>[^:]+):(logs|processed))",
     ),
     Library(
         "RQ",  # from 3.1 on, RQ_KEY_PREFIX may take the place of `rq`
@@ -48,7 +56,7 @@ LIBRARIES = [
         "those that rq-scheduler repeats, which are `finished` between their runs.",
         is_queue=True,
         job=job_records.rq,
-        companions=rb"(?P<queue>.*?):(results|finished|failed):.*",
+        companions=rb"(?P<queue>.*?):(finished:.*|failed:.*|results:(?P<id>.*))",
     ),
     Library(
         "Celery",
@@ -57,16 +65,38 @@ LIBRARIES = [
     ),
     Library(
         "Celery",
-        rb"[^\0]*(celery-task(set)?-meta-|_kombu\.binding\.)|celery\0|unacked(_index|_mutex)?\0"
-        rb"|redbeat:|.*\"delivery_tag\"",
+        rb"celery\0|unacked(_index|_mutex)?\0|.*\"delivery_tag\"",
+        "These are tasks that wait, and must stay. `unacked` has those that workers hold, which "
+        "includes every task with an `eta` or a `countdown`. Add workers, or pass ids as arguments "
+        "in place of large data.",
+        is_queue=True,
+    ),
+    Library(
+        "Celery",
+        rb"[^\0]*(celery-task(set)?-meta-|_kombu\.binding\.)|redbeat:",
         "Set a shorter `result_expires`, where None keeps results for ever, or set "
-        "`task_ignore_result` if nothing reads them. `AsyncResult.forget()` clears one result.",
+        "`task_ignore_result` if nothing reads them. `AsyncResult.forget()` clears one result. "
+        "Leave those of a group that is still running.",
         is_queue=True,
         job=job_records.celery,
     ),
     Library(
         "Huey",
-        rb"huey\.(results|redis|schedule|counters|r|c)\.",
+        rb"huey\.(redis|schedule)\.",
+        "These are tasks that wait or are scheduled, and must stay. Add workers, or pass ids as "
+        "arguments in place of large data.",
+        is_queue=True,
+    ),
+    Library(
+        "Huey",
+        rb"huey\.r\.",
+        "Give `RedisExpireHuey` a shorter `expire_time`, or pass `results=False` if nothing reads "
+        "the results.",
+        is_queue=True,
+    ),
+    Library(
+        "Huey",
+        rb"huey\.results\.",
         "It keeps each result until that is read. Pass `results=False` if nothing reads them, or "
         "use `RedisExpireHuey`, which gives each a TTL. The hash of results also holds locks and "
         "revocations, which `flush_results()` would remove with them.",
@@ -83,14 +113,15 @@ LIBRARIES = [
     ),
     Library(
         "Horizon",
-        rb"([^\0]*[-_:])?horizon:",
+        rb"([^\0]*[-_:])?horizon:([0-9a-f-]{36}\0|[^:\0]+(?=.*\0payload\0)\0|[a-z_]+_jobs\0)",
         "Lower the minutes under `trim` in config/horizon.php.",
         is_queue=True,
         job=job_records.horizon,
     ),
     Library(
         "Sidekiq",
-        rb"sidekiq[:\0]|stat:(processed|failed)|(queues|processes)\0|.*\"jid\":",
+        rb"sidekiq[:\0]|stat:(processed|failed)[:\0]|(queues|processes)\0"
+        rb"|(?=.*\"class\":)(?=.*\"jid\":)",
         "Lower `dead_timeout_in_seconds` or `dead_max_jobs`, which bound its dead jobs.",
         is_queue=True,
         trims=rb"(.*:)?dead",

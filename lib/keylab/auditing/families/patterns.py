@@ -32,7 +32,7 @@ class Patterns:
 
     def __init__(self, given: Iterable[str] = (), found: Iterable[str] = ()) -> None:
         self.given = list(given)
-        self.found = sorted(set(found), key=_width)
+        self.found = sorted(set(found) - set(self.given), key=_width)
         self._texts = [*self.given, *self.found]
         # An empty group closes each alternative, so `lastindex` says which one matched.
         choices = b"|".join(expression(text) + b"()" for text in self._texts)

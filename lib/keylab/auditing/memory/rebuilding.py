@@ -7,7 +7,7 @@ from redis import ResponseError
 
 from keylab.auditing.families.census import Census
 from keylab.auditing.families.sampling import Tier
-from keylab.auditing.sources.keys import LARGE, Item, id_order
+from keylab.auditing.sources.keys import LARGE, REMOVE, Item, id_order
 from keylab.auditing.sources.settings import COMPRESS_DEPTH, ENCODING, LIMITS, POLICY, fits, needs
 from keylab.auditing.sources.weights import LOOKED_AT, table, weight_of
 from keylab.lab.loading import stream
@@ -20,7 +20,6 @@ Settings = Mapping[str, str]
 
 TTL_SECONDS = 30 * 86_400
 ADD = {"set": "SADD", "hash": "HSET", "zset": "ZADD", "list": "RPUSH"}
-REMOVE = {"set": "SREM", "hash": "HDEL", "zset": "ZREM"}
 LEAST_KEY_BYTES = 16
 FILLS_THE_SLOTS = 50_000  # keys
 FILLS_A_NODE = b"x" * 70_000

@@ -10,7 +10,7 @@ from keylab.auditing.questions import evidence
 from keylab.auditing.questions.ages import ages
 from keylab.auditing.questions.evidence import Evidence
 from keylab.auditing.questions.indexes import missing_keys
-from keylab.auditing.records import FamilyRow, Question, leading
+from keylab.auditing.records import FamilyRow, Question, grown, leading
 from keylab.auditing.wording import size
 
 LARGE_SHARE = 0.05  # of what the cleanups leave
@@ -32,9 +32,8 @@ def questions(
 
 
 def _evidence(account: Account, family: Family, row: FamilyRow, jobs: Jobs) -> Iterator[Evidence]:
-    if row.growth:
-        change = "grown" if row.growth > 0 else "shrunk"
-        yield Evidence(f"It has {change} by {size(abs(row.growth))} since the earlier audit.")
+    if grown([row]):
+        yield Evidence(f"It has grown by {size(row.growth)} since the earlier audit.")
     yield from evidence.length(family)
     yield from evidence.job_states(account, family, jobs.get(family, []))
     yield from evidence.consumers(account, family)

@@ -9,12 +9,12 @@ from keylab.auditing.families.job_records import Job
 from keylab.auditing.families.sampling import Family, Sampled, weighted_median
 from keylab.auditing.memory.accounting import Account
 from keylab.auditing.records import FamilyRow
-from keylab.auditing.sources.keys import Item, id_order
+from keylab.auditing.sources.keys import REMOVE, Item, id_order
 from keylab.auditing.sources.weights import SLOT_BYTES
 from keylab.auditing.wording import count, percent, period, why_it_stays
 
 LONG = 1_000  # members of one key
-WORKERS = "Do the workers keep up? Work that waits needs more of them, and must not be removed."
+WORKERS = "Is work waiting that is already due? Then it needs more workers, and must stay."
 QUEUE_OR_LOG = (
     "Is this a queue, a log, or the data itself? A queue needs more workers, and LTRIM caps a log."
 )
@@ -31,7 +31,8 @@ class Evidence(NamedTuple):
 def expiry(family: Family, row: FamilyRow) -> Evidence:
     """A library sets its own TTLs, and a TTL on one large key would drop all of it at once."""
     question = "Could its keys expire sooner? If so, give them a shorter TTL."
-    if family.library or (row.keys == 1 and row.type in ("list", "stream")):
+    is_long = row.type in ("list", "stream") or (row.largest_members or 0) >= LONG
+    if family.library or (row.keys == 1 and is_long):
         question = ""
     elif row.lasting_bytes and not row.has_field_ttls:
         question = (
@@ -69,27 +70,28 @@ def length(family: Family) -> Iterator[Evidence]:
         yield Evidence(f"It has {count(sum(each.keys * each.found for each in lengths))} entries.")
     if kind == "list":
         yield Evidence("", WORKERS if family.is_queue else QUEUE_OR_LOG)
-    elif kind == "hash" and not family.library and any(each.found >= LONG for each in lengths):
+    elif kind in REMOVE and not family.library and any(each.found >= LONG for each in lengths):
         yield Evidence(
             "",
-            "Are its fields meant to go? If so, HDEL each once it is done with, or from Redis 7.4 "
-            "on give it a TTL with HEXPIRE.",
+            f"Are its entries meant to go? If so, {REMOVE[kind]} each once it is done with, or "
+            "start a new key with a TTL for each period.",
         )
 
 
 def consumers(account: Account, family: Family) -> Iterator[Evidence]:
-    """Each entry counts once for each group that has yet to read or acknowledge it."""
     pending, gone = pending_entries(family)
     if pending > gone:
         yield Evidence(
-            f"Its consumer groups have been given {count(pending - gone)} of its entries and have "
-            "not acknowledged them.",
+            f"Its consumer groups, added together, have been given {count(pending - gone)} entries "
+            "that they have not acknowledged.",
             "Have the pending entries been handled? If so, XACK them, and from now on each entry "
             "once it is done.",
             account.sizes[family].pending * (1 - gone / pending),
         )
     if waiting := sum(keys * unread for unread, keys, _ in family.survey(_unread)):
-        yield Evidence(f"Its consumer groups have yet to read {count(waiting)} entries.", WORKERS)
+        yield Evidence(
+            f"Its groups, added together, have yet to read {count(waiting)} entries.", WORKERS
+        )
 
 
 def _unread(stream: Item) -> float:
@@ -102,16 +104,18 @@ def _unread(stream: Item) -> float:
 
 
 def job_states(account: Account, family: Family, jobs: list[Sampled[Job]]) -> Iterator[Evidence]:
-    total, now = account.sizes[family].bytes, account.source.facts.now
     finished = [each for each in jobs if each.found.finished]
     if unfinished := sum(each.share for each in jobs if not each.found.finished):
         fact = f"≈{percent(unfinished)} of it is jobs that have not finished."
         yield Evidence(fact, WORKERS if unfinished > 1 / 3 else "")
-    if ages := [(now - job.at, share) for job, _, share in finished if job.at]:
+    if done := sum(each.share for each in finished):
         yield Evidence(
-            f"≈{percent(sum(share for _, share in ages))} of it is jobs that have finished: half "
-            f"of them over ≈{period(weighted_median(ages))} ago, and the oldest in the sample "
-            f"≈{period(max(ages)[0])} ago."
+            f"≈{percent(done)} of it is jobs that have finished, failed or been stopped."
+        )
+    if ages := [(account.source.facts.now - job.at, share) for job, _, share in finished if job.at]:
+        yield Evidence(
+            f"Half of those ended over ≈{period(weighted_median(ages))} ago, and the oldest in the "
+            f"sample ≈{period(max(ages)[0])} ago."
         )
     indexed = {job.listing: share for job, _, share in finished if job.listing}
     unlisted = sum(
@@ -123,5 +127,5 @@ def job_states(account: Account, family: Family, jobs: list[Sampled[Job]]) -> It
             "no longer lists, so its library can neither show nor clear them.",
             "Can the jobs that are not listed go? Only UNLINK removes them, and trimming the index "
             "further would leave more of them behind.",
-            unlisted * (total - SLOT_BYTES * family.whole.keys),
+            unlisted * (account.sizes[family].bytes - SLOT_BYTES * family.whole.keys),
         )

@@ -8,19 +8,22 @@ from keylab.auditing.families.patterns import literals, variables
 from keylab.auditing.families.sampling import Family
 from keylab.auditing.memory.accounting import Account
 from keylab.auditing.questions.evidence import Evidence
-from keylab.auditing.sources.keys import Item
+from keylab.auditing.sources.keys import REMOVE, Item
 from keylab.auditing.sources.weights import share_freed
 from keylab.auditing.wording import percent
 
 LEAST_EXISTING = 3  # keys of a pattern that members must name, for the link to be believed
 SHORTEST_ID = 9  # characters. A shorter member matches another family's ids by accident.
 TRIED, PROBED = 50, 4_000  # members: against the patterns, and then against the keys
-REMOVE = {"set": "SREM", "zset": "ZREM"}
 
 
 def missing_keys(account: Account, index: Family) -> Iterator[Evidence]:
     """A member counts if it names keys of some family, and no key that it names exists."""
-    if index.id.type not in REMOVE or index.is_queue or not (links := list(_links(account, index))):
+    if (
+        index.id.type not in ("set", "zset")
+        or index.is_queue
+        or not (links := list(_links(account, index)))
+    ):
         return
     patterns, named, alive = zip(*links, strict=True)
     missing = set().union(*named).difference(*alive)

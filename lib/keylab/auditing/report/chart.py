@@ -15,11 +15,8 @@ def today_and_after(found: Findings) -> Chart:
     rows = [row for row in summary.top(found, MOST_BARS) if row.bytes]
     names = [summary.shortened(summary.label(found, row)) for row in rows]
     today, after = [row.bytes or 0 for row in rows], [row.bytes_after or 0 for row in rows]
-    finding = "It holds no keys that can be priced"
-    if rows:
-        finding = (
-            f"{names[0]} holds {units.memory(today[0])} of the {units.memory(sum(today))} in keys"
-        )
+    largest = f"{names[0]} holds {units.memory(today[0])} of the" if rows else "It has"
+    finding = f"{largest} {units.memory(sum(today))} in keys"
     footer = [" ".join(headline.doubts(found)), summary.provenance(found)]
     height = 1.4 + 0.42 * max(len(rows), 2)
     chart = Chart("memory by family, today and after", finding, list(filter(None, footer)), height)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from operator import attrgetter
 
 from keylab import units
-from keylab.auditing.records import LEAST_GAP, FamilyRow, Findings, has_grown, leading
+from keylab.auditing.records import LEAST_GAP, FamilyRow, Findings, grown, leading
 from keylab.auditing.report.summary import label
 from keylab.auditing.sources.settings import POLICY
 from keylab.auditing.wording import percent, size, why_it_stays
@@ -49,19 +50,15 @@ def _at_the_limit(found: Findings) -> str:
     if policy.startswith("allkeys"):
         return f"At the limit it evicts any key ({policy}), jobs and sessions included."
     exposed = [row for row in found.family_rows if row.ttl_share and policy != "noeviction"]
-    evictable = sum(map(_expiring, exposed))
+    evictable = sum(row.expiring_bytes for row in exposed)
     is_over = limit and (setup.fullest or 0) - int(limit) > evictable / setup.nodes
     refuses = "It is refusing writes" if is_over else "At the limit it refuses writes"
     if not exposed:
         return f"{refuses}: under {policy} it has nothing that it may evict."
     return (
         f"{refuses} once it has evicted the {size(evictable)} in keys with a TTL ({policy}), "
-        f"chiefly of {label(found, max(exposed, key=_expiring))}."
+        f"chiefly of {label(found, max(exposed, key=attrgetter('expiring_bytes')))}."
     )
-
-
-def _expiring(row: FamilyRow) -> int:
-    return (row.bytes or 0) - (row.lasting_bytes or 0)
 
 
 def _holders(found: Findings) -> Iterator[tuple[float, str]]:
@@ -87,7 +84,7 @@ def _holders(found: Findings) -> Iterator[tuple[float, str]]:
 def _on_the_leader(found: Findings, row: FamilyRow) -> str:
     share = percent((row.bytes or 0) / found.total_bytes)
     text = f"holds {size(row.bytes)}, or ≈{share} of the keys' memory"
-    if found.setup.since and has_grown(found.family_rows):
+    if found.setup.since and grown(found.family_rows):
         when = f"{datetime.fromtimestamp(found.setup.since, UTC):%Y-%m-%d %H:%M} UTC"
         text = f"has grown most since {when}, by {size(row.growth)}. It {text}"
     return f"{label(found, row)} {text}, and {why_it_stays(row)}."

@@ -29,9 +29,9 @@ BETWEEN_PLACES = re.compile(f"([{DELIMITERS}]|(?!{STAND_IN.pattern})<[^<>]*>)")
 
 def legend(found: Findings) -> dict[str, str]:
     """The stand-in of each word that a file does not show, from the largest family down."""
-    learned = set(found.patterns.found) - set(found.patterns.given)
+    learned = found.patterns.found
     largest_first = [row.pattern for row in found.family_rows if row.pattern in learned]
-    words = dict.fromkeys(_words([*largest_first, *sorted(learned)]))
+    words = dict.fromkeys(_words([*largest_first, *learned]))
     hidden = words.keys() - LISTED
     # Among customers' names, a listed word such as "grant" is a customer's name too.
     rivals = _rival_words(learned)
@@ -43,7 +43,7 @@ def legend(found: Findings) -> dict[str, str]:
 
 
 def without_names(found: F) -> F:
-    stand_ins, learned = legend(found), set(found.patterns.found) - set(found.patterns.given)
+    stand_ins, learned = legend(found), found.patterns.found
 
     def hidden(pattern: str, text: str = "") -> str:
         """The pattern, or a text that shows it, with stand-ins for the pattern's hidden words."""

@@ -104,8 +104,8 @@ def steps(found: Findings) -> list[Step]:
         listed.append(Step(freed, title, rows[0].evidence, advice))
     cleaned = {row[:3] for row in found.cleanup_rows}
     for row in found.question_rows:
-        where = "that the cleanup leaves of" if row[:3] in cleaned else "in"
-        title = f"Question on the {size(row.bytes)} {where} {label(found, row)}"
+        holds = "of which the cleanup leaves" if row[:3] in cleaned else "which holds"
+        title = f"Question on {label(found, row)}, {holds} {size(row.bytes)}"
         listed.append(Step(row.bytes, title, row.evidence, row.action))
     return sorted(listed, key=lambda step: -step.bytes)
 
@@ -160,10 +160,9 @@ def notes(found: Findings) -> Iterator[str]:
 def provenance(found: Findings) -> str:
     setup = found.setup
     source = f"{'a dump from' if setup.source == 'dump' else 'a running'} {setup.source_version}"
-    if setup.nodes > 1:
-        source += f", a cluster of {setup.nodes} shards"
+    shards = f", a cluster of {setup.nodes} shards" if setup.nodes > 1 else ""
     recorded = " (recorded)" if found.recorded else ""
     return (
         f"Measured on {setup.measured_on}, {setup.date}{recorded}, "
-        f"from a sample of each family in {source}."
+        f"from a sample of each family in {source}{shards}."
     )

@@ -48,11 +48,7 @@ class DumpFile(NamedTuple):
     data: mmap.mmap  # unpacked
     end: int  # the offset after the last opcode, where the checksum starts
     checked: bool  # whether it has a checksum, which then holds
-
-    @property
-    def has_commands(self) -> bool:
-        """Whether the dump is the preamble of an append-only file that goes on."""
-        return self.data[self.end + 8 : self.end + 9] in (b"*", b"#")
+    has_commands: bool = False  # whether it is the preamble of an append-only file that goes on
 
 
 def is_a_dump(path: Path) -> bool:
@@ -84,7 +80,13 @@ def mapped(path: Path) -> DumpFile:
         end = _first_sound(file, last) or _first_sound(file, ENDING.finditer(data))
     if not end:
         raise FormatError(f"{path} is cut short or damaged: its checksum is wrong")
-    return DumpFile(path, data, end, data[end : end + 8] != NO_CHECKSUM)
+    return DumpFile(
+        path,
+        data,
+        end,
+        checked=data[end : end + 8] != NO_CHECKSUM,
+        has_commands=data[end + 8 : end + 9] in (b"*", b"#"),
+    )
 
 
 def _first_sound(file: IO[bytes], endings: Iterable[re.Match[bytes]]) -> int | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 REBUILT = ("string", "list", "set", "zset", "hash", "stream")  # the types that the lab can store
 COMPACT = ("listpack", "listpackex", "ziplist", "intset")
 LARGE = ("hashtable", "skiplist")
+REMOVE = {"set": "SREM", "hash": "HDEL", "zset": "ZREM"}
 UNKNOWN_IDLE = -1
 
 # The fields of Key after `place`. There is one for every key, and a plain tuple is quicker to make.
