@@ -11,14 +11,13 @@ from functools import partial
 import pytest
 
 import keylab
-from keylab.lab import hazards
 from tests.notebooks import numbered, run_again, turn
 
 
 @pytest.fixture(autouse=True)
 def only_the_search(monkeypatch):
     """A busy machine must not cut a search short, and leaks have tests of their own."""
-    monkeypatch.setattr(hazards, "SECONDS", 60)
+    monkeypatch.setattr("keylab.lab.rehearsal.SECONDS", 60)
     monkeypatch.setattr("keylab.lab.bench.leaks_of", lambda entry: {})
 
 
@@ -94,6 +93,7 @@ def peeking_queue(r, n):
 
 
 def draining_queue(r, n):
+    r.function_load("#!lua name=mine\nredis.register_function('f', function() return 2 end)")
     r.rpush("jobs", *range(n))
     return lambda i: int(r.lpop("jobs"))
 
@@ -130,9 +130,9 @@ def locked_counter(r, n, **lock):
     return {"add": add, "read": lambda i: r.get(i)}
 
 
-def try_lock(r, n, ttl):
+def try_lock(r, n):
     def add(i):
-        if not r.set(f"lock:{i}", 1, nx=True, ex=ttl):
+        if not r.set(f"lock:{i}", 1, nx=True, ex=5):
             return "busy"
         r.pipeline().incr(i).delete(f"lock:{i}").execute()
         return "done"
@@ -161,7 +161,6 @@ async def async_counter(r, n):
 
 def in_buckets_of_100(r, n):
     buckets = n // 100
-    r.function_load("#!lua name=mine\nredis.register_function('f', function() return 2 end)")
     return lambda i: r.hincrby(i % buckets, i)
 
 
@@ -173,15 +172,14 @@ def in_buckets_of_100(r, n):
         (partial(json_feed, watched=True), "?YN", "values that come from outside Redis"),
         (badge, "NYN", ""),
         (torn_record, "NNY", ""),
-        (seats, "NYN", ""),
+        (seats, "NY?", "no operation's answer shows it"),
         (peeking_queue, "NYN", ""),
         (draining_queue, "YYN", ""),
         (token_bucket, "NYY", ""),
         (fixed_window, "Y?N", "its TTLs can end up as no plain run leaves them"),
         (partial(locked_counter, timeout=5), "YYN", ""),
         (locked_counter, "YNN", ""),
-        (partial(try_lock, ttl=5), "??N", "can give up without writing and answer 'busy'"),
-        (partial(try_lock, ttl=None), "?NN", "can give up"),
+        (try_lock, "??N", "can give up without writing and answer 'busy'"),
         (cache, "YYY", ""),
         (async_counter, "NYY", ""),
         (lambda r, n: r.connect(retry=None).incr, "YYY", ""),
@@ -221,8 +219,9 @@ def test_what_cannot_be_judged_is_unknown_with_its_reason_and_is_still_measured(
     assert not result.counterexample("it")
 
 
-def test_a_layout_that_needs_more_items_is_searched_at_its_smallest_size():
-    assert judged(in_buckets_of_100, 200)[1] == "YYN"
+def test_a_layout_that_needs_more_items_is_unknown():
+    run, found = judged(in_buckets_of_100, 200)
+    assert found == "???" and run.evidence["race"] == "with n=10, call(5) raised ZeroDivisionError"
 
 
 def test_a_cluster_pipeline_is_searched_as_no_transaction():
@@ -235,7 +234,6 @@ def test_a_cluster_pipeline_is_searched_as_no_transaction():
 def test_the_search_ends_when_its_time_is_up(monkeypatch):
     seconds = itertools.count(step=0.5)
     monkeypatch.setattr("keylab.lab.rehearsal.real_seconds", lambda: next(seconds))
-    monkeypatch.setattr(hazards, "real_seconds", lambda: 0)
     run, found = judged(cache)
     assert found == "???" and "used up its" in run.evidence["race"]
 

@@ -87,9 +87,13 @@ class ScheduleRunner:
         self.router = Router(side, self._server_clock.translated)
         pooled = partial(PooledFunction, r=r, given=subject.client_options)
         self._setup, self._invariant = pooled(subject.setup), pooled(subject.invariant)
-        self.client_makers: dict[str, Callable[[str], RunningClient]] = {
+        self._client_makers: dict[str, Callable[[str], RunningClient]] = {
             name: pooled(function).as_client for name, function in subject.clients.items()
         }
+
+    def recast(self, makers: dict[str, Callable[[str], RunningClient]], bounds: Bounds) -> None:
+        """Run other clients from now on. Each maker is called with its name for every schedule."""
+        self._client_makers, self.subject.bounds = makers, bounds
 
     def run(self, prefix: Sequence[Choice]) -> Schedule:
         """Run one schedule, and repeat it if the real clock may have changed its outcome."""
@@ -116,7 +120,7 @@ class ScheduleRunner:
         if self._count_each_time:
             self._count_each_time = bool(self.side.unseen_bytes()) or not prefix
         data.look()
-        clients = [make(name) for name, make in self.client_makers.items()]
+        clients = [make(name) for name, make in self._client_makers.items()]
         interleaver = Interleaver(
             clients, prefix, subject.bounds, data, subject.loops, self.watchdog
         )

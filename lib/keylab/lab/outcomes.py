@@ -3,8 +3,7 @@
 A plain run makes the same calls one at a time, with no fault.
 """
 
-from collections.abc import Mapping, Sized
-from functools import partial
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from keylab.lab.agreement import difference, relative_error
@@ -22,6 +21,16 @@ class NoAnswer(NamedTuple):
 
 
 CRASHED, WAITS = NoAnswer("crashed"), NoAnswer("waits for ever")
+TIMED_OUT = NoAnswer("raised TimeoutError")
+
+
+class Scene(NamedTuple):
+    """One or two calls that meet a hazard. Calls are named by their operations."""
+
+    hazard: str
+    calls: Sequence[str]
+    before: Sequence[str]  # These and the calls afterwards are made one at a time.
+    afterwards: Sequence[str]
 
 
 class Answer(NamedTuple):
@@ -32,18 +41,45 @@ class Answer(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    calls: list[Answer]  # of the scene's calls
-    later: list[Answer]  # of the calls that were made afterwards
+    calls: list[Answer]
+    afterwards: list[Answer]
     digest: bytes  # of the data at the end, including which keys have a TTL
-    has_ttls: bool
 
 
-class Scene(NamedTuple):
-    """One or two calls, named by their operations, that meet a hazard."""
+Grade = tuple[bool | None, str]  # whether an outcome is right; and why not, or why it is unknown
 
-    hazard: str
-    calls: tuple[str, ...]
-    before: tuple[str, ...] = ()  # calls that are made first, one at a time
+
+def grade(
+    scene: Scene, plain: list[Outcome], varied: list[Outcome], data_repeats: bool, outcome: Outcome
+) -> Grade:
+    """`varied` are the plain runs again, with another clock and other values in Python."""
+    first = outcome.calls[0]
+    # A client that does not resend raises instead. That is a crash, which is judged by itself.
+    not_resent = scene.hazard == "resend" and first.value == TIMED_OUT
+    if not_resent or (first.value == CRASHED and not first.wrote):
+        return True, ""
+    seen, *allowed = (_judged(scene, each) for each in (outcome, *plain))
+    if any(same(values(seen), values(each)) for each in allowed):
+        if data_repeats and all(outcome.digest != each.digest for each in plain):
+            return None, (
+                "the data or its TTLs can end up as no plain run leaves them, "
+                "but no operation's answer shows it"
+            )
+        return True, ""
+    for usual, again in zip(allowed, varied, strict=True):
+        at = _first_difference(seen, usual)
+        unheard_of = not any(same(seen[at].value, each[at].value) for each in allowed)
+        if unheard_of and usual[at].wrote and not seen[at].wrote and seen[at].value != WAITS:
+            return None, (
+                f"{seen[at].call} can give up without writing and answer {seen[at].value!r:.60}, "
+                "which is safe only if its caller expects that"
+            )
+        if _fits(values(seen), values(usual), values(_judged(scene, again)), {}):
+            return None, (
+                "the answers differ from a plain run's only in values that come from outside "
+                "Redis, such as the time or a counter's next id"
+            )
+    return False, _in_words(scene, outcome, allowed)
 
 
 def same(one: Any, other: Any) -> bool:
@@ -54,40 +90,13 @@ def values(answers: list[Answer]) -> list[Any]:
     return [answer.value for answer in answers]
 
 
-def judged(scene: Scene, outcome: Outcome) -> list[Answer]:
-    """A call that crashes returns nothing, so only the later answers count."""
-    return outcome.later if scene.hazard == "crash" else outcome.calls + outcome.later
+def _judged(scene: Scene, outcome: Outcome) -> list[Answer]:
+    """A call that crashes returns nothing, so only the answers afterwards count."""
+    return outcome.afterwards if scene.hazard == "crash" else outcome.calls + outcome.afterwards
 
 
-def _first_difference(scene: Scene, outcome: Outcome, plain: Outcome) -> int:
-    pairs = zip(judged(scene, outcome), judged(scene, plain), strict=True)
-    return next(at for at, (one, other) in enumerate(pairs) if not same(one.value, other.value))
-
-
-def backed_off(scene: Scene, outcome: Outcome, plain: list[Outcome]) -> Answer | None:
-    """A call that should have written, did not, and said so, as one does that finds a lock taken.
-
-    A later call may back off only if some key has a TTL, since it would otherwise do so for ever.
-    """
-    for each in plain:
-        at = _first_difference(scene, outcome, each)
-        call, *usual = (judged(scene, one)[at] for one in (outcome, *plain))
-        said_so = not any(same(call.value, answer.value) for answer in usual)
-        temporary = outcome.has_ttls or any(call is own for own in outcome.calls)
-        if said_so and temporary and not call.wrote and judged(scene, each)[at].wrote:
-            return call
-    return None
-
-
-def differs_only_outside_redis(
-    scene: Scene, outcome: Outcome, plain: list[Outcome], varied: list[Outcome]
-) -> bool:
-    """`varied` are the plain runs again, with another clock and other values in Python."""
-    seen = values(judged(scene, outcome))
-    return any(
-        _fits(seen, values(judged(scene, one)), values(judged(scene, other)), {})
-        for one, other in zip(plain, varied, strict=True)
-    )
+def _first_difference(seen: list[Answer], usual: list[Answer]) -> int:
+    return next(at for at, answer in enumerate(seen) if not same(answer.value, usual[at].value))
 
 
 def _fits(answer: Any, one: Any, other: Any, chosen: dict[str, Any]) -> bool:
@@ -97,31 +106,37 @@ def _fits(answer: Any, one: Any, other: Any, chosen: dict[str, Any]) -> bool:
     """
     if same(one, other):
         return same(answer, one)
-    all_three = answer, one, other
-    if all(isinstance(each, Mapping) and each.keys() == one.keys() for each in all_three[1:]):
-        same_keys = isinstance(answer, Mapping) and answer.keys() == one.keys()
-        return same_keys and all(_fits(answer[key], one[key], other[key], chosen) for key in one)
-    if all(isinstance(each, Sized) and not isinstance(each, str | bytes) for each in all_three):
-        if len(one) == len(other) != len(answer):
-            return False
-        if isinstance(one, list | tuple) and len(one) == len(other):
-            return all(map(partial(_fits, chosen=chosen), *all_three))
+    ours, first, second = map(_parts, (answer, one, other))
+    if first and first.keys() == second.keys():
+        return ours.keys() == first.keys() and all(
+            _fits(ours[place], first[place], second[place], chosen) for place in first
+        )
+    if len(first) == len(second) != len(ours):
+        return False
     return same(answer, chosen.setdefault(repr((one, other)), answer))
 
 
-def in_words(scene: Scene, outcome: Outcome, plain: list[Outcome]) -> str:
+def _parts(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if isinstance(value, Set):
+        return dict.fromkeys(value)
+    return value if isinstance(value, Mapping) else {}
+
+
+def _in_words(scene: Scene, outcome: Outcome, allowed: list[list[Answer]]) -> str:
     """For each plain run, the first answer in which the outcome differs from it."""
     conditions = {
         "race": [f"{call.call} ran first" for call in outcome.calls],
         "crash": ["the whole call was made", "none of it was"],
         "resend": ["no reply was lost"],
     }
+    seen = _judged(scene, outcome)
     said: dict[str, list[str]] = {}
-    for condition, each in zip(conditions[scene.hazard], plain, strict=True):
-        at = _first_difference(scene, outcome, each)
-        got, usual = judged(scene, outcome)[at], judged(scene, each)[at]
-        value, expected = difference(got.value, usual.value)
-        when = "" if any(got is call for call in outcome.calls) else "afterwards "
-        contrast = f"{when}{got.call} gives {value}, but would give {expected}"
+    for condition, usual in zip(conditions[scene.hazard], allowed, strict=True):
+        at = _first_difference(seen, usual)
+        value, expected = difference(seen[at].value, usual[at].value)
+        when = "afterwards " if at >= len(seen) - len(outcome.afterwards) else ""
+        contrast = f"{when}{seen[at].call} gives {value}, but would give {expected}"
         said.setdefault(contrast, []).append(condition)
     return ";\n     ".join(f"{contrast} if {' or '.join(ifs)}" for contrast, ifs in said.items())

@@ -36,7 +36,7 @@ class Server(redis.Redis):
     @property
     def url(self) -> str:
         """A unix:// URL of the server and this client's database, for a library that wants one."""
-        return _url(self.process, self.connection_pool.connection_kwargs)
+        return url_of(self.process, self.connection_pool.connection_kwargs)
 
     def connect(self, **options: Any) -> redis.Redis:
         """Another client, with redis-py's defaults unless `options` say otherwise."""
@@ -47,7 +47,7 @@ class Server(redis.Redis):
     def connect_async(self, **options: Any) -> redis.asyncio.Redis:
         """Like `connect`, for asyncio."""
         client = redis.asyncio.Redis(unix_socket_path=self.process.socket_path, **options)
-        vars(client)["url"] = _url(self.process, options)
+        vars(client)["url"] = url_of(self.process, options)
         return _attached(self.process, client)
 
     def connect_to_nodes(self) -> list[Client]:
@@ -85,7 +85,7 @@ def server(
     return _attached(process, client)
 
 
-def _url(process: Process, options: Mapping[str, Any]) -> str:
+def url_of(process: Process, options: Mapping[str, Any]) -> str:
     return f"unix://{quote(process.socket_path)}?db={options.get('db') or 0}"
 
 
