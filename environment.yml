@@ -28,6 +28,7 @@ dependencies:
   - jupyterlab>=4.3
   - hatchling>=1.27
   - hypothesis>=6.120
+  - mistune>=3.0
   - mypy>=1.14
   - nbclient>=0.10
   - nbval>=0.11
