@@ -3,6 +3,8 @@ import itertools
 import re
 import socket
 import time
+from collections import namedtuple
+from dataclasses import make_dataclass
 from functools import partial
 from types import SimpleNamespace
 
@@ -469,3 +471,26 @@ def test_a_client_that_cannot_be_seen_is_not_taken_to_cost_nothing():
         return call
 
     assert "PING for a client that keylab cannot see" in repr(keylab.bench([bare_socket], [10]))
+
+
+def test_arrays_inside_records_are_compared():
+    named, record = namedtuple("Named", "values"), make_dataclass("Record", ["values"])
+
+    def arrays(r, n, last=1):
+        return lambda i: (named(np.array([r.exists(i), 1])), record(np.array([0, last])))
+
+    layouts = {"one": arrays, "same": arrays, "other": partial(arrays, last=2)}
+    result = keylab.bench(layouts, [20], safety=False, rounds=1)
+    assert [run.status for run in result.runs] == ["ok", "ok", "wrong"]
+
+
+def test_a_layout_that_loaded_nothing_beside_one_that_did_is_pointed_out():
+    def counters(r, n, sent=True):
+        pipe = r.pipeline().mset(dict.fromkeys(range(n), 0))
+        if sent:
+            pipe.execute()
+        return lambda i: r.set(i, 1)
+
+    layouts = {"full": counters, "empty": partial(counters, sent=False)}
+    verdict = str(keylab.bench(layouts, [20], safety=False, rounds=1).verdict(goal="memory"))
+    assert "empty stored nothing, though full did" in verdict and "∞" not in verdict

@@ -122,3 +122,16 @@ def test_slips_and_hangs_are_named():
     layouts["async def"] = lambda r, n: twin(r, n)
     for row in keylab.bench(layouts, [10], timeout=0.5, **QUICK).table.itertuples():
         assert row.status == "fails" and row.layout in row.reason
+
+
+def test_an_operation_that_leaves_a_task_running_fails():
+    async def forgets(r, n):
+        tasks = []
+
+        async def add(i):
+            tasks.append(asyncio.create_task(r.incr(i)))
+
+        return add
+
+    [run] = keylab.bench([forgets], [20], safety=False).runs
+    assert run.status == "fails" and "still running: await it" in run.reason

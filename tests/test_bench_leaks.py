@@ -67,3 +67,16 @@ def test_an_operation_that_cannot_be_repeated_keeps_its_other_figures():
     assert result.table.bytes_per_call.isna().all()
     with pytest.raises(ValueError, match=r"call \d+ on one item raised TypeError"):
         result.value("queue", metric="bytes_per_call")
+
+
+def test_a_script_for_each_value_is_a_leak():
+    numbers = itertools.count()
+    pasted = {"pasted": lambda r, n: lambda i: r.eval(f"return {next(numbers)} > 0", 0)}
+    result = keylab.bench(pasted, [20], safety=False, rounds=1)
+    assert result.value("pasted", "call", "bytes_per_call") > 20
+
+
+def test_large_values_get_fewer_calls():
+    large = {"large": lambda r, n: lambda i: r.rpush(i, bytes(500_000)) and None}
+    leak = keylab.bench(large, [4], safety=False, rounds=1).runs[0].leaks["call"]
+    assert leak.calls <= 50 and leak.bytes_per_call == pytest.approx(500_000, rel=0.2)

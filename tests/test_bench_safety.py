@@ -152,6 +152,51 @@ def cache(r, n):
     return {"read": read, "forget": forget}
 
 
+def stock(r, n, units, silent=False):
+    r.mset({i: units(i) for i in range(n)})
+
+    def buy(i):
+        if sold := int(r.get(i)) > 0:
+            r.decr(i)
+        return None if silent else sold
+
+    return {"buy": buy, "left": r.get}
+
+
+def stale_cache(r, n, warm=False):
+    r.mset({f"{kind}:{i}": 0 for i in range(n) for kind in ["price", "cached"][: 1 + warm]})
+
+    def read(i):
+        if (value := r.get(f"cached:{i}")) is None:
+            r.set(f"cached:{i}", value := r.get(f"price:{i}"))
+        return value
+
+    def update(i):
+        r.pipeline().incr(f"price:{i}").delete(f"cached:{i}").execute()
+
+    return {"read": read, "update": update}
+
+
+def high_score(r, n):
+    r.zadd("best", dict.fromkeys(range(n), 0))
+    scores = itertools.count(1)
+
+    def submit(i):
+        if (score := next(scores)) > r.zscore("best", i):
+            r.zadd("best", {i: score})
+
+    return {"submit": submit, "best": lambda i: r.zscore("best", i)}
+
+
+def lock_with_a_token(r, n):
+    def acquire(i):
+        if taken := r.setnx(i, uuid.uuid4().hex):
+            r.expire(i, 600)
+        return taken
+
+    return acquire
+
+
 async def async_counter(r, n):
     async def add(i):
         await r.set(i, int(await r.get(i) or 0) + 1)
@@ -169,7 +214,7 @@ def in_buckets_of_100(r, n):
     [
         (json_feed, "NYY", ""),
         (partial(json_feed, watched=True, id_first=True), "YYN", ""),
-        (partial(json_feed, watched=True), "?YN", "values that come from outside Redis"),
+        (partial(json_feed, watched=True), "?YN", "only after a retry"),
         (badge, "NYN", ""),
         (torn_record, "NNY", ""),
         (seats, "NY?", "no operation's answer shows it"),
@@ -181,6 +226,13 @@ def in_buckets_of_100(r, n):
         (locked_counter, "YNN", ""),
         (try_lock, "??N", "can give up without writing and answer 'busy'"),
         (cache, "YYY", ""),
+        (partial(stock, units=lambda i: i % 5), "NYN", ""),
+        (partial(stock, units=lambda i: 10, silent=True), "NYN", ""),
+        (partial(stock, units=lambda i: 500), "?YN", "130 calls did not reach it"),
+        (stale_cache, "NYN", ""),
+        (partial(stale_cache, warm=True), "NYN", ""),
+        (high_score, "NYY", ""),
+        (lock_with_a_token, "Y?N", "its TTLs can end up as no plain run leaves them"),
         (async_counter, "NYY", ""),
         (lambda r, n: r.connect(retry=None).incr, "YYY", ""),
     ],

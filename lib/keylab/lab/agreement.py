@@ -3,6 +3,8 @@
 import math
 import reprlib
 from collections.abc import Mapping, Set
+from copy import copy
+from dataclasses import is_dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -36,6 +38,11 @@ def comparable(answer: Any) -> Any:
         return {key: comparable(part) for key, part in answer.items()}
     if type(answer) in (list, tuple, set):
         return type(answer)(map(comparable, answer))
+    if isinstance(answer, tuple) and hasattr(answer, "_make"):
+        return answer._make(map(comparable, answer))
+    if is_dataclass(answer) and hasattr(answer, "__dict__"):
+        answer = copy(answer)
+        vars(answer).update(comparable(vars(answer)))
     return answer
 
 

@@ -144,11 +144,15 @@ class FunctionContest(Contest):
         }
 
     def prepare(self, entries: list[Entry]) -> None:
+        storing = [entry for entry in entries if entry.run.memory and entry.run.memory.encodings]
         for entry in entries:
             entry.run.reason = cautions.lost_keys(entry.r)
-            has_keys = entry.run.memory and entry.run.memory.encodings
-            if not (has_keys or entry.run.reason or entry.loaded):
+            if entry in storing or entry.run.reason:
+                continue
+            if not entry.loaded:
                 entry.run.withdraw("fails", f"it stored nothing and has no operation: {UNSENT}")
+            elif storing:
+                entry.run.reason = f"stored nothing, though {storing[0].run.name} did: {UNSENT}"
         names = [name for entry in entries for name in entry.loaded]
         self.operations = list(dict.fromkeys([*self.operations, *names]))
         checked = self._check(still_in(entries)) if names else 0
@@ -199,7 +203,7 @@ class FunctionContest(Contest):
                 for calling, entry in product(self.operations, entries):
                     if calling in entry.loaded and entry.run.status == "ok":
                         with entry.recording_failure(), self._time_limit(f"{calling}({i})"):
-                            answer = comparable(entry.loaded[calling].answer(i))
+                            answer = comparable(entry.loaded[calling].whole_answer(i))
                             answers[calling, i][entry.run.name] = answer
                 enough = checked >= min(size // 2, MOST_CHECKED) or time.monotonic() > deadline
                 if enough and checked >= min(size, 2):  # The first two are the two ends.

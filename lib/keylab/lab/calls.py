@@ -63,6 +63,16 @@ class UserFunction(NamedTuple):
         self.run(self.calls([number]), answers.append)
         return finished(answers[0], "it", TypeError)
 
+    def whole_answer(self, number: int) -> Any:
+        """The answer of a call that must have done all of its work by the time that it returns."""
+        loop = self.runner and self.runner.get_loop()
+        before = asyncio.all_tasks(loop) if loop else set()
+        answer = self.answer(number)
+        if loop and (running := asyncio.all_tasks(loop) - before):
+            asyncio.gather(*running, return_exceptions=True).cancel()
+            raise TypeError("it returned while a task that it started was still running: await it")
+        return answer
+
     def after_fork(self) -> None:
         """Keep the loop's tasks and locks, but replace its threads and its wake-up pipe."""
         if self.runner:

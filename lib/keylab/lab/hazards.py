@@ -7,19 +7,24 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations, groupby, product
+from itertools import combinations, groupby
+from operator import attrgetter
 
 from keylab.errors import ExploreError
 from keylab.explorer.safety import Finding, Survival, finding_of, summed_up
 from keylab.lab.contest import Entry
 from keylab.lab.failures import explained
-from keylab.lab.outcomes import WAITS, NoAnswer, Scene, grade, same, values
+from keylab.lab.outcomes import WAITS, Answer, NoAnswer, Scene, grade, same
 from keylab.lab.rehearsal import Rehearsal
 from keylab.results.runs import HAZARDS
 
 FEW_ITEMS = 10
 LONG_RUN = 60  # calls, which is enough for a random answer to show
 MOST_REPEATS = 130  # of an operation, in search of its limit; enough for a limit of 120 calls
+UNSEEN_LIMIT = (
+    "each call reads a value that it then changes, without WATCH. If that is to check a limit, "
+    f"{MOST_REPEATS} calls did not reach it, so load the items closer to their limit"
+)
 
 
 def survival_of(entry: Entry, names: list[str], size: int) -> Survival:
@@ -27,6 +32,7 @@ def survival_of(entry: Entry, names: list[str], size: int) -> Survival:
     rehearsal = Rehearsal(entry, min(FEW_ITEMS, size))
     try:
         with rehearsal.running():
+            rehearsal.choose_item(names)
             data_repeats = _require_repeatable(rehearsal, names)
             scenes = list(_scenes(rehearsal, names))
             findings = [_finding(rehearsal, scene, data_repeats) for scene in scenes]
@@ -58,21 +64,30 @@ def _scenes(rehearsal: Rehearsal, names: list[str]) -> Iterator[Scene]:
     # A write could hide what a scene has left behind, so reads go first and silent writes last.
     order = sorted(names, key=lambda name: (alone[name].wrote, alone[name].value is None))
     scene = partial(Scene, afterwards=order * 2)
+    needs: dict[str, list[str]] = {}  # the calls without which an operation has nothing to write
     for name in names:
+        others, doubt = [other for other in names if other != name], ""
         if alone[name].wrote:
-            starts = [[name] * count for count in sorted({0, _calls_before_limit(rehearsal, name)})]
-        else:  # It may have something to write after the others, as a pop has after a push.
-            starts = [[other for other in names if other != name]]
-        for before, hazard in product(starts, HAZARDS):
-            yield scene(hazard, [name, name] if hazard == "race" else [name], before)
-    yield from (scene("race", pair, []) for pair in combinations(names, 2))
+            calls = rehearsal.one_at_a_time([name] * MOST_REPEATS).calls
+            starts = [[name] * count for count in sorted({0, _calls_before_limit(calls)})]
+            if calls[-1].wrote and calls[-1].first_read != calls[-2].first_read:
+                doubt = UNSEEN_LIMIT
+        else:  # A pop writes only after a push, and a cached read only after an invalidation.
+            starts = [others]
+            if rehearsal.one_at_a_time([*others, name]).calls[-1].wrote:
+                needs[name] = others
+        for before in starts:
+            yield scene("race", [name, name], before, doubt=doubt)
+            yield from (scene(hazard, [name], before) for hazard in HAZARDS[1:])
+    for pair in combinations(names, 2):
+        for before in ([], *(needs[name] for name in pair if name in needs)):
+            yield scene("race", pair, before)
 
 
-def _calls_before_limit(rehearsal: Rehearsal, name: str) -> int:
-    """If the answer stops changing, as a rate limiter's does, the calls that leave one to go."""
-    answers = values(rehearsal.one_at_a_time([name] * MOST_REPEATS).calls)
-    settled = [len(list(equal)) for _, equal in groupby(answers)][-1]
-    return max(MOST_REPEATS - settled - 1, 0) if settled > 1 and answers[-1] != WAITS else 0
+def _calls_before_limit(calls: list[Answer]) -> int:
+    """If the calls stop changing, as a rate limiter's do, how many of them leave one to go."""
+    settled = [len(list(equal)) for _, equal in groupby(calls, attrgetter("value", "wrote"))][-1]
+    return max(MOST_REPEATS - settled - 1, 0) if settled > 1 and calls[-1].value != WAITS else 0
 
 
 def _finding(rehearsal: Rehearsal, scene: Scene, data_repeats: bool) -> Finding:
@@ -86,17 +101,16 @@ def _finding(rehearsal: Rehearsal, scene: Scene, data_repeats: bool) -> Finding:
         atomic = scene.hazard != "resend" and all(call.steps <= 1 for call in calls)
         if atomic or not any(call.wrote for call in calls):
             return Finding(scene.hazard, scene.calls, True, "")
-        varied = rehearsal.plain_outcomes(scene, varied=True)
-        found, doubt = rehearsal.search(scene, partial(grade, scene, plain, varied, data_repeats))
+        found, doubt = rehearsal.search(scene, partial(grade, scene, plain, data_repeats))
     except ExploreError as error:
         return unknown(f"for {subject}, {_reason(error, rehearsal.n)}")
-    if found.ok and doubt:
-        return unknown(f"for {subject}, {doubt}")
+    if found.ok and (why := doubt or scene.doubt):
+        return unknown(f"for {subject}, {why}")
     return finding_of(found, scene.hazard, scene.calls, subject)
 
 
 def _reason(error: Exception, n: int) -> str:
     if not isinstance(error, ExploreError):
-        return f"it does not load with n={n} on a single server: {explained(error)}"
+        return f"it does not work with n={n} on a single server: {explained(error)}"
     # Only the first sentence is kept, since the rest is advice for callers of `explore`.
     return re.sub(r"^(A|The) ", lambda word: word[0].lower(), str(error).partition(". ")[0])

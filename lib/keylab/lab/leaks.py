@@ -15,6 +15,7 @@ from keylab.servers.wire import node_clients
 
 SECONDS = 2.5  # for all the operations of one layout
 FEWEST_CALLS, FIRST_CALLS, MOST_CALLS = 20, 1_000, 16_000
+FIRST_BYTES = 25_000_000  # An operation that sends large values gets fewer calls, to bound memory.
 NOISE_BYTES = 512
 CLEAR_BYTES = 16_384  # A capped list or stream swings by less, as it adds and drops whole nodes.
 PATIENCE = 1.5  # seconds for one call
@@ -29,12 +30,14 @@ def leaks_of(entry: Entry) -> dict[str, Leak]:
             leaks[name] = Leak(None, 0, "it is too slow to be called many times")
         else:  # Items at the end of the order are the least likely to have been used up.
             item = next(item_numbers(size, max(size - 1 - index, 0)))
-            leaks[name] = _leak_of(entry.r, operation, item, seconds)
+            affordable = FIRST_BYTES // max(*entry.run.samples[name]["wire_bytes"], 1)
+            first = int(min(FIRST_CALLS, max(affordable, FEWEST_CALLS)))
+            leaks[name] = _leak_of(entry.r, operation, item, first, seconds)
     return leaks
 
 
-def _leak_of(r: Client, operation: UserFunction, item: int, seconds: float) -> Leak:
-    """Make 1,000 calls, or as many as there is time for, and see what as many again add.
+def _leak_of(r: Client, operation: UserFunction, item: int, first: int, seconds: float) -> Leak:
+    """Make the `first` calls, or as many as there is time for, and see what as many again add.
 
     While the growth is too small to be sure of, the number of calls is doubled again.
     """
@@ -56,10 +59,10 @@ def _leak_of(r: Client, operation: UserFunction, item: int, seconds: float) -> L
     try:
         with watchdog.running():
             writes = _writes(r)
-            call_until(FIRST_CALLS // 2, 0.05)
+            call_until(first // 2, 0.05)
             if _writes(r) == writes:  # It only reads.
                 return Leak(0, made)
-            call_until(FIRST_CALLS, 0.45)
+            call_until(first, 0.45)
             used = used_bytes(r)
             while True:
                 calls_before, used_before = made, used
@@ -77,4 +80,6 @@ def _leak_of(r: Client, operation: UserFunction, item: int, seconds: float) -> L
 
 
 def _writes(r: Client) -> int:
-    return sum(node.info("persistence")["rdb_changes_since_last_save"] for node in node_clients(r))
+    """A script with a value pasted into its text changes no key, but stays in the cache."""
+    infos = (node.info() for node in node_clients(r))
+    return sum(i["rdb_changes_since_last_save"] + i["number_of_cached_scripts"] for i in infos)

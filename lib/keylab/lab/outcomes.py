@@ -3,7 +3,8 @@
 A plain run makes the same calls one at a time, with no fault.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from keylab.lab.agreement import difference, relative_error
@@ -31,6 +32,7 @@ class Scene(NamedTuple):
     calls: Sequence[str]
     before: Sequence[str]  # These and the calls afterwards are made one at a time.
     afterwards: Sequence[str]
+    doubt: str = ""  # why a search that finds nothing would be no pass
 
 
 class Answer(NamedTuple):
@@ -38,21 +40,22 @@ class Answer(NamedTuple):
     value: Any
     steps: int
     wrote: bool
+    retried: bool  # whether it sent the same request twice
+    first_read: object  # the reply to its first step, if that changed nothing
 
 
 class Outcome(NamedTuple):
     calls: list[Answer]
     afterwards: list[Answer]
     digest: bytes  # of the data at the end, including which keys have a TTL
+    counts: list[bytes]  # of the keys, and of those with a TTL, in each database
 
 
 Grade = tuple[bool | None, str]  # whether an outcome is right; and why not, or why it is unknown
 
 
-def grade(
-    scene: Scene, plain: list[Outcome], varied: list[Outcome], data_repeats: bool, outcome: Outcome
-) -> Grade:
-    """`varied` are the plain runs again, with another clock and other values in Python."""
+def grade(scene: Scene, plain: list[Outcome], data_repeats: bool, outcome: Outcome) -> Grade:
+    """Data that holds times or random ids does not repeat, so only its keys can be counted."""
     first = outcome.calls[0]
     # A client that does not resend raises instead. That is a crash, which is judged by itself.
     not_resent = scene.hazard == "resend" and first.value == TIMED_OUT
@@ -60,25 +63,29 @@ def grade(
         return True, ""
     seen, *allowed = (_judged(scene, each) for each in (outcome, *plain))
     if any(same(values(seen), values(each)) for each in allowed):
-        if data_repeats and all(outcome.digest != each.digest for each in plain):
+        data = attrgetter("digest" if data_repeats else "counts")
+        if data(outcome) not in map(data, plain):
             return None, (
                 "the data or its TTLs can end up as no plain run leaves them, "
                 "but no operation's answer shows it"
             )
         return True, ""
-    for usual, again in zip(allowed, varied, strict=True):
+    for usual in allowed:
         at = _first_difference(seen, usual)
+        # After a race no lock is held any more, so only the racing calls can be turned away.
+        may_be_locked_out = scene.hazard != "race" or at < len(outcome.calls)
         unheard_of = not any(same(seen[at].value, each[at].value) for each in allowed)
-        if unheard_of and usual[at].wrote and not seen[at].wrote and seen[at].value != WAITS:
+        gave_up = usual[at].wrote and not seen[at].wrote and seen[at].value != WAITS
+        if may_be_locked_out and unheard_of and gave_up:
             return None, (
                 f"{seen[at].call} can give up without writing and answer {seen[at].value!r:.60}, "
                 "which is safe only if its caller expects that"
             )
-        if _fits(values(seen), values(usual), values(_judged(scene, again)), {}):
-            return None, (
-                "the answers differ from a plain run's only in values that come from outside "
-                "Redis, such as the time or a counter's next id"
-            )
+    if scene.hazard == "race" and any(call.retried for call in outcome.calls):
+        return None, (
+            "the answers differ from a plain run's only after a retry, which may have drawn a new "
+            "id or time outside Redis"
+        )
     return False, _in_words(scene, outcome, allowed)
 
 
@@ -97,31 +104,6 @@ def _judged(scene: Scene, outcome: Outcome) -> list[Answer]:
 
 def _first_difference(seen: list[Answer], usual: list[Answer]) -> int:
     return next(at for at, answer in enumerate(seen) if not same(answer.value, usual[at].value))
-
-
-def _fits(answer: Any, one: Any, other: Any, chosen: dict[str, Any]) -> bool:
-    """Whether the answer equals two plain runs' answers wherever those two agree.
-
-    Where they differ, it may have any value, but must have that value wherever it comes again.
-    """
-    if same(one, other):
-        return same(answer, one)
-    ours, first, second = map(_parts, (answer, one, other))
-    if first and first.keys() == second.keys():
-        return ours.keys() == first.keys() and all(
-            _fits(ours[place], first[place], second[place], chosen) for place in first
-        )
-    if len(first) == len(second) != len(ours):
-        return False
-    return same(answer, chosen.setdefault(repr((one, other)), answer))
-
-
-def _parts(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    if isinstance(value, Set):
-        return dict.fromkeys(value)
-    return value if isinstance(value, Mapping) else {}
 
 
 def _in_words(scene: Scene, outcome: Outcome, allowed: list[list[Answer]]) -> str:

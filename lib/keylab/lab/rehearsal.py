@@ -1,6 +1,7 @@
 """Call a layout function's operations under the explorer, and record what they answer."""
 
 import inspect
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -57,25 +58,31 @@ class Rehearsal:
             self._loader = PooledFunction(loader, self._runner.r, options)
             yield
 
+    def choose_item(self, names: Sequence[str]) -> None:
+        """Take the item for which most operations write, since one may be sold out or empty."""
+
+        def writes(item: int) -> int:
+            self._item = item
+            return sum(call.wrote for call in self.one_at_a_time(names).calls)
+
+        self._item = max([*range(self.n // 2, self.n), *range(self.n // 2)], key=writes)
+
     def one_at_a_time(self, names: Sequence[str], paused: bool = False) -> Outcome:
         """`paused` lets time pass before each call, and changes the picks of SPOP and its like."""
         self._stage(Scene("race", [], names, []), paused=paused)
         self._runner.run([])
-        return Outcome(self._before, [], self._runner.side.ask("DEBUG", "DIGEST"))
+        return self._outcome(self._before, [])
 
-    def plain_outcomes(self, scene: Scene, varied: bool = False) -> list[Outcome]:
+    def plain_outcomes(self, scene: Scene) -> list[Outcome]:
         """The outcomes that the scene is allowed to have.
 
         They are those of the search's first and last schedules. In a race, these run one call and
         then the other. In a crash, they make the whole call and none of it. In a resend, the first
         loses no reply.
-
-        `varied` changes what is outside Redis. The calls are paused, and the layout's Python
-        objects have been used before, so that its counters have moved on.
         """
         outcomes: list[Outcome] = []
         for takes_last in (False,) if scene.hazard == "resend" else (False, True):
-            self._stage(scene, takes_last, paused=varied, used=varied)
+            self._stage(scene, takes_last)
             attempts: list[Outcome] = []  # The explorer may have to repeat a schedule.
             self._check = attempts.append
             if failure := self._runner.run([]).failure:
@@ -103,10 +110,8 @@ class Rehearsal:
         calls = [f"{name}({self._item})" for name in names]
         return calls if len(set(calls)) == len(calls) else [f"{calls[0]} A", f"{calls[1]} B"]
 
-    def _stage(
-        self, scene: Scene, takes_last: bool = False, paused: bool = False, used: bool = False
-    ) -> None:
-        self._scene, self._paused, self._used = scene, paused, used
+    def _stage(self, scene: Scene, takes_last: bool = False, paused: bool = False) -> None:
+        self._scene, self._paused = scene, paused
         crashes, resends = FAULTS[scene.hazard]
         makers = (partial(self._client, name) for name in scene.calls)
         self._runner.recast(
@@ -118,16 +123,16 @@ class Rehearsal:
         """The explorer's setup."""
         self._clients: list[RunningClient] = []
         self._operations = self._reload()
-        if self._used:  # The Python objects of the first load are kept, and its data is replaced.
-            self._call_each(list(self._operations))
-            self._reload()
         self._before = self._call_each(self._scene.before)
 
     def _look(self, r: Client, results: object) -> None:
         """The explorer's invariant."""
         calls = list(map(_answer_of, self._clients[-len(self._scene.calls) :]))
-        afterwards = self._call_each(self._scene.afterwards)
-        self._check(Outcome(calls, afterwards, self._runner.side.ask("DEBUG", "DIGEST")))
+        self._check(self._outcome(calls, self._call_each(self._scene.afterwards)))
+
+    def _outcome(self, calls: list[Answer], afterwards: list[Answer]) -> Outcome:
+        counts = re.findall(rb"keys=\d+,expires=\d+", self._runner.side.ask("INFO", "keyspace"))
+        return Outcome(calls, afterwards, self._runner.side.ask("DEBUG", "DIGEST"), counts)
 
     def _reload(self) -> Mapping[str, Operation]:
         self._runner.side.ask("FLUSHALL")
@@ -144,6 +149,7 @@ class Rehearsal:
         if self._launch.nodes:  # On a cluster, a pipeline is no transaction unless it says so.
             pipeline = r.pipeline
             r.pipeline = lambda transaction=False, shard_hint=None: pipeline(transaction)
+            r.mset_nonatomic, r.mget_nonatomic = r.mset, r.mget
         return self._layout(r, self.n)
 
     async def _load_async(self, r: Client) -> Any:
@@ -195,4 +201,11 @@ def _answer_of(client: RunningClient) -> Answer:
     value = WAITS if STUCK in fates else CRASHED if client.crashed else client.result
     sent = [step for step in client.history if step.fate not in (DIES_BEFORE, STUCK)]
     # The explorer records a step's place in the code only if the step changed nothing.
-    return Answer(client.name, value, len(sent), not all(step.place for step in sent))
+    return Answer(
+        client.name,
+        value,
+        len(sent),
+        wrote=not all(step.place for step in sent),
+        retried=len({repr(step.requests) for step in sent}) < len(sent),
+        first_read=sent[0].reply if sent and sent[0].place else None,
+    )

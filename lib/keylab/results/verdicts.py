@@ -92,9 +92,9 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
     if ranked := [row.figures[metric].value for row in winners if metric in row.figures]:
         for row in running:
             if row not in winners:
-                ratio = row.figures[metric].value / min(ranked) if min(ranked) else math.inf
-                more = f"≈{units.times(ratio)} the {wanted.goal}"
-                losers[row.name] = f"takes {more}, {row.about(metric)}"
+                least, value = min(ranked), row.figures[metric].value
+                more = f"≈{units.times(value / least)} the" if least else "more"
+                losers[row.name] = f"takes {more} {wanted.goal}, {row.about(metric)}"
     notes = [f"{row.name} {row.run.reason}." for row in fit if row.run.reason]
     notes += [note for row in fit for note in growth_notes(row.run, wanted.mix)]
     notes += [note for row in winners for note in _warnings(row, wanted)]

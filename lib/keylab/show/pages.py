@@ -38,7 +38,8 @@ def markdown_text(value: object) -> Markup:
     if isinstance(value, Markup):
         return value
     text = MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(str(value).split()))
-    return Markup(NUMBERED_ITEM.sub(r"\1\\", text))
+    # No backslash stops GitHub from taking @name for a mention, but an empty comment does.
+    return Markup(NUMBERED_ITEM.sub(r"\1\\", text).replace("@", "@<!-- -->"))
 
 
 def fenced(text: str) -> Markup:
