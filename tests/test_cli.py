@@ -17,11 +17,19 @@ def people(tmp_path):
     return path
 
 
-def test_a_ceiling_that_nothing_meets_fails_and_still_reports(people, tmp_path, capsys):
+@pytest.fixture
+def ids(tmp_path):
+    """Advice on these is much quicker than on records, whose layouts are searched for races."""
+    path = tmp_path / "ids.csv"
+    path.write_text("id\n" + "".join(f"{n}\n" for n in range(1, 50)))
+    return path
+
+
+def test_a_ceiling_that_nothing_meets_fails_and_still_reports(ids, tmp_path, capsys):
     status = main(
         [
             "advise",
-            str(people),
+            str(ids),
             "--size",
             "100k",
             "--max-memory",
@@ -33,7 +41,7 @@ def test_a_ceiling_that_nothing_meets_fails_and_still_reports(people, tmp_path, 
     assert status == 3
     assert (
         capsys.readouterr().err
-        == "keylab: No layout meets the constraints at 100k records (forecast).\n"
+        == "keylab: No layout meets the constraints at 100k ids (forecast).\n"
     )
     assert "over the ceiling" in (tmp_path / "r.html").read_text()
 
