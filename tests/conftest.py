@@ -40,6 +40,13 @@ def r(shared_server):
     return shared_server
 
 
+@pytest.fixture
+def new_server():
+    """For reading memory. On the shared server, other tests' clients can go during a reading."""
+    with keylab.server() as server:
+        yield server
+
+
 @pytest.fixture(
     params=CLIENTS, ids=lambda kind: f"{kind[0]}-resp{kind[1]}-{'text' if kind[2] else 'bytes'}"
 )

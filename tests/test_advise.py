@@ -134,12 +134,12 @@ def test_without_hexpire_a_ttl_rules_out_buckets_and_nothing_is_written(r, witho
     assert store.read(7) is None
 
 
-def test_with_hexpire_the_forecast_for_expiring_buckets_meets_a_real_load(r, with_hexpire):
+def test_with_hexpire_the_forecast_for_expiring_buckets_meets_a_real_load(new_server, with_hexpire):
     size, ttl, schema = 100_000, timedelta(days=30), records.Schema(("v",))
     rows = [{"v": f"v{n:07}"} for n in range(size)]
     advice = keylab.advise(rows[:1_000], size=size, ttl=ttl, layouts=[records.Buckets])
     everything = ((str(n), row) for n, row in enumerate(rows, 1))
-    real = bytes_of(r, records.Buckets(r, schema, ttl=ttl).bulk(everything, size))
+    real = bytes_of(new_server, records.Buckets(new_server, schema, ttl=ttl).bulk(everything, size))
     assert advice.table.bytes[0] == pytest.approx(real, rel=0.02)
 
 
@@ -319,7 +319,7 @@ def test_memory_rises_with_size_from_the_measured_row(advice):
         assert figures == sorted(figures)
 
 
-def test_ids_are_as_long_as_they_would_be_at_each_size(r):
+def test_ids_are_as_long_as_they_would_be_at_each_size(new_server):
     rows = [{"id": n, "v": "x"} for n in range(1, 8_001)]
     options = {"prefix": "customer:", "layouts": [records.PlainValue]}
     small, large = keylab.advise(rows, **options), keylab.advise(rows, size="300M", **options)
@@ -328,9 +328,9 @@ def test_ids_are_as_long_as_they_would_be_at_each_size(r):
     )
     size, store = (
         large.result.measured_sizes[0],
-        records.PlainValue(r, records.Schema(("v",)), "customer:"),
+        records.PlainValue(new_server, records.Schema(("v",)), "customer:"),
     )
-    real = bytes_of(r, store.bulk(((str(n + 1), {"v": "x"}) for n in range(size)), size))
+    real = bytes_of(new_server, store.bulk(((str(n + 1), {"v": "x"}) for n in range(size)), size))
     assert large.result.value("PlainValue", metric="bytes", size=size) == pytest.approx(
         real, rel=0.02
     )
@@ -393,7 +393,7 @@ def test_layouts_are_offered_where_they_apply():
     assert offered({"a": 1, "b": "x" * 500}) == {records.CompressedString}
 
 
-def test_dense_ids_with_no_fields_are_priced_as_a_real_load_takes(r):
+def test_dense_ids_with_no_fields_are_priced_as_a_real_load_takes(new_server):
     size = 100_000
     advice = keylab.advise(
         [{"id": 7_000_000 + 3 * n} for n in range(1_000)], size=size, prefix="{s}:"
@@ -402,9 +402,9 @@ def test_dense_ids_with_no_fields_are_priced_as_a_real_load_takes(r):
     assert advice.verdict().winners == ["Bitmap"]
     assert "SETBIT {s}:bits <id - the lowest id> 1" in advice.commands
     assert table.bytes["Buckets"] < table.bytes["OneSet"] / 2
-    one_set = bytes_of(r, (("SADD", "ids", 7_000_000 + 3 * n) for n in range(size)))
+    one_set = bytes_of(new_server, (("SADD", "ids", 7_000_000 + 3 * n) for n in range(size)))
     assert table.bytes["OneSet"] == pytest.approx(one_set, rel=0.02)
-    bitmap = bytes_of(r, (("SETBIT", "bits", 3 * n, 1) for n in range(size)))
+    bitmap = bytes_of(new_server, (("SETBIT", "bits", 3 * n, 1) for n in range(size)))
     assert table.bytes_low["Bitmap"] <= bitmap <= table.bytes_high["Bitmap"]
     assert advice.verdict(size="1.4B").winners == ["Bitmap"]  # three bits an id, in 2**32
     assert "refuses one over 512 MB" in advice.verdict(size="1.5B").losers["Bitmap"]

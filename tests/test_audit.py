@@ -38,10 +38,8 @@ def cost(keys, config=None):
 
 
 @pytest.fixture
-def r():
-    """A new server: on the shared one, other tests' clients would shrink under a reading."""
-    with keylab.server() as server:
-        yield server
+def r(new_server):
+    return new_server
 
 
 @pytest.fixture(scope="module")

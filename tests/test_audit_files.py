@@ -18,9 +18,8 @@ from tests.test_audit import shop
 
 
 @pytest.fixture
-def r():
-    with keylab.server() as server:
-        yield server
+def r(new_server):
+    return new_server
 
 
 PRIVATE = ["zorblat", "Quenby", "зорблат", "sad story", "example.com", "Zk3pQ9xTr7Lm"]
