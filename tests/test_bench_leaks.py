@@ -69,7 +69,9 @@ def test_an_operation_that_cannot_be_repeated_keeps_its_other_figures():
         result.value("queue", metric="bytes_per_call")
 
 
-def test_a_script_for_each_value_is_a_leak():
+def test_a_script_for_each_value_is_a_leak(r):
+    if "evicted_scripts" in r.info("stats"):
+        pytest.skip("this server caps its cache of scripts")
     numbers = itertools.count()
     pasted = {"pasted": lambda r, n: lambda i: r.eval(f"return {next(numbers)} > 0", 0)}
     result = keylab.bench(pasted, [20], safety=False, rounds=1)

@@ -129,7 +129,7 @@ def test_every_command_works_from_a_wheel(tmp_path, people, r):
     r.set("leaderboard:global", 1)
     assert "leaderboard:global" in run("audit", f"unix://{r.process.socket_path}")
     run("notebooks", "book")
-    for folder in ("notebooks", "data"):
-        assert {p.name for p in (tmp_path / "book" / folder).iterdir()} == {
-            p.name for p in (ROOT / folder).glob("[!.]*.*") if p.suffix != ".html"
-        }
+    for pattern in ("notebooks/*.ipynb", "notebooks/*.cfg", "data/[!.]*.*"):
+        copied, original = ({p.name for p in at.glob(pattern)} for at in (tmp_path / "book", ROOT))
+        assert copied == original
+    assert {p.suffix for p in (tmp_path / "book/notebooks").iterdir()} == {".ipynb", ".cfg"}

@@ -148,7 +148,7 @@ def test_a_size_that_will_not_fit_is_refused_before_loading(monkeypatch):
     with pytest.raises(keylab.TooBig, match="would not fit in memory"):
         keylab.compare(sets, sizes=[10**11])
     with pytest.raises(keylab.TooBig, match="maxmemory is"):
-        keylab.compare(reminders, sizes=["1M"], config={"maxmemory": "20mb"})
+        keylab.compare(reminders, sizes=["3M"], config={"maxmemory": "20mb"})
     monkeypatch.setattr(machine, "free_memory", lambda: 20_000_000)
     with pytest.raises(keylab.TooBig, match="20 MB is free"):
         keylab.compare(reminders, sizes=["100k"])

@@ -234,9 +234,9 @@ def _notebooks(arguments: argparse.Namespace) -> int:
     package = Path(keylab.__file__).parent
     book = package / "book" if (package / "book").is_dir() else package.parents[1]  # or a checkout
     copied = kept = 0
-    folders = ("notebooks", "data", "docs")
-    files = (path for name in folders for path in book.glob(f"{name}/[!.]*.*"))
-    for source in sorted(path for path in files if path.suffix != ".html"):  # no one's reports
+    # Other files beside the notebooks are reports and saved results, which hold someone's data.
+    patterns = ("notebooks/*.ipynb", "notebooks/sanitize.cfg", "data/[!.]*.*", "docs/[!.]*.*")
+    for source in sorted(path for pattern in patterns for path in book.glob(pattern)):
         target = arguments.folder / source.relative_to(book)
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
