@@ -24,9 +24,10 @@ def questions(
     `left` is the bytes that the cleanups leave of each family.
     """
     found, row_of = list(_unexplained(account)), {row[:3]: row for row in rows}
+    large, in_the_headline = LARGE_SHARE * sum(left.values()), leading(rows)[:1]
     for family, remaining in left.items():
         row = row_of[family.id]
-        if remaining >= LARGE_SHARE * sum(left.values()) or row in leading(rows)[:1]:
+        if remaining >= large or row in in_the_headline:
             found.append(_question(family, remaining, list(_evidence(account, family, row, jobs))))
     return sorted(found, key=lambda question: -question.bytes)
 

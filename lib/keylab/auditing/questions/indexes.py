@@ -62,8 +62,9 @@ def _links(account: Account, index: Family) -> Iterator[tuple[str, set[bytes], s
             continue
         names = {front + member + back: member for member in ids}
         existing = account.source.existing(db, list(names))
-        for pattern in sorted(targets.intersection(map(pattern_of, existing))):
-            named = {name for name in names if pattern_of(name) == pattern}
+        patterns = {name: pattern_of(name) for name in names}
+        for pattern in sorted(targets & {patterns[name] for name in existing}):
+            named = {name for name in names if patterns[name] == pattern}
             if len(named & existing) >= LEAST_EXISTING:
                 yield pattern, {names[n] for n in named}, {names[n] for n in named & existing}
 
