@@ -24,8 +24,11 @@ dependencies:
   - pygments>=2.18
   - python-dateutil>=2.9
   - redis-py>=5.3
+  - time-machine>=2.16
   - tqdm>=4.66
   - jupyterlab>=4.3
+  - faker>=33
+  - freezegun>=1.5
   - hatchling>=1.27
   - hypothesis>=6.120
   - mistune>=3.0
