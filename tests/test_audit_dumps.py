@@ -15,7 +15,7 @@ from keylab.auditing.sources.dump_files import CRC
 from keylab.auditing.sources.live import Live
 from keylab.servers.wire import pack
 from tests.keyspaces import first_paragraph, ms_ago
-from tests.support import dump_of
+from tests.support import dump_of, wait_until
 from tests.test_audit_sources import contents, every_type, keys_of, opened
 
 
@@ -29,6 +29,47 @@ def test_a_ziplist_is_unpacked():
     assert list(packed.ziplist(bytes(10) + entries + b"\xff")) == [
         b"hi", b"5", b"-1", b"x" * 300, b"1000000"
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("size", "ending"),
+    [
+        (16_382, b"\x7f\xfe"),
+        (16_383, b"\x7f\xff"),  # as Valkey 9.1 writes it
+        (16_383, b"\0\xff\xff"),  # as Redis 8.6 does
+        (16_384, b"\x01\x80\x80"),
+        (2_097_151, b"\x7f\xff\xff"),
+        (2_097_151, b"\0\xff\xff\xff"),
+    ],
+)
+def test_a_listpacks_entry_may_end_with_either_form_of_its_size(size, ending):
+    value = b"y" * (size - 5)
+    entry = b"\xf0" + struct.pack("<I", len(value)) + value + ending
+    assert list(packed.listpack(bytes(6) + entry + b"\0\x01" + b"\xff")) == [value, b"0"]
+
+
+def test_values_around_that_size_are_read_from_this_servers_dump():
+    with keylab.server({"list-max-listpack-size": -5, "stream-node-max-bytes": 0}) as r:
+        for length in range(16_376, 16_381):
+            r.rpush(f"list:{length}", "a", "y" * length, "z")
+            r.xadd("stream", {"field": "y" * length})
+        assert contents(opened(dump_of(r))) == contents(Live(r))
+
+
+def test_the_base_of_an_append_only_folder_is_said_to_lack_later_writes(tmp_path):
+    with keylab.server({"appendonly": True}) as r:
+        r.mset({f"early:{n}": n for n in range(50)})
+        r.bgrewriteaof()
+        wait_until(lambda: not r.info("persistence")["aof_rewrite_in_progress"])
+        r.mset({f"later:{n}": n for n in range(500)})
+        [base] = r.process.folder.glob("appendonlydir/*.base.rdb")
+        with pytest.raises(keylab.FormatError, match=r"is a folder.*lacks the later writes"):
+            keylab.audit(base.parent)
+        found = keylab.audit(shutil.copy(base, tmp_path / "renamed.rdb"))
+        assert not opened(dump_of(r)).facts.blind_spots
+        assert opened(dump_of(r).rename(tmp_path / "appendonly.aof.3.base.rdb")).facts.blind_spots
+    assert found.families["keys"].tolist() == [50]
+    assert "every later write is missing" in first_paragraph(found)
 
 
 def without_streams(monkeypatch, r):

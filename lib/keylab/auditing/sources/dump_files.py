@@ -22,6 +22,7 @@ from keylab.servers.wire import pack
 CHUNK, GZIP = 2**22, b"\x1f\x8b"
 CRC = anycrc.Model("CRC64-REDIS")
 NO_CHECKSUM = bytes(8)  # as written under `rdbchecksum no`
+HEADER_BYTES, BASE_FIELD = 512, b"\xfa\x08aof-base\xc0\x01"
 MARK_BYTES = 40  # that `redis-cli --rdb -` leaves after the checksum
 # The last opcode and the checksum. They are followed by nothing, by redis-cli's mark, or by the
 # commands or the annotation of an append-only file.
@@ -48,7 +49,7 @@ class DumpFile(NamedTuple):
     data: mmap.mmap  # unpacked
     end: int  # the offset after the last opcode, where the checksum starts
     checked: bool  # whether it has a checksum, which then holds
-    has_commands: bool = False  # whether it is the preamble of an append-only file that goes on
+    lacks_writes: bool = False  # whether it is only the start of an append-only file or folder
 
 
 def is_a_dump(path: Path) -> bool:
@@ -58,6 +59,11 @@ def is_a_dump(path: Path) -> bool:
 
 def mapped(path: Path) -> DumpFile:
     """The dump, unpacked and with its checksum verified. It outlives the file being replaced."""
+    if path.is_dir():
+        raise FormatError(
+            f"{path} is a folder, and no dump. If it holds append-only files, take a dump with "
+            "`redis-cli --rdb dump.rdb`, since their base file lacks the later writes."
+        )
     if not path.is_file():
         raise FormatError(f"{path} is not a file: name a dump, all the shards' dumps, or a URL")
     with ExitStack() as stack:
@@ -80,12 +86,14 @@ def mapped(path: Path) -> DumpFile:
         end = _first_sound(file, last) or _first_sound(file, ENDING.finditer(data))
     if not end:
         raise FormatError(f"{path} is cut short or damaged: its checksum is wrong")
+    # A replica may keep the dump that it was sent as its base, and then only the name shows it.
+    is_base = BASE_FIELD in data[:HEADER_BYTES] or ".base.rdb" in path.name
     return DumpFile(
         path,
         data,
         end,
         checked=data[end : end + 8] != NO_CHECKSUM,
-        has_commands=data[end + 8 : end + 9] in (b"*", b"#"),
+        lacks_writes=is_base or data[end + 8 : end + 9] in (b"*", b"#"),
     )
 
 

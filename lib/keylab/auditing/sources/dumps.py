@@ -20,7 +20,10 @@ from keylab.lab.machine import free_memory
 from keylab.layout import batched
 
 EMPTY_SERVER_BYTES = 1_000_000
-ONLY_THE_PREAMBLE = "It is an append-only file. The commands after its preamble were not read."
+LACKS_WRITES = (
+    "This is only the snapshot at the start of an append-only file, so every later write is "
+    "missing. For all the data, take a dump with `redis-cli --rdb dump.rdb`."
+)
 NO_CHECKSUM = "The dump has no checksum, so a few wrong bytes could go unnoticed."
 IN_A_SERVER = 0  # the offset of a key that is read from a server's copy of the dump
 
@@ -152,6 +155,6 @@ def _facts(shards: list[Rdb]) -> Facts:
         has_field_ttls=is_from(shards[0].version, redis=(7, 4), valkey=(9, 0)),
         no_idle_times="a dump has them only under an LRU policy. Audit the running primary",
         unchecked=unchecked,
-        blind_spots=[ONLY_THE_PREAMBLE] if any(shard.file.has_commands for shard in shards) else [],
+        blind_spots=[LACKS_WRITES] if any(shard.file.lacks_writes for shard in shards) else [],
         notes=[NO_CHECKSUM] if unchecked else [],
     )

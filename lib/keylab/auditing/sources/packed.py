@@ -32,8 +32,9 @@ def listpack(data: bytes) -> Iterator[bytes]:
             size = 1 + LISTPACK_INTEGERS[first]
             text = _integer(data[at + 1 : at + size])
         yield text
-        # Each entry ends with its size. Redis takes a byte more from just below each step.
-        at += size + (1 if size <= 127 else -(-(size + 1).bit_length() // 7))
+        # Each entry ends with its size, at seven bits a byte. For the largest size that fits in
+        # two, three or four bytes, older releases write a zero first.
+        at += size + (data[at + size] == 0) + -(-size.bit_length() // 7)
 
 
 def ziplist(data: bytes) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """The RDB format: walk over a dump's keys without unpacking them, and unpack the few that matter.
 
-It follows rdb.c and rdb.h of Redis and Valkey, from Redis 4 to Redis 8.8 and Valkey 9.
+It follows rdb.c and rdb.h of Redis and Valkey, from Redis 4 to Redis 8.8 and Valkey 9. It knows
+neither Redis 8.8's arrays (type 28) nor the metadata that a module may put on a key (opcode 243).
 """
 
 import mmap
