@@ -11,8 +11,8 @@ import pytest
 
 import keylab
 from keylab.auditing.sources import packed, rdb
-from keylab.auditing.sources.dump_files import CRC
 from keylab.auditing.sources.live import Live
+from keylab.servers.dump_files import CRC
 from keylab.servers.wire import pack
 from tests.keyspaces import first_paragraph, ms_ago
 from tests.support import dump_of, wait_until
@@ -94,7 +94,7 @@ def test_where_no_server_can_load_it_the_audit_says_what_it_read(r, monkeypatch)
     r.connect(db=1).xadd("stream", {"a": 1})
     path = without_streams(monkeypatch, r)
     path.write_bytes(signed(path.read_bytes()[:6] + b"099" + path.read_bytes()[9:-8]))
-    monkeypatch.setattr("keylab.auditing.sources.dumps.free_memory", lambda: 0)
+    monkeypatch.setattr("keylab.servers.copies.free_memory", lambda: 0)
     found = keylab.audit(path)
     headline = first_paragraph(found)
     assert found.families["keys"].sum() == 50 and "Only a part of the dump" in headline

@@ -1,4 +1,5 @@
 import gc
+import gzip
 import os
 import signal
 import stat
@@ -9,7 +10,9 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import keylab
-from tests.support import python, wait_until
+from keylab.servers.dump_files import CRC, mapped
+from keylab.servers.single import describe
+from tests.support import dump_of, python, wait_until
 
 
 def gone(pid, folder):
@@ -139,3 +142,89 @@ def test_a_long_temporary_folder_is_no_obstacle(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", os.fspath(long))
     with keylab.server() as r:
         assert r.ping()
+
+
+@pytest.fixture
+def dump(r, tmp_path):
+    r.mset({f"user:{n}": n for n in range(100)})
+    r.hset("cart", mapping={"pear": 1, "fig": 2})
+    r.connect(db=3).set("elsewhere", 1, exat=2**32)
+    return dump_of(r).rename(tmp_path / "backup.rdb")
+
+
+def rewrite(path, old, new):
+    """Change a dump, and keep its checksum right."""
+    body = path.read_bytes()[:-8]
+    assert body.count(old) == 1
+    body = body.replace(old, new)
+    path.write_bytes(body + CRC.calc(body).to_bytes(8, "little"))
+
+
+@pytest.mark.parametrize("config", [{}, {"appendonly": True}, {"dbfilename": "other.rdb"}])
+def test_a_dump_is_copied_and_never_changed(dump, config, caplog):
+    before = dump.read_bytes()
+    with keylab.server(config, dump=dump, decode_responses=True) as copy:
+        assert copy.dbsize() == 101 and copy.hgetall("cart") == {"pear": "1", "fig": "2"}
+        assert copy.connect(db=3).expiretime("elsewhere") == 2**32
+        copy.flushall()
+        copy.save()
+    assert dump.read_bytes() == before and list(dump.parent.iterdir()) == [dump]
+    assert caplog.messages == []
+
+
+def test_a_dump_is_loaded_under_the_given_settings_and_its_loading_leaves_no_trace(dump):
+    dump.write_bytes(gzip.compress(dump.read_bytes()))
+    config = {"hash-max-listpack-entries": 1, "slowlog-log-slower-than": 0}
+    with keylab.server(config, dump=str(dump)) as copy:
+        assert copy.object("encoding", "cart") == b"hashtable"
+        assert "cmdstat_debug" not in copy.info("commandstats")
+        assert not any(b"DEBUG" in entry["command"] for entry in copy.slowlog_get(100))
+
+
+def test_it_says_how_many_keys_had_expired_and_what_a_base_file_lacks(dump, caplog):
+    rewrite(dump, *((seconds * 1_000).to_bytes(8, "little") for seconds in (2**32, 10**9)))
+    base = dump.rename(dump.with_name("appendonly.aof.1.base.rdb"))
+    with keylab.server(dump=base) as copy:
+        assert copy.info("persistence")["rdb_last_load_keys_expired"] == 1
+    expired, lacking = caplog.messages
+    assert expired == f"{base}: 1 of its 102 keys had expired, and were not loaded."
+    assert "every later write is missing" in lacking
+
+
+@pytest.mark.parametrize(
+    ("spoil", "config", "message"),
+    [
+        (lambda path: path.unlink(), {}, "is not a file"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-20]), {}, "cut short or damaged"),
+        (lambda path: rewrite(path, b"user:77", b"user:78"), {}, "duplicated key"),
+        (
+            lambda path: rewrite(path, path.read_bytes()[:9], path.read_bytes()[:6] + b"099"),
+            {},
+            r"a dump from \w+ \d.*format version 99.*binary=",
+        ),
+        (lambda path: None, {"databases": 2}, "more than 2 databases"),
+    ],
+)
+def test_a_dump_that_cannot_be_loaded_gets_one_line_and_leaves_nothing(
+    dump, spoil, config, message
+):
+    spoil(dump)
+    children = psutil.Process().children()
+    with pytest.raises(keylab.FormatError, match=message) as raised:
+        keylab.server(config, dump=dump)
+    assert "\n" not in str(raised.value)
+    assert set(psutil.Process().children()) <= set(children)
+
+
+def test_a_url_is_no_dump_and_its_password_is_not_shown():
+    with pytest.raises(keylab.FormatError, match=r"^A URL is not a file"):
+        keylab.server(dump="redis://reader:s3cret@example.com")
+
+
+def test_a_dump_that_is_too_large_for_the_machine_is_refused(r, dump):
+    header = mapped(dump)
+    assert header.version == describe(r) and abs(header.written - r.time()[0]) < 600
+    used = b"used-mem\xc2" + header.used_memory.to_bytes(4, "little")
+    rewrite(dump, used, b"used-mem\x0e" + b"%d" % (40 * 10**12))
+    with pytest.raises(keylab.TooBig, match=r"needs about 60 TB of memory, and this machine has"):
+        keylab.server(dump=dump)

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from keylab.errors import ServerError
 
@@ -25,6 +25,7 @@ HOW_TO_INSTALL = (
 )
 MAX_SOCKET_PATH = 100  # Linux holds 107 bytes, macOS 103
 START_SECONDS = 30
+MOST_LOG_BYTES = 2**20
 
 
 def find_binary(binary: Binary = None) -> str:
@@ -65,20 +66,24 @@ class Process:
         lines += [_config_line(name, value) for name, value in own.items()]
         config = self.folder / "server.conf"
         config.write_text("".join(lines))
-        with tempfile.TemporaryFile("w+", errors="replace") as log:
-            supervisor = subprocess.Popen(
-                ["sh", Path(__file__).with_name("supervise.sh"), self.folder, program, config],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # out of reach of a kernel interrupt
-            )
-            self.stop = weakref.finalize(self, _stop, supervisor, os.getpid())
-            if not self._listens(supervisor):
-                self.stop()
-                log.seek(0)
-                said = [line for line in log.read().splitlines() if line][-3:]
-                raise ServerError(f"The server did not start: {' '.join(said)}")
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        supervisor = subprocess.Popen(
+            ["sh", Path(__file__).with_name("supervise.sh"), self.folder, program, config],
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,  # out of reach of a kernel interrupt
+        )
+        self.stop = weakref.finalize(self, _stop, supervisor, self._log, os.getpid())
+        if not self._listens(supervisor):
+            said = self.log()[-3:]
+            self.stop()
+            raise ServerError(f"The server did not start: {' '.join(said)}")
+
+    def log(self) -> list[str]:
+        """The lines that the server has printed. They outlast a crash, but not `stop`."""
+        said = os.pread(self._log.fileno(), MOST_LOG_BYTES, 0)
+        return list(filter(None, said.decode(errors="replace").splitlines()))
 
     def _listens(self, supervisor: subprocess.Popen[bytes]) -> bool:
         deadline = time.monotonic() + START_SECONDS
@@ -90,10 +95,11 @@ class Process:
         return False
 
 
-def _stop(supervisor: subprocess.Popen[bytes], owner: int) -> None:
+def _stop(supervisor: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
     if os.getpid() == owner:  # a forked child must not stop its parent's server
         # A line ends the wait even while a forked child holds the pipe open.
         supervisor.communicate(b"\n")
+    log.close()
 
 
 def _config_line(name: str, value: Any) -> str:

@@ -10,30 +10,23 @@ from pathlib import Path
 
 import numpy as np
 
-from keylab.auditing.sources.dump_files import CHUNK, DumpFile, loaded, mapped
 from keylab.auditing.sources.keys import UNKNOWN_IDLE, Entry, Facts, Item, Key, Place
 from keylab.auditing.sources.live import Live
 from keylab.auditing.sources.rdb import MALFORMED, Rdb, UnknownType
 from keylab.auditing.sources.releases import is_from
+from keylab.auditing.sources.through_a_server import loaded
 from keylab.errors import FormatError
-from keylab.lab.machine import free_memory
 from keylab.layout import batched
+from keylab.servers.dump_files import CHUNK, LACKS_WRITES, DumpFile, mapped
 
 EMPTY_SERVER_BYTES = 1_000_000
-LACKS_WRITES = (
-    "This is only the snapshot at the start of an append-only file, so every later write is "
-    "missing. For all the data, take a dump with `redis-cli --rdb dump.rdb`."
-)
 NO_CHECKSUM = "The dump has no checksum, so a few wrong bytes could go unnoticed."
 IN_A_SERVER = 0  # the offset of a key that is read from a server's copy of the dump
 
 
 class Dumps:
     def __init__(self, paths: list[Path], program: str) -> None:
-        self._program, self._shards = program, []
-        for file in map(mapped, paths):
-            with _refusing_damage(file):
-                self._shards.append(Rdb(file))
+        self._program, self._shards = program, [Rdb(mapped(path)) for path in paths]
         self._copies: dict[int, Live] = {}
         self.facts = _facts(self._shards)
         self._stack = ExitStack()
@@ -93,8 +86,7 @@ class Dumps:
                 if not shard.file.checked and shard.declared_keys not in (0, counted):
                     raise ValueError("it has another number of keys than it declares")
         except UnknownType as unknown:
-            fits = max(shard.used_memory, shard.declared_keys * 100) < free_memory() / 2
-            if fits and (server := loaded(shard.file, self._program)):
+            if server := loaded(shard.file, self._program):
                 copy = Live(self._stack.enter_context(server))
                 self._copies[node] = self._stack.enter_context(closing(copy))
                 yield from self._not_yet_counted(copy)
@@ -141,12 +133,12 @@ def _hashed(db: int, names: list[bytes]) -> np.ndarray:
 
 
 def _facts(shards: list[Rdb]) -> Facts:
-    used = [shard.used_memory for shard in shards]
+    used = [shard.file.used_memory for shard in shards]
     unchecked = not all(shard.file.checked for shard in shards)
     return Facts(
         "dump",
         shards[0].version,
-        now=min(shard.written for shard in shards) or time.time(),
+        now=min(shard.file.written for shard in shards) or time.time(),
         nodes=len(shards),
         clustered=len(shards) > 1,
         used_memory=sum(used) if all(used) else None,

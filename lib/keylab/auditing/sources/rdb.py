@@ -5,7 +5,6 @@ neither Redis 8.8's arrays (type 28) nor the metadata that a module may put on a
 """
 
 import mmap
-import re
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ from typing import Any, NamedTuple
 import lzf
 
 from keylab.auditing.sources import packed
-from keylab.auditing.sources.dump_files import DumpFile
 from keylab.auditing.sources.keys import UNKNOWN_IDLE, ConsumerGroup, Entry, Item, Key, Member
 from keylab.auditing.sources.releases import is_lean
 from keylab.auditing.sources.weights import (
@@ -26,6 +24,7 @@ from keylab.auditing.sources.weights import (
     pending_bytes,
     sampled,
 )
+from keylab.servers.dump_files import DumpFile
 
 SLOT_INFO, FUNCTION, MODULE_AUX, IDLE, FREQUENCY, AUX = 244, 245, 247, 248, 249, 250
 RESIZE_DB, EXPIRY_MS, SELECT_DB, END = 251, 252, 254, 255
@@ -93,16 +92,7 @@ class Rdb:
     def __init__(self, file: DumpFile) -> None:
         self.file, self.data, self._byte = file, file.data, file.data.read_byte
         self._forms = VALKEY_FORMS if self.data[:6] == b"VALKEY" else FORMS
-        self.data.seek(9)
-        about = {}
-        while self._byte() == AUX:
-            name = self._text()
-            about[name] = self._text()
-        self.version = _version(about)
-        self.used_memory, self.written = (
-            _figure(about.get(name, b"0"), digits)
-            for name, digits in ((b"used-mem", 14), (b"ctime", 10))
-        )
+        self.version = file.version
         self.declared_keys = 0  # in the databases that `pages` has come to
         self._lean = is_lean(self.version)
 
@@ -353,18 +343,6 @@ def _member(form: Form, parts: Any) -> Member:
         return tuple(parts)
     expiry, field, value = parts if form.parts[0] == "n" else (parts[2], *parts[:2])
     return field, value, int(expiry)
-
-
-def _version(about: dict[bytes, bytes]) -> str:
-    for field, program in ((b"valkey-ver", "Valkey"), (b"redis-ver", "Redis")):
-        if re.fullmatch(rb"\d{1,4}(\.\d{1,4})*", about.get(field, b"")):
-            return f"{program} {about[field].decode()}"
-    return "an unnamed server"
-
-
-def _figure(text: bytes, most_digits: int) -> int:
-    _require(text.isdigit() and len(text) <= most_digits)
-    return int(text)
 
 
 def _require(holds: bool) -> None:
