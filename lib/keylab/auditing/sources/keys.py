@@ -64,6 +64,7 @@ class Facts:
     kind: str  # "dump" or "server"
     version: str
     now: float  # for a dump, when it was written
+    run_id: str = ""  # of a server, or of the first of its nodes
     keys: int = 0
     nodes: int = 1
     clustered: bool = False

@@ -52,6 +52,7 @@ def facts_from(infos: list[Info], keep: float) -> Facts:
         "server",
         version,
         now=int(first.get("server_time_usec", 0)) / 1e6 or time.time(),
+        run_id=first.get("run_id", ""),
         keys=sum(sum(databases(info).values()) for info in infos),
         nodes=len(infos),
         clustered=first.get("cluster_enabled") == "1",
