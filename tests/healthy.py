@@ -6,7 +6,7 @@ All the data is invented.
 import json
 import time
 
-from keylab.lab.loading import stream
+from keylab.lab.layouts.loading import stream
 from tests.keyspaces import DAY, Dice, ago, leave_idle, ms_ago
 
 

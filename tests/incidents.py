@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from keylab.lab.loading import stream
+from keylab.lab.layouts.loading import stream
 from tests.keyspaces import DAY, Dice, ago, leave_idle, ms_ago
 
 

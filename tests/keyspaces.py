@@ -4,8 +4,8 @@ import random
 import time
 import uuid
 
-from keylab.lab.loading import stream
-from keylab.lab.memory import _used
+from keylab.lab.layouts.loading import stream
+from keylab.lab.memory.readings import _used
 
 DAY = 86_400
 LRU = {"maxmemory": "1gb", "maxmemory-policy": "volatile-lru"}  # so that a dump has idle times

@@ -21,8 +21,8 @@ from keylab.advice.corrections import margin
 from keylab.advice.ids import IdPattern
 from keylab.jobs import records
 from keylab.lab.compare import JobContest
-from keylab.lab.loading import stream
-from keylab.lab.memory import bytes_of, measure_memory
+from keylab.lab.layouts.loading import stream
+from keylab.lab.memory.readings import bytes_of, measure_memory
 from keylab.servers.single import has_command
 from tests import made_up
 from tests.benchmarks.real_loads import forecast_errors

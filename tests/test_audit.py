@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 import keylab
-from keylab.lab.loading import stream
-from keylab.lab.memory import measure_memory
+from keylab.lab.layouts.loading import stream
+from keylab.lab.memory.readings import measure_memory
 from keylab.servers.single import has_command
 from tests.benchmarks.audit_keyspace import WORDS, write
 from tests.benchmarks.audit_sweep import errors

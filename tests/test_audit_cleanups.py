@@ -8,7 +8,7 @@ import rq
 import keylab
 from keylab.auditing.families.libraries import library_of
 from keylab.auditing.sources.keys import Item
-from keylab.lab.loading import stream
+from keylab.lab.layouts.loading import stream
 from tests import healthy, incidents, queues
 from tests.keyspaces import LRU, Dice, accounts, first_paragraph, freed_by, ms_ago
 from tests.support import dump_of

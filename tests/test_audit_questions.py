@@ -7,7 +7,7 @@ import pytest
 
 import keylab
 from keylab import units
-from keylab.lab.loading import stream
+from keylab.lab.layouts.loading import stream
 from tests import healthy, incidents, queues
 from tests.keyspaces import DAY, LRU, accounts, ago, first_paragraph, freed_by, leave_idle, ms_ago
 from tests.support import dump_of

@@ -16,8 +16,8 @@ from keylab.auditing.sources.keys import Key
 from keylab.auditing.sources.live import Live
 from keylab.auditing.sources.nodes import _a_key_in_each_slot, from_url
 from keylab.auditing.sources.read_only import COMMANDS, RateLimit, ReadOnlyConnection
-from keylab.lab.loading import stream
-from keylab.lab.memory import bytes_of
+from keylab.lab.layouts.loading import stream
+from keylab.lab.memory.readings import bytes_of
 from keylab.layout import batched
 from keylab.servers.processes import Process, find_binary
 from keylab.servers.single import DEFAULTS, has_command

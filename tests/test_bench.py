@@ -15,8 +15,8 @@ import redis
 
 import keylab
 from keylab.jobs import reminders
-from keylab.lab.agreement import difference, relative_error
-from keylab.lab.item_order import item_numbers
+from keylab.lab.answers.agreement import difference, relative_error
+from keylab.lab.layouts.item_order import item_numbers
 from tests.crosschecks import settle_by_reading
 from tests.support import utc
 

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import keylab
-from keylab.lab import leaks
+from keylab.lab.memory import growth as leaks
 
 QUICK = {"rounds": 1, "safety": False}
 ENTRY = "x" * 50

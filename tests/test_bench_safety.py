@@ -17,7 +17,7 @@ from tests.notebooks import numbered, run_again, turn
 @pytest.fixture(autouse=True)
 def only_the_search(monkeypatch):
     """A busy machine must not cut a search short, and leaks have tests of their own."""
-    monkeypatch.setattr("keylab.lab.rehearsal.SECONDS", 60)
+    monkeypatch.setattr("keylab.lab.hazards.rehearsal.SECONDS", 60)
     monkeypatch.setattr("keylab.lab.bench.leaks_of", lambda entry: {})
 
 
@@ -285,7 +285,7 @@ def test_a_cluster_pipeline_is_searched_as_no_transaction():
 
 def test_the_search_ends_when_its_time_is_up(monkeypatch):
     seconds = itertools.count(step=0.5)
-    monkeypatch.setattr("keylab.lab.rehearsal.real_seconds", lambda: next(seconds))
+    monkeypatch.setattr("keylab.lab.hazards.rehearsal.real_seconds", lambda: next(seconds))
     run, found = judged(cache)
     assert found == "???" and "used up its" in run.evidence["race"]
 

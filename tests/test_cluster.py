@@ -10,7 +10,7 @@ import redis
 import keylab
 from keylab.jobs import activity, directory, records, reminders, sets, timers
 from keylab.jobs.timers.rivals import NOTIFICATIONS_ON
-from keylab.lab.loading import load
+from keylab.lab.layouts.loading import load
 from keylab.shards import hash_tags
 from keylab.show.result import Result
 from tests.support import (

@@ -7,11 +7,12 @@ import pytest
 import keylab
 from keylab import Call, Trial
 from keylab.jobs import activity, reminders, sets
-from keylab.lab import machine, timing
+from keylab.lab import machine
 from keylab.lab.contest import Interrupted
-from keylab.lab.loading import load, stream
-from keylab.lab.memory import bytes_of
-from keylab.lab.timing import Stopwatch
+from keylab.lab.layouts.loading import load, stream
+from keylab.lab.memory.readings import bytes_of
+from keylab.lab.timing import stopwatch as timing
+from keylab.lab.timing.stopwatch import Stopwatch
 from tests.crosschecks import longest_ping, settle_by_reading
 from tests.pitfalls import SremThenSadd
 

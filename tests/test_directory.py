@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import keylab
 from keylab.jobs import directory
 from keylab.jobs.directory import pitfalls, recommended
-from keylab.lab.loading import load
+from keylab.lab.layouts.loading import load
 from tests.support import snapshot
 
 KA = {"national_code": "007", "first_name": "Ka", "last_name": "Rive", "job": "nurse"}

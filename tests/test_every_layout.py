@@ -8,11 +8,11 @@ import fakeredis
 import pytest
 
 import keylab
-from keylab.explorer.safety import survival
 from keylab.jobs import reminders
 from keylab.lab.check import check_on
-from keylab.lab.loading import load
-from keylab.lab.timing import Stopwatch
+from keylab.lab.hazards.jobs import survival
+from keylab.lab.layouts.loading import load
+from keylab.lab.timing.stopwatch import Stopwatch
 from tests.support import (
     EVERY_LAYOUT,
     JOBS,

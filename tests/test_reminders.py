@@ -9,7 +9,7 @@ import keylab
 from keylab.experiments import reminders as experiments
 from keylab.jobs import reminders
 from keylab.jobs.reminders import pitfalls
-from keylab.lab.loading import load
+from keylab.lab.layouts.loading import load
 from tests.support import ROOT, TinyBuckets, snapshot, utc
 
 JANUARY, FEBRUARY, MARCH = (utc(2026, month, 1) for month in (1, 2, 3))

@@ -7,7 +7,7 @@ from keylab.jobs import sets
 from keylab.jobs.sets import pitfalls
 from keylab.jobs.sets import recommended as comparing
 from keylab.jobs.sets import recommended as grouping
-from keylab.lab.memory import measure_memory
+from keylab.lab.memory.readings import measure_memory
 from tests.pitfalls import ByDump, ByJoinedMembers
 from tests.support import snapshot
 

@@ -96,7 +96,7 @@ def test_there_is_no_cycle_not_even_among_types():
         "from keylab.jobs import reminders",
         "from ..reminders import SortedSet",
         "from ... import servers",
-        "def f():\n    from keylab.lab.memory import bytes_of",
+        "def f():\n    from keylab.lab.memory.readings import bytes_of",
         "if TYPE_CHECKING:\n    from keylab.show.result import Result",
         "from importlib import import_module as get",
         "__import__('key' + 'lab.lab')",

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import keylab
-from keylab.lab.item_order import item_numbers
+from keylab.lab.layouts.item_order import item_numbers
 from tests.support import python, wait_until
 
 EXE = psutil.Process().exe()

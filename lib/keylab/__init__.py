@@ -19,12 +19,12 @@ from keylab.release import VERSION as __version__
 if TYPE_CHECKING:
     from keylab.advice.advising import advise
     from keylab.auditing.audit import audit
-    from keylab.explorer.safety import explore_layout
     from keylab.explorer.search import explore
     from keylab.lab.bench import bench
     from keylab.lab.check import check
     from keylab.lab.compare import compare
-    from keylab.lab.memory import scratch_bytes
+    from keylab.lab.hazards.jobs import explore_layout
+    from keylab.lab.memory.readings import scratch_bytes
     from keylab.lab.source import source
     from keylab.lab.under_load import under_load
     from keylab.saved import load
@@ -41,9 +41,9 @@ _LAB = {
     "cluster": "servers.cluster",
     "compare": "lab.compare",
     "explore": "explorer.search",
-    "explore_layout": "explorer.safety",
+    "explore_layout": "lab.hazards.jobs",
     "load": "saved",
-    "scratch_bytes": "lab.memory",
+    "scratch_bytes": "lab.memory.readings",
     "server": "servers.single",
     "source": "lab.source",
     "trace": "servers.tracing",

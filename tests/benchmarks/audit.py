@@ -14,8 +14,8 @@ import psutil
 
 import keylab
 from keylab import units
-from keylab.lab.loading import stream
-from keylab.lab.memory import measure_memory
+from keylab.lab.layouts.loading import stream
+from keylab.lab.memory.readings import measure_memory
 from keylab.servers.single import describe
 from tests import incidents, queues
 from tests.benchmarks.audit_keyspace import WRITERS, everything, fill, write

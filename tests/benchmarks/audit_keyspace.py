@@ -5,7 +5,7 @@ import random
 import secrets
 import uuid
 
-from keylab.lab.loading import stream
+from keylab.lab.layouts.loading import stream
 from keylab.layout import batched, flat
 
 DAY = 86_400

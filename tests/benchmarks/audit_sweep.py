@@ -5,8 +5,8 @@ import random
 from functools import partial
 
 import keylab
-from keylab.lab.loading import stream
-from keylab.lab.memory import measure_stages
+from keylab.lab.layouts.loading import stream
+from keylab.lab.memory.readings import measure_stages
 from keylab.layout import batched, flat
 from keylab.servers.single import has_command
 from tests.benchmarks.audit_keyspace import DAY, WORDS

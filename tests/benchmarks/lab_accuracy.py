@@ -8,8 +8,8 @@ from statistics import median
 
 import keylab
 from keylab.jobs import reminders, sets
-from keylab.lab.loading import load
-from keylab.lab.timing import Series, Stopwatch
+from keylab.lab.layouts.loading import load
+from keylab.lab.timing.stopwatch import Series, Stopwatch
 from tests.benchmarks.real_loads import forecast_errors
 from tests.benchmarks.targets import at_most, pipe, section, tool, within, write_commands
 from tests.crosschecks import longest_ping, settle_by_reading

@@ -10,7 +10,7 @@ from statistics import median
 import keylab
 from keylab.jobs import activity, directory, records, reminders, sets, timers
 from keylab.lab.check import missing_commands
-from keylab.lab.loading import load
+from keylab.lab.layouts.loading import load
 from tests.benchmarks.targets import at_most, pipe, seconds, section, write_commands
 
 benchmark = section("The lab's own speed")

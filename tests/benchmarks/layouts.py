@@ -4,7 +4,7 @@ import keylab
 from keylab import units
 from keylab.experiments import timers as experiments
 from keylab.jobs import activity, directory, reminders, sets
-from keylab.lab.loading import load
+from keylab.lab.layouts.loading import load
 from tests.benchmarks.targets import at_least, at_most, gain, section
 
 benchmark = section("The recommended layouts")

@@ -6,7 +6,7 @@ from statistics import median
 
 import keylab
 from keylab.jobs import directory, sets
-from keylab.lab.loading import load
+from keylab.lab.layouts.loading import load
 from tests.benchmarks.targets import at_most, section, tool, within
 
 benchmark = section("Under load")

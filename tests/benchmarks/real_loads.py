@@ -6,7 +6,7 @@ from random import Random
 import keylab
 from keylab.jobs.records.base import Record, Schema
 from keylab.jobs.records.recommended import Buckets, HashPerRecord, JsonString, KeyPerField
-from keylab.lab.memory import bytes_of
+from keylab.lab.memory.readings import bytes_of
 
 FAMILIES = (JsonString, KeyPerField, HashPerRecord, Buckets)
 SCHEMA = Schema(("name", "visits", "note"), frozenset({"visits"}))

@@ -8,7 +8,7 @@ import numpy as np
 
 from keylab.advice.question import Question
 from keylab.jobs.records.workload import Stretched
-from keylab.lab.memory import measure_memory
+from keylab.lab.memory.readings import measure_memory
 from keylab.layout import Client
 from keylab.results.runs import Memory, Run
 

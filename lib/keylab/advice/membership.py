@@ -11,8 +11,8 @@ from keylab.arguments import as_ms
 from keylab.jobs.records.recommended import PER_BUCKET
 from keylab.jobs.records.workload import Stretched
 from keylab.lab.bench import bench
-from keylab.lab.calls import Operation
-from keylab.lab.loading import stream
+from keylab.lab.layouts.calls import Operation
+from keylab.lab.layouts.loading import stream
 from keylab.layout import Client
 from keylab.servers.cluster import start
 from keylab.servers.single import has_command

@@ -15,9 +15,9 @@ from keylab.errors import TooBig
 from keylab.jobs.records import Buckets, CompressedString, Records, Store
 from keylab.jobs.records.workload import Stretched
 from keylab.lab import machine
-from keylab.lab.capacity import HEADROOM
 from keylab.lab.compare import compare
-from keylab.lab.loading import load
+from keylab.lab.layouts.loading import load
+from keylab.lab.memory.capacity import HEADROOM
 from keylab.layout import Client
 from keylab.results.runs import Run
 from keylab.servers.cluster import start

@@ -13,7 +13,7 @@ from keylab.jobs.timers.base import Timers
 from keylab.jobs.timers.recommended import Scheduler, WriteBehind
 from keylab.jobs.timers.rivals import NOTIFICATIONS_ON, ExpiryTimers
 from keylab.jobs.timers.workload import DAY
-from keylab.lab.loading import stream
+from keylab.lab.layouts.loading import stream
 from keylab.lab.machine import origin, server_facts
 from keylab.results.stats import estimate
 from keylab.servers.single import server

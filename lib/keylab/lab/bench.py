@@ -15,15 +15,16 @@ import redis
 from keylab.arguments import listed
 from keylab.coroutines import is_async, running_loop_set_aside
 from keylab.explorer.watchdog import Stuck, Watchdog
-from keylab.lab import cautions
-from keylab.lab.agreement import comparable, disagreement, relative_error
-from keylab.lab.calls import UserFunction, new_runner, operations_of
-from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of, still_in
-from keylab.lab.failures import WrongAnswer
-from keylab.lab.hazards import survival_of
-from keylab.lab.item_order import item_numbers
-from keylab.lab.leaks import leaks_of
-from keylab.lab.timing import WARM_UP_CALLS, CallCosts, Series, Stopwatch
+from keylab.lab.answers import cautions
+from keylab.lab.answers.agreement import comparable, disagreement, relative_error
+from keylab.lab.contest import Contest
+from keylab.lab.hazards.functions import survival_of
+from keylab.lab.layouts.calls import UserFunction, new_runner, operations_of
+from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of, still_in
+from keylab.lab.layouts.failures import WrongAnswer
+from keylab.lab.layouts.item_order import item_numbers
+from keylab.lab.memory.growth import leaks_of
+from keylab.lab.timing.stopwatch import WARM_UP_CALLS, CallCosts, Series, Stopwatch
 from keylab.layout import Client
 from keylab.results.runs import Leak, Run, plural
 from keylab.servers.processes import Binary

@@ -10,7 +10,7 @@ from typing import Any
 from keylab.arguments import positive
 from keylab.errors import ServerError
 from keylab.job import Call, Job, find_job
-from keylab.lab.agreement import difference
+from keylab.lab.answers.agreement import difference
 from keylab.layout import AS_BYTES, Client, Layout
 from keylab.servers.cluster import start
 from keylab.servers.processes import Binary

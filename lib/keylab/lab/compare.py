@@ -7,13 +7,14 @@ from types import ModuleType
 from typing import Any
 
 from keylab.arguments import listed
-from keylab.explorer.safety import survival
 from keylab.job import Call, Job, Trial, Workload, find_job
 from keylab.lab.check import check_on, mismatch, missing_commands
-from keylab.lab.contest import Contest, Entry, Launch, enter, launches_of
-from keylab.lab.failures import WrongAnswer
-from keylab.lab.loading import load
-from keylab.lab.timing import CallCosts, Series, Stopwatch
+from keylab.lab.contest import Contest
+from keylab.lab.hazards.jobs import survival
+from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of
+from keylab.lab.layouts.failures import WrongAnswer
+from keylab.lab.layouts.loading import load
+from keylab.lab.timing.stopwatch import CallCosts, Series, Stopwatch
 from keylab.layout import Layout
 from keylab.servers.processes import Binary
 from keylab.shards import Sharded

@@ -2,11 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any
@@ -15,16 +13,13 @@ from keylab import units
 from keylab.arguments import listed, positive
 from keylab.errors import TooBig
 from keylab.lab import machine
-from keylab.lab.capacity import HEADROOM, pilot
-from keylab.lab.failures import WrongAnswer, explained
-from keylab.lab.growth import growth_curve, slot_bytes
-from keylab.lab.memory import measure_memory
+from keylab.lab.layouts.entries import Entry, still_in, with_servers
+from keylab.lab.memory.capacity import HEADROOM, pilot
+from keylab.lab.memory.hash_tables import slot_bytes, table_curve
+from keylab.lab.memory.readings import measure_memory
 from keylab.lab.progress import progress_bar
-from keylab.lab.timing import Series
-from keylab.layout import Client
 from keylab.results.runs import Memory, Run, ServerFacts, Setup
-from keylab.servers.cluster import start
-from keylab.servers.processes import Binary, find_binary
+from keylab.servers.processes import find_binary
 from keylab.show.result import Result
 
 
@@ -34,46 +29,6 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result) -> None:
         super().__init__("the finished sizes are in .result (in a notebook: sys.last_value.result)")
         self.result = result
-
-
-@dataclass(frozen=True)
-class Launch:
-    """How to start one kind of server."""
-
-    config: Mapping[str, Any]
-    binary: Binary
-    nodes: int | None
-    client_options: Mapping[str, Any]
-
-    def start(self) -> Client:
-        return start(self.config, self.binary, self.nodes, **self.client_options)
-
-
-@dataclass
-class Entry:
-    """A layout on one kind of server. While a size is measured, it also has its loaded server."""
-
-    layout: Any
-    launch: Launch
-    run: Run
-    r: Client = None
-    loaded: Any = None  # what Contest.load returned
-    unload: ExitStack = field(default_factory=ExitStack)  # closes what Contest.load opened
-    series: dict[str, Series] = field(default_factory=dict)
-    sending: set[str] = field(default_factory=set)  # the operations that have sent a request
-    too_big: dict[int, TooBig] = field(default_factory=dict)  # by size
-
-    @contextmanager
-    def recording_failure(self) -> Iterator[None]:
-        """One layout's failure is a finding, and must not cost the others their figures."""
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, WrongAnswer):
-                self.run.withdraw("wrong", str(error))
-            else:
-                self.run.withdraw("fails", explained(error))
-            self.r.close()  # An endless script would take a core from the others.
 
 
 class Contest(ABC):
@@ -132,13 +87,13 @@ class Contest(ABC):
         runs: list[Run] = []
         steps = len(entries) * (1 + self.steps_per_size * len(ordered))
         # The servers that run the pilot loads are used again for the largest size.
-        with progress_bar(steps) as bar, _servers(entries):
+        with progress_bar(steps) as bar, with_servers(entries):
             servers = {e.run.server: machine.server_facts(e.r, e.launch.config) for e in entries}
             self._admit_all(entries, ordered, bar)
             try:
                 for size in ordered:
                     sized = [_at(entry, size) for entry in entries]
-                    with _servers(still_in(sized) if size < ordered[-1] else []):
+                    with with_servers(still_in(sized) if size < ordered[-1] else []):
                         self._load_and_measure(still_in(sized), bar)
                     runs += [entry.run for entry in sized]
                 for entry in entries:
@@ -190,7 +145,7 @@ class Contest(ABC):
                 per_slot, program = slot_bytes(entry.r), find_binary(entry.launch.binary)
                 entry.run.memory = memory = self.reload(entry, entry.run.size)
                 memory.slot_bytes, memory.clustered = per_slot, bool(entry.launch.nodes)
-                memory.growth_curves = {k: growth_curve(program, k) for k in memory.table_kinds}
+                memory.growth_curves = {k: table_curve(program, k) for k in memory.table_kinds}
             bar.update()
         bar.set_description("timing")
         self.measure(still_in(entries), bar)
@@ -208,10 +163,6 @@ class Contest(ABC):
             "cautions": self.cautions,
         }
         return Result(setup, runs, constraints={} if self.operations else {"goal": "memory"})
-
-
-def still_in(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.run.status == "ok"]
 
 
 def _require_room(entries: list[Entry], size: int, needed: float) -> None:
@@ -235,39 +186,3 @@ def _at(entry: Entry, size: int) -> Entry:
     if size in entry.too_big:
         run.withdraw("left out", str(entry.too_big[size]).removesuffix("."))
     return replace(entry, run=run, series={}, sending=set())
-
-
-@contextmanager
-def _servers(entries: list[Entry]) -> Iterator[None]:
-    def give_a_server(entry: Entry) -> None:
-        entry.r = stack.enter_context(entry.launch.start())
-        entry.unload = stack.enter_context(ExitStack())
-
-    with ExitStack() as stack:
-        with ThreadPoolExecutor() as pool:  # Each cluster waits two seconds for its nodes to meet.
-            list(pool.map(give_a_server, entries))
-        yield
-
-
-def enter(layout: Any, name: str, colour: int, launches: Mapping[str, Launch]) -> list[Entry]:
-    """An entry for the layout on each kind of server, with no size or figures yet."""
-    summary = (layout.__doc__ or "").strip()
-    blank = Run(name, "", 0, "ok", "", colour, None, {}, {}, "", summary=summary.split("\n")[0])
-    return [
-        Entry(layout, launch, replace(deepcopy(blank), server=server, colour=own))
-        for own, (server, launch) in enumerate(launches.items(), colour * len(launches))
-    ]
-
-
-def launches_of(
-    shared: Launch, servers: Mapping[str, Mapping[str, Any]] | None
-) -> dict[str, Launch]:
-    launches = {}
-    for name, own in (servers or {"": {}}).items():
-        if not isinstance(own, Mapping) or own.keys() - {"config", "binary", "nodes"}:
-            raise ValueError(
-                f"servers[{name!r}] must be a dict with any of config, binary and nodes"
-            )
-        changes: dict[str, Any] = {**own, "config": {**shared.config, **(own.get("config") or {})}}
-        launches[name] = replace(shared, **changes)
-    return launches

@@ -9,8 +9,8 @@ import psutil
 from keylab.arguments import positive
 from keylab.errors import TooBig
 from keylab.lab.bench import TIMEOUT, FunctionContest, Layouts, entries_of, refuse_unknown
-from keylab.lab.contest import Entry, Launch, launches_of, still_in
-from keylab.lab.traffic import IDLE_SECONDS, Traffic
+from keylab.lab.layouts.entries import Entry, Launch, launches_of, still_in
+from keylab.lab.timing.traffic import IDLE_SECONDS, Traffic
 from keylab.servers.processes import Binary
 from keylab.show.result import Result
 

@@ -105,10 +105,10 @@ class Result(Measurements):
         shortest counterexample and where it was measured. Any other path gets one HTML page with
         charts and every figure, which opens offline.
         """
-        from keylab.show import report, review
+        from keylab.show import html_report, markdown_report
 
         is_markdown = Path(path).suffix.lower() in (".md", ".markdown")
-        page = review.page if is_markdown else report.page
+        page = markdown_report.page if is_markdown else html_report.page
         files.write_atomically(path, page(self.with_constraints(**constraints)))
 
     @property

@@ -13,7 +13,7 @@ from keylab.results.measurements import Measurements
 from keylab.results.verdicts import GOALS
 from keylab.show import pages, summaries
 from keylab.show.comparisons import verdict_chart
-from keylab.show.report import page
+from keylab.show.html_report import page
 
 try:
     import ipywidgets as widgets

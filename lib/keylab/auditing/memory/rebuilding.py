@@ -10,8 +10,8 @@ from keylab.auditing.families.sampling import Tier
 from keylab.auditing.sources.keys import LARGE, REMOVE, Item, id_order
 from keylab.auditing.sources.settings import COMPRESS_DEPTH, ENCODING, LIMITS, POLICY, fits, needs
 from keylab.auditing.sources.weights import LOOKED_AT, table, weight_of
-from keylab.lab.loading import stream
-from keylab.lab.memory import bytes_of, measure_memory
+from keylab.lab.layouts.loading import stream
+from keylab.lab.memory.readings import bytes_of, measure_memory
 from keylab.layout import Command, batched, flat
 from keylab.servers.cluster import cluster
 from keylab.servers.single import Server, describe, has_command, server

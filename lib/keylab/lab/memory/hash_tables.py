@@ -10,8 +10,8 @@ from typing import Any
 from redis import RedisCluster
 
 from keylab.job import TenDigitIds
-from keylab.lab.loading import stream
-from keylab.lab.memory import bytes_of, measure_stages
+from keylab.lab.layouts.loading import stream
+from keylab.lab.memory.readings import bytes_of, measure_stages
 from keylab.layout import Client, Command, batched, flat
 from keylab.servers.single import server
 
@@ -22,14 +22,14 @@ LEAST_TABLE_BYTES = 30
 
 
 @cache
-def growth_curve(program: str, kind: str) -> list[tuple[int, int]]:
+def table_curve(program: str, kind: str) -> list[tuple[int, int]]:
     """Entries and bytes over one doubling, for a kind of table in `Memory.table_kinds`."""
     with server(binary=program) as r:
         steps = [partial(stream, r, _filling(kind, *ends)) for ends in pairwise([0, *ENTRIES])]
         totals = [memory.total for memory in measure_stages(r, steps, 1)]
     curve = list(zip(ENTRIES, totals, strict=True))
     if kind == "expires":  # The keys that have the TTLs are subtracted.
-        keys = dict(growth_curve(program, "keys"))
+        keys = dict(table_curve(program, "keys"))
         return [(entries, total - keys[entries]) for entries, total in curve]
     return curve
 

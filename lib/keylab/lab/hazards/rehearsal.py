@@ -19,14 +19,14 @@ from keylab.explorer.findings import Exploration
 from keylab.explorer.functions import PooledFunction
 from keylab.explorer.interleaver import Bounds, Interleaver
 from keylab.explorer.runner import Subject, running
-from keylab.explorer.safety import FAULTS
 from keylab.explorer.search import search
 from keylab.explorer.story import DIES_BEFORE, STUCK
 from keylab.explorer.watchdog import Stuck
-from keylab.lab.agreement import comparable
-from keylab.lab.calls import Operation, operations_of
-from keylab.lab.contest import Entry
-from keylab.lab.outcomes import CRASHED, WAITS, Answer, Grade, NoAnswer, Outcome, Scene
+from keylab.lab.answers.agreement import comparable
+from keylab.lab.hazards.jobs import FAULTS
+from keylab.lab.hazards.outcomes import CRASHED, WAITS, Answer, Grade, NoAnswer, Outcome, Scene
+from keylab.lab.layouts.calls import Operation, operations_of
+from keylab.lab.layouts.entries import Entry
 from keylab.layout import Client
 from keylab.servers.single import server, url_of
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from keylab.errors import KeylabError
-from keylab.lab.calls import Calls, Keep, call_each
+from keylab.lab.layouts.calls import Calls, Keep, call_each
 from keylab.layout import Client
 from keylab.results.runs import Samples
 from keylab.servers.wire import Request, tap, unpack

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from keylab.lab.agreement import difference, relative_error
+from keylab.lab.answers.agreement import difference, relative_error
 
 ROUNDING = 1e-12  # A sum of floats depends on the order of its terms.
 

@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 LIBRARIES = (
-    str(Path(__file__).parents[1]),
+    str(Path(__file__).parents[2]),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
 )
 

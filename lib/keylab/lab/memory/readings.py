@@ -10,7 +10,7 @@ from typing import Any
 from redis import ResponseError
 
 from keylab.errors import ServerError
-from keylab.lab.loading import stream
+from keylab.lab.layouts.loading import stream
 from keylab.layout import Client, Command
 from keylab.lua import Script
 from keylab.results.runs import Memory

@@ -11,11 +11,11 @@ from itertools import combinations, groupby
 from operator import attrgetter
 
 from keylab.errors import ExploreError
-from keylab.explorer.safety import Finding, Survival, finding_of, summed_up
-from keylab.lab.contest import Entry
-from keylab.lab.failures import explained
-from keylab.lab.outcomes import WAITS, Answer, NoAnswer, Scene, grade, same
-from keylab.lab.rehearsal import Rehearsal
+from keylab.lab.hazards.jobs import Finding, Survival, finding_of, summed_up
+from keylab.lab.hazards.outcomes import WAITS, Answer, NoAnswer, Scene, grade, same
+from keylab.lab.hazards.rehearsal import Rehearsal
+from keylab.lab.layouts.entries import Entry
+from keylab.lab.layouts.failures import explained
 from keylab.results.runs import HAZARDS
 
 FEW_ITEMS = 10

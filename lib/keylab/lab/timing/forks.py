@@ -16,7 +16,7 @@ from threading import Thread
 from typing import Any
 
 from keylab.errors import KeylabError
-from keylab.lab.failures import explained
+from keylab.lab.layouts.failures import explained
 
 Waited = Callable[[float], object]  # is called with the seconds that have just passed
 

@@ -4,11 +4,11 @@ import time
 from itertools import repeat
 
 from keylab.explorer.watchdog import Stuck, Watchdog
-from keylab.lab.calls import Calls, UserFunction
-from keylab.lab.contest import Entry
-from keylab.lab.failures import explained
-from keylab.lab.item_order import item_numbers
-from keylab.lab.memory import used_bytes
+from keylab.lab.layouts.calls import Calls, UserFunction
+from keylab.lab.layouts.entries import Entry
+from keylab.lab.layouts.failures import explained
+from keylab.lab.layouts.item_order import item_numbers
+from keylab.lab.memory.readings import used_bytes
 from keylab.layout import Client
 from keylab.results.runs import Leak
 from keylab.servers.wire import node_clients

@@ -1,4 +1,4 @@
-"""A result as one screen of Markdown, for a pull request. Its words are in review.md."""
+"""A result as one screen of Markdown, for a pull request. Its words are in comparison.md."""
 
 from keylab.results.measurements import Measurements
 from keylab.results.runs import HAZARDS
@@ -22,7 +22,7 @@ def page(result: Measurements) -> str:
     doubts = [note for row in working for note in doubt_notes(row.run, row.run.safety)]
     rows = {row.label: _cells(row, timed[row.name], result.setup["item"]) for row in working}
     return pages.render(
-        "review.md",
+        "comparison.md",
         result=result,
         verdict=verdict,
         rows=rows,

@@ -1,0 +1,1 @@
+"""Compare the answers of layouts, before anything is timed."""

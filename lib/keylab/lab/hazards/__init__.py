@@ -1,0 +1,1 @@
+"""Whether a layout survives a race, a crash and a resend."""

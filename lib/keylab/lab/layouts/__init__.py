@@ -1,0 +1,1 @@
+"""Give a layout a server, load it, and call it."""

@@ -1,0 +1,1 @@
+"""What a layout holds, whether it will fit, and whether it keeps growing."""

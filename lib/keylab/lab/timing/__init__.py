@@ -1,0 +1,1 @@
+"""What calls cost, one at a time and under load."""
