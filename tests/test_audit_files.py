@@ -1,18 +1,23 @@
 """What a report or a saved audit shows, and that every saved audit opens."""
 
 import json
+import pkgutil
 import re
 import shutil
 from dataclasses import replace
 from datetime import timedelta
+from importlib import import_module
 
 import pandas as pd
 import pytest
+from faker.providers import person
 
 import keylab
+from keylab.auditing.report.redaction import LISTED
+from keylab.cli import main
 from tests import incidents
 from tests.benchmarks.audit_keyspace import write
-from tests.keyspaces import Dice, first_paragraph, ms_ago
+from tests.keyspaces import Dice, first_paragraph, ms_ago, url_of
 from tests.support import ROOT, dump_of
 from tests.test_audit import shop
 
@@ -55,7 +60,7 @@ def test_a_file_holds_only_listed_words_unless_names_are_asked_for(r, tmp_path):
 
     page, saved = written()
     assert [word for word in PRIVATE if word in page + saved] == []
-    assert "words of a fixed list" in page and "tenant_<word" in saved
+    assert "words from a fixed list" in page and "tenant_<word" in saved
     assert "match the names of <word" in saved and "<email>:mail:<n>" in saved
     assert all(
         f"{name} {word}" in " ".join(repr(found).split()) for name, word in found.legend.items()
@@ -138,21 +143,30 @@ def test_a_bad_keep_or_since_is_refused(r, tmp_path):
             keylab.audit(dump, **options)
 
 
+def test_no_listed_word_is_a_persons_name():
+    names = set()
+    for locale in pkgutil.iter_modules(person.__path__):
+        provider = import_module(f"{person.__name__}.{locale.name}").Provider
+        for attribute in (each for each in dir(provider) if "names" in each):
+            if isinstance(values := getattr(provider, attribute), tuple | list | dict):
+                names |= {name.lower() for name in values if isinstance(name, str)}
+    assert names >= {"long", "song", "page", "price"} and names & LISTED == set()
+
+
 @pytest.mark.parametrize(
     ("prefixes", "shown"),
     [
-        (["invoices:Price", "invoices:Long"], {"invoices"}),
         (["invoices:Okafor", "invoices:grant", "invoices:page"], {"invoices"}),
-        (["invoices.okafor", "invoices.grant"], {"invoices"}),
-        (
-            ["invoices:ada.okafor", "invoices:grant", "orders:grant:items"],
-            {"invoices", "orders", "items"},
-        ),
-        (["cache:page", "cache:user", "grants:by:Okafor"], {"cache", "page", "user", "by"}),
+        (["patient:long:omar:visit", "customer:song"], {"patient", "visit", "customer"}),
+        (["user", "cart", "fx"], {"user", "cart"}),
         (["userProfile", "cache:USER"], {"cache"}),
+        (["rq:job", "bull:mail"], {"rq", "job", "bull", "mail"}),
+        (["customer:job", "customer:bull:mail"], {"customer", "mail"}),
     ],
 )
-def test_a_listed_word_is_hidden_where_it_may_be_a_name(r, tmp_path, prefixes, shown):
+def test_a_file_shows_listed_words_and_a_librarys_own_text_whatever_is_beside_them(
+    r, tmp_path, prefixes, shown
+):
     r.mset({f"{prefix}:{n}": 1 for prefix in prefixes for n in range(30)})
     keylab.audit(r).save(tmp_path / "audit.json")
     patterns = keylab.load(tmp_path / "audit.json").families.pattern
@@ -178,6 +192,54 @@ def test_an_audit_of_format_2_opens_whole_and_its_scripts_are_not_printed(name, 
     assert passed_on.is_unique and not passed_on.str.contains("Price").any()
     opened.save(tmp_path / "kept.json", names=True)
     pd.testing.assert_frame_equal(keylab.load(tmp_path / "kept.json").cleanups, opened.cleanups)
+
+
+@pytest.mark.parametrize("name", ["audit.json", "audit-without-names.json"])
+def test_an_audit_of_format_3_opens_whole(name, tmp_path):
+    path = ROOT / "tests/format-3" / name
+    content, opened = json.loads(path.read_text()), keylab.load(path)
+    for table in ("families", "largest_keys", "cleanups", "questions", "savings"):
+        saved = pd.DataFrame(content[table])
+        pd.testing.assert_frame_equal(getattr(opened, table)[saved.columns], saved)
+    assert "shop_horizon:<uuid> has grown most" in first_paragraph(opened)
+    opened.report(tmp_path / "report.html")
+    assert "--keep" in repr(opened) and "--keep" not in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.md"])
+def test_a_report_names_its_source_and_no_address_or_option(r, tmp_path, name):
+    r.mset({f"views:{n}": 20_000 + n for n in range(2_000)})
+    r.mset({Dice().randbytes(n).hex() + "!?": bytes(900) for n in range(1, 60)})
+    dump = shutil.copy(dump_of(r), tmp_path / "monday.rdb")
+    keylab.audit(dump).save(earlier := tmp_path / "earlier.json")
+    pages = []
+    for source in (dump, url_of(r)):
+        found = keylab.audit(source, since=earlier)
+        found.report(tmp_path / name)
+        pages.append(re.sub(r"base64,[^\"]*", "", (tmp_path / name).read_text()))
+        assert re.search(r"--\w", repr(found))
+        assert not re.search(r"(?<!-)--[a-z]|\b(config|binary|patterns|names)=", pages[-1])
+        assert str(tmp_path) not in pages[-1] and str(r.process.socket_path) not in pages[-1]
+    assert re.search(r"This is about a dump from [\w .]+ \(monday.rdb\), as of 2\d", pages[0])
+    assert "These settings were assumed: hash-max" in pages[0]
+    assert "This is about a running" in pages[1] and f"id {r.info()['run_id'][:8]})" in pages[1]
+
+
+def test_markdown_marks_a_saving_that_is_an_alternative(r, tmp_path):
+    write(r, [(f"ids:{n}", "set", range(n, 6_000, 2), None) for n in range(30)])
+    found = keylab.audit(r)
+    [setting, rewrite] = found.saving_rows
+    found = replace(found, saving_rows=[setting, rewrite._replace(in_total=False)])
+    found.report(tmp_path / "report.md")
+    first, second = re.findall(r"(?m)^- .*[Ss]ave ≈.*", (tmp_path / "report.md").read_text())
+    assert first.startswith("- Save") and second.startswith("- Not in the total: save")
+
+
+@pytest.mark.parametrize("name", ["report.markdown", "REPORT.MD"])
+def test_either_suffix_gets_markdown(r, tmp_path, name):
+    r.set("k", 1)
+    assert main(["audit", url_of(r), "--out", str(tmp_path / name)]) == 0
+    assert (tmp_path / name).read_text().startswith("# Where the memory goes\n")
 
 
 def test_since_leads_with_a_small_family_that_grew(r):

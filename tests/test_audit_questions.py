@@ -66,7 +66,9 @@ def test_healthy_data_is_asked_about_and_never_called_waste(r, fill):
     for found in both(r):
         assert found.cleanups.empty and found.cleanup_saving == 0
         assert not VERDICTS.search(repr(found))
-        assert set(found.questions.pattern) == set(found.families.query("share >= 0.05").pattern)
+        asked = {name for row in found.question_rows for name in row.families or [row.pattern]}
+        assert asked >= set(found.families.query("share >= 0.05").pattern)
+        assert found.questions.bytes.min() >= 0.05 * found.total_bytes
         assert found.questions.bytes.is_monotonic_decreasing
         assert found.questions.action.str.contains("?", regex=False).all()
 

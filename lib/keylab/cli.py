@@ -199,7 +199,7 @@ def _compare(arguments: argparse.Namespace) -> int:
 def _check_out(out: Path | None, source: str | Path = "") -> None:
     if out is None:
         return
-    if out.suffix.lower() not in (".html", ".md", ".json") or not out.parent.is_dir():
+    if out.suffix.lower() not in (".html", ".md", ".markdown", ".json") or not out.parent.is_dir():
         raise ValueError(
             f"--out must be a .html, .md or .json file in a folder that exists, not {out}"
         )

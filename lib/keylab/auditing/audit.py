@@ -11,7 +11,7 @@ from typing import Any
 import redis
 
 from keylab import units
-from keylab.arguments import as_ms
+from keylab.arguments import as_list, as_ms
 from keylab.auditing.cleanups.causes import cleanups
 from keylab.auditing.cleanups.finished_jobs import survey_jobs
 from keylab.auditing.families.census import Census
@@ -92,7 +92,7 @@ def audit(
             )
             rows, on_growth = with_growth(rows, before, today)
             notes += on_growth
-        return _findings(account, _setup(account, then), rows, notes)
+        return _findings(account, _setup(account, then, source), rows, notes)
 
 
 def _measure(
@@ -163,7 +163,7 @@ def _taken(earlier: Audit | Source) -> float:
     return earlier.setup.taken or day.timestamp()  # an audit of format 1 has only its date
 
 
-def _setup(account: Account, since: float | None) -> AuditSetup:
+def _setup(account: Account, since: float | None, source: Any) -> AuditSetup:
     facts, here = account.source.facts, origin({})
     return AuditSetup(
         source=facts.kind,
@@ -185,4 +185,8 @@ def _setup(account: Account, since: float | None) -> AuditSetup:
         fullest=facts.fullest,
         blind_spots=facts.blind_spots,
         has_questions=True,
+        # A report is passed on, so it names neither a folder nor an address.
+        source_name=", ".join(dict.fromkeys(Path(each).name for each in as_list(source)))
+        if facts.kind == "dump"
+        else facts.run_id and f"run_id {facts.run_id[:8]}",
     )

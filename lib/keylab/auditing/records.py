@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import NamedTuple
 
 from keylab.auditing.families.patterns import Patterns
 
 LEAST_GAP, GAP_SHARE = 1_500_000, 0.1  # between the source's total and ours, to be worth a word
-TIED = 0.9  # of the leading family's figure
 
 
 class FamilyRow(NamedTuple):
@@ -65,15 +63,16 @@ class Cleanup(NamedTuple):
 
 
 class Question(NamedTuple):
-    """The facts about a large family, and what its owner must decide."""
+    """The facts about a large family or about siblings, and what their owner must decide."""
 
-    pattern: str
+    pattern: str  # of siblings, their prefix followed by *
     db: int
     type: str
     bytes: int  # that the cleanups leave
     evidence: str
     action: str  # a line for each question and its lever
     bytes_freed: int | None = None  # if the answer to the first question in `action` is yes
+    families: Sequence[str] = ()  # the siblings' patterns, the largest first
 
 
 class Saving(NamedTuple):
@@ -113,6 +112,7 @@ class AuditSetup(NamedTuple):
     fullest: int | None = None  # the most bytes that count against any one node's maxmemory
     blind_spots: Sequence[str] = ()  # sentences on data that could not be counted
     has_questions: bool = False  # False for an audit that was saved in format 1 or 2
+    source_name: str = ""  # what tells it from other sources. It is never an address.
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,20 +149,3 @@ def unexplained(used_memory: int | None, not_data: dict[str, int], in_keys: floa
     """How much more the source uses than is accounted for, or less. It is 0 if they are close."""
     gap = used_memory - sum(not_data.values()) - in_keys if used_memory else 0
     return gap if abs(gap) > max(LEAST_GAP, GAP_SHARE * (used_memory or 0)) else 0
-
-
-def leading(rows: list[FamilyRow]) -> list[FamilyRow]:
-    """The family to look at: the one that grew most, if any grew, or else the largest.
-
-    It is followed by any that come so close that the measurement cannot tell them apart.
-    """
-    candidates = grown(rows) or [row for row in rows if row.bytes is not None]
-    measure = attrgetter("growth" if grown(rows) else "bytes")
-    ranked = sorted(candidates, key=measure, reverse=True)
-    return [row for row in ranked if measure(row) >= TIED * measure(ranked[0])]
-
-
-def grown(rows: list[FamilyRow]) -> list[FamilyRow]:
-    """Those whose growth is too large to be the difference between two samples, or a trifle."""
-    least = sum(row.bytes or 0 for row in rows) / 200
-    return [row for row in rows if (row.growth or 0) > max(least, (row.bytes or 0) / 20)]

@@ -1,5 +1,7 @@
 """Figures as an audit's sentences give them. The sign ≈ marks one that was measured or sampled."""
 
+from datetime import UTC, datetime
+
 from keylab import units
 from keylab.auditing.records import FamilyRow
 
@@ -24,6 +26,10 @@ def period(seconds: float) -> str:
     name = next((name for name, length in PERIODS.items() if seconds >= length), "second")
     number = units.number(max(seconds, 1) / PERIODS[name])
     return f"{number} {name}{'' if number == '1' else 's'}"
+
+
+def moment(unix_time: float) -> str:
+    return f"{datetime.fromtimestamp(unix_time, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def why_it_stays(row: FamilyRow) -> str:

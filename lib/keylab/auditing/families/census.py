@@ -33,6 +33,7 @@ class Level(NamedTuple):
     expires: bool
     idle: bool  # for longer than the time to keep
     resting: bool  # reading it would reset an idle time that a later audit needs
+    family: FamilyId  # so that siblings' strata can be taken together
 
 
 @dataclass(slots=True)
@@ -101,7 +102,8 @@ class Census:
     def families(self) -> dict[FamilyId, dict[Level, Stratum]]:
         families: dict[FamilyId, dict[Level, Stratum]] = defaultdict(dict)
         for (pattern, db, kind, size, expires, idle, resting), stratum in self._strata.items():
-            families[FamilyId(pattern, db, kind)][Level(size, expires, idle, resting)] = stratum
+            family = FamilyId(pattern, db, kind)
+            families[family][Level(size, expires, idle, resting, family)] = stratum
         return families
 
     def _count(

@@ -19,6 +19,7 @@ from keylab.auditing.families.patterns import (
     splitter,
     variables,
 )
+from keylab.auditing.grouping import grouped
 
 SUPPORT = 20  # keys that must share a part before it can stand out among a variable's values
 FEW, FEW_AT_FIRST = 20, 64  # the most words at one place, and at the first place of a name
@@ -70,11 +71,9 @@ def shape_of(name: bytes) -> str:
 
 
 def _grouped(names: list[bytes], patterns: list[str]) -> dict[str, list[bytes]]:
-    groups, pattern_of = defaultdict(list), Patterns(found=patterns).of
-    for name in names:
-        groups[pattern_of(name)].append(name)
-    groups.pop(OTHER, None)
-    return groups
+    pattern_of = Patterns(found=patterns).of
+    groups = {pattern_of(group[0]): group for group in grouped(names, pattern_of)}
+    return {pattern: group for pattern, group in groups.items() if pattern != OTHER}
 
 
 def _variable(match: re.Match[str]) -> str:

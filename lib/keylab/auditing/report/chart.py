@@ -16,15 +16,16 @@ def today_and_after(found: Findings) -> Chart:
     names = [summary.shortened(summary.label(found, row)) for row in rows]
     today, after = [row.bytes or 0 for row in rows], [row.bytes_after or 0 for row in rows]
     largest = f"{names[0]} holds {units.memory(today[0])} of the" if rows else "It has"
-    finding = f"{largest} {units.memory(sum(today))} in keys"
+    finding = f"{largest} {units.memory(found.total_bytes)} in keys"
     footer = [" ".join(headline.doubts(found)), summary.provenance(found)]
     height = 1.4 + 0.42 * max(len(rows), 2)
     chart = Chart("memory by family, today and after", finding, list(filter(None, footer)), height)
     [axes] = chart.panels(1)
+    thick = [0.3 if name.startswith(summary.PART) else 0.7 for name in names]
     drawn = axes.barh(
-        range(len(rows)), today, 0.7, color=FREED, label="freed by cleanups and changes"
+        range(len(rows)), today, thick, color=FREED, label="freed by cleanups and changes"
     )
-    axes.barh(range(len(rows)), after, 0.7, color=STAYS, label="left after them")
+    axes.barh(range(len(rows)), after, thick, color=STAYS, label="left after them")
     axes.bar_label(drawn, list(map(units.memory, today)), padding=3, fontsize=8, color=GREY)
     axes.set_yticks(range(len(rows)), names, **PLAIN)
     axes.invert_yaxis()

@@ -1,14 +1,13 @@
-"""The first paragraph of an audit: the server's state, and the one family to look at."""
+"""The first paragraph of an audit: the server's state, and what to look at first."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from operator import attrgetter
 
 from keylab import units
-from keylab.auditing.records import LEAST_GAP, FamilyRow, Findings, grown, leading
-from keylab.auditing.report.summary import label
+from keylab.auditing.memory.siblings import Siblings, grown, leading, together, total
+from keylab.auditing.records import LEAST_GAP, Findings
+from keylab.auditing.report.summary import as_one, label
 from keylab.auditing.sources.settings import POLICY
-from keylab.auditing.wording import percent, size, why_it_stays
+from keylab.auditing.wording import moment, percent, size, why_it_stays
 
 NOT_KEYS_SHARE = 0.02  # of the memory in use, for a part that is not keys to be named
 MOST_TIED = 4
@@ -46,7 +45,7 @@ def _at_the_limit(found: Findings) -> str:
     if limit == "0":
         return "It has no maxmemory, so it evicts nothing and can grow until the machine is full."
     if policy is None:
-        return "Its eviction policy is not known: --config or config= gives its settings."
+        return "Its eviction policy is not known."
     if policy.startswith("allkeys"):
         return f"At the limit it evicts any key ({policy}), jobs and sessions included."
     exposed = [row for row in found.family_rows if row.ttl_share and policy != "noeviction"]
@@ -57,7 +56,7 @@ def _at_the_limit(found: Findings) -> str:
         return f"{refuses}: under {policy} it has nothing that it may evict."
     return (
         f"{refuses} once it has evicted the {size(evictable)} in keys with a TTL ({policy}), "
-        f"chiefly of {label(found, max(exposed, key=attrgetter('expiring_bytes')))}."
+        f"chiefly of {label(found, as_one(found, together(exposed, 'expiring_bytes')[0]))}."
     )
 
 
@@ -75,16 +74,15 @@ def _holders(found: Findings) -> Iterator[tuple[float, str]]:
         yield found.gap, f"{size(found.gap)} of it is unexplained{hint}."
     if not found.family_rows:
         yield 0, "It holds no keys."
-    if rows := leading(found.family_rows):
-        yield rows[0].bytes or 0, _on_the_leader(found, rows[0])
-    if tied := [label(found, row) for row in rows[1:]]:
-        yield rows[0].bytes or 0, f"Close behind: {', '.join(tied[:MOST_TIED])}."
+    if groups := leading(found.family_rows):
+        yield total(groups[0]), _on_the_leader(found, groups[0])
+    if tied := [label(found, as_one(found, siblings)) for siblings in groups[1:]]:
+        yield total(groups[0]), f"Close behind: {', '.join(tied[:MOST_TIED])}."
 
 
-def _on_the_leader(found: Findings, row: FamilyRow) -> str:
-    share = percent((row.bytes or 0) / found.total_bytes)
+def _on_the_leader(found: Findings, siblings: Siblings) -> str:
+    row, share = as_one(found, siblings), percent(total(siblings) / found.total_bytes)
     text = f"holds {size(row.bytes)}, or ≈{share} of the keys' memory"
     if found.setup.since and grown(found.family_rows):
-        when = f"{datetime.fromtimestamp(found.setup.since, UTC):%Y-%m-%d %H:%M} UTC"
-        text = f"has grown most since {when}, by {size(row.growth)}. It {text}"
+        text = f"has grown most since {moment(found.setup.since)}, by {size(row.growth)}. It {text}"
     return f"{label(found, row)} {text}, and {why_it_stays(row)}."

@@ -1,30 +1,25 @@
 """A file is made to be passed on, so it shows only the user's own patterns and listed words."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from keylab.auditing.families.patterns import (
-    DELIMITERS,
-    STAND_IN,
-    VARIABLE,
-    WORD,
-    Patterns,
-    variables,
-)
+from keylab.auditing.families.patterns import STAND_IN, VARIABLE, WORD, Patterns, variables
 from keylab.auditing.records import Cleanup, Findings, Question
 
 F = TypeVar("F", bound=Findings)
 R = TypeVar("R", Cleanup, Question)
 
 LISTED = frozenset(Path(__file__).with_name("common_words.txt").read_text().split())
-# A variable is matched first, so that its name is not taken for a word.
-VARIABLE_OR_WORD = re.compile(f"{VARIABLE.pattern}|{WORD}")
-# The places of a pattern lie between its delimiters and variables. A stand-in counts as a word.
-BETWEEN_PLACES = re.compile(f"([{DELIMITERS}]|(?!{STAND_IN.pattern})<[^<>]*>)")
+# The fixed text by which a library is recognised. Each has a word that is also a person's name.
+LIBRARY_TEXT = (
+    r"(?<!\S)(?:\{?bull[:}]|a?rq:job:|huey\.(?:r|redis|results|schedule)\.|spring:session:|zc:ti:)"
+    r"|celery-task(?:set)?-meta-"
+)
+# Variables and that text are matched first, so that no part of them is taken for a word.
+VARIABLE_OR_WORD = re.compile(f"({VARIABLE.pattern}|{LIBRARY_TEXT})|{WORD}")
 
 
 def legend(found: Findings) -> dict[str, str]:
@@ -32,13 +27,8 @@ def legend(found: Findings) -> dict[str, str]:
     learned = found.patterns.found
     largest_first = [row.pattern for row in found.family_rows if row.pattern in learned]
     words = dict.fromkeys(_words([*largest_first, *learned]))
-    hidden = words.keys() - LISTED
-    # Among customers' names, a listed word such as "grant" is a customer's name too.
-    rivals = _rival_words(learned)
-    while more := set().union(*(each for each in rivals if each & hidden)) - hidden:
-        hidden |= more
     taken = [int(word[5:-1]) for word in words if STAND_IN.fullmatch(word)]  # in a loaded audit
-    plain = [word for word in words if word in hidden and not STAND_IN.fullmatch(word)]
+    plain = [word for word in words if word not in LISTED and not STAND_IN.fullmatch(word)]
     return {word: f"<word{n}>" for n, word in enumerate(plain, max(taken, default=0) + 1)}
 
 
@@ -47,7 +37,9 @@ def without_names(found: F) -> F:
 
     def hidden(pattern: str, text: str = "") -> str:
         """The pattern, or a text that shows it, with stand-ins for the pattern's hidden words."""
-        words = stand_ins.keys() & _words([pattern] if pattern in learned else [])
+        words = stand_ins.keys() & _words(
+            [pattern] if pattern in learned or pattern.endswith("*") else []
+        )
         return VARIABLE_OR_WORD.sub(
             lambda at: stand_ins[at[0]] if at[0] in words else at[0], text or pattern
         )
@@ -68,7 +60,10 @@ def without_names(found: F) -> F:
         cleanup_rows=[
             hidden_row(row)._replace(related=None, command=None) for row in found.cleanup_rows
         ],
-        question_rows=list(map(hidden_row, found.question_rows)),
+        question_rows=[
+            hidden_row(row)._replace(families=list(map(hidden, row.families)))
+            for row in found.question_rows
+        ],
         saving_rows=[
             row._replace(
                 pattern=hidden(row.pattern),
@@ -78,15 +73,6 @@ def without_names(found: F) -> F:
             for row in found.saving_rows
         ],
     )
-
-
-def _rival_words(patterns: Iterable[str]) -> list[set[str]]:
-    """For each group of patterns that differ in one place only, the words in which they differ."""
-    groups = defaultdict(list)
-    for parts in map(BETWEEN_PLACES.split, patterns):
-        for at in range(0, len(parts), 2):
-            groups[(*parts[:at], None, *parts[at + 1 :])].append(set(_words([parts[at]])))
-    return [set.union(*group) - set.intersection(*group) for group in groups.values()]
 
 
 def _words(patterns: Iterable[str]) -> list[str]:

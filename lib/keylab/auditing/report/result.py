@@ -20,6 +20,7 @@ from keylab.auditing.records import (
 )
 from keylab.auditing.report import chart, headline, screen, summary
 from keylab.auditing.report.redaction import legend, without_names
+from keylab.auditing.wording import moment
 from keylab.results import files
 from keylab.show.figure import Chart
 from keylab.show.pages import render
@@ -67,8 +68,9 @@ class Audit(Findings):
     def questions(self) -> pd.DataFrame:
         """The facts about each large family, and what only its owner can decide, the largest first.
 
-        `bytes` is what the cleanups leave of the family. `bytes_freed` is what a yes to the first
-        question in `action` would free, where there is a figure for that.
+        Siblings share a row, whose `pattern` is their prefix and `*`, and `families` lists them.
+        `bytes` is what the cleanups leave. `bytes_freed` is the memory that the first suggested
+        change would free, if data newer than `keep` stays. It is empty if there is no such figure.
         """
         return pd.DataFrame(self.question_rows, columns=Question._fields).astype(
             {"bytes_freed": float}
@@ -109,13 +111,15 @@ class Audit(Findings):
         return chart.today_and_after(self)
 
     def report(self, path: files.FilePath, names: bool = False) -> None:
-        """Write a page to pass on: Markdown if the name ends in .md, and otherwise HTML.
+        """Write a page to pass on: Markdown if the name ends in .md or .markdown, or else HTML.
 
         With `names`, it shows all that the screen does.
         """
         found = self if names else without_names(self)
-        template = "audit.md" if Path(path).suffix.lower() == ".md" else "audit.html"
-        page = render(template, found=found, words=summary, headline=headline.sentences(found))
+        template = "audit.md" if Path(path).suffix.lower() in (".md", ".markdown") else "audit.html"
+        page = render(
+            template, found=found, words=summary, headline=headline.sentences(found), moment=moment
+        )
         files.write_atomically(path, page)
 
     def save(self, path: files.FilePath, names: bool = False) -> None:

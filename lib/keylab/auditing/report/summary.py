@@ -1,15 +1,24 @@
 """An audit's tables, steps and notes in words, for the screen and the reports alike."""
 
-from collections import defaultdict
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from keylab import units
 from keylab.auditing.families.patterns import OTHER, variables
+from keylab.auditing.grouping import grouped
+from keylab.auditing.memory.siblings import LARGE_SHARE, Siblings, added_up, together, total
 from keylab.auditing.records import Cleanup, FamilyRow, Findings, LargeKey, Question, Saving
 from keylab.auditing.sources.releases import same_release
+from keylab.auditing.sources.settings import POLICY
 from keylab.auditing.wording import percent, size
 
-LONGEST_PATTERN = 46
+LONGEST_PATTERN, MOST_NAMED = 46, 4
+# A sentence that tells whoever runs the audit which option to give.
+HINT = re.compile(
+    r"(?:^|(?<=\.) )(?:(?!\. ).)*?(?:--(?:config|keep|names|pattern)|binary=).*?\.(?= |$)"
+)
+PART = "  of which "
 RESTART = (
     "A setting reaches existing keys only when they are loaded again. A restart can empty a "
     "server that does not persist, and a managed node such as ElastiCache's: fail over instead."
@@ -24,10 +33,9 @@ STEPS = (
 )
 NAMES = {
     True: "This page shows the names of key families and of the largest keys. It holds no value.",
-    False: "Of the keys' names, this page shows only the patterns that the audit was given, and "
-    "words of a fixed list, exactly as listed and in lower case. Where patterns differ in one "
-    "place and any word there is hidden, all are. Whoever ran the audit has the word behind each "
-    "stand-in, such as <word1>. The page holds no value.",
+    False: "Of the keys' names, this page shows only common words from a fixed list, and any "
+    "pattern that was chosen for the audit. Whoever ran it has the word behind each stand-in, such "
+    "as <word1>. The page holds no value.",
 }
 
 
@@ -49,9 +57,25 @@ def label(found: Findings, row: FamilyRow | LargeKey | Cleanup | Question | Savi
     text = row.pattern
     if isinstance(row, LargeKey):
         text = row.key or (f"one of {text}" if variables(text) else text)
+    elif isinstance(row, Question) and row.families:
+        text = _counted(found, text, len(row.families))
     elif len({each.type for each in found.family_rows if each.pattern == row.pattern}) > 1:
         text += f" ({row.type})"
     return printable(f"{text} (db {row.db})" if row.db else text)
+
+
+def as_one(found: Findings, siblings: Siblings) -> FamilyRow:
+    """Their row in a table, whose name says how many families it adds up."""
+    row, count = added_up(siblings), len(siblings)
+    return row._replace(pattern=_counted(found, row.pattern, count)) if count > 1 else row
+
+
+def _counted(found: Findings, pattern: str, count: int) -> str:
+    under = sum(
+        row.pattern.startswith(pattern[:-1]) if pattern.endswith("*") else row.pattern == pattern
+        for row in found.family_rows
+    )
+    return f"{pattern} ({count if count == under else f'{count} of {under}'} families)"
 
 
 def shortened(text: str) -> str:
@@ -61,12 +85,22 @@ def shortened(text: str) -> str:
 
 
 def top(found: Findings, most: int) -> list[FamilyRow]:
-    """The largest families, and one row for all the others."""
-    shown, rest = found.family_rows[:most], found.family_rows[most:]
-    keys, today, after = (
-        sum(getattr(row, name) or 0 for row in rest) for name in ("keys", "bytes", "bytes_after")
+    """The largest families with their siblings added up, and one row for all the others.
+
+    The row of some siblings is followed by a row for each that is a large part of them.
+    """
+    groups = together(found.family_rows) + [[row] for row in found.family_rows if not row.bytes]
+    shown = []
+    for siblings in groups[:most]:
+        least = max(LARGE_SHARE * found.total_bytes, total(siblings) / 10)
+        parts = [row for row in siblings if len(siblings) > 1 and total([row]) >= least]
+        shown.append(as_one(found, siblings))
+        shown += [row._replace(pattern=PART + label(found, row), db=0) for row in parts]
+    rest = [row for siblings in groups[most:] for row in siblings]
+    others = FamilyRow(
+        f"… {len(rest)} more", 0, "", total(rest, "keys"), total(rest), total(rest, "bytes_after")
     )
-    return [*shown, FamilyRow(f"… {len(rest)} more", 0, "", keys, today, after)] if rest else shown
+    return [*shown, others] if rest else shown
 
 
 def family_table(found: Findings, rows: list[FamilyRow]) -> list[list[str]]:
@@ -94,31 +128,45 @@ def family_table(found: Findings, rows: list[FamilyRow]) -> list[list[str]]:
 
 def steps(found: Findings) -> list[Step]:
     """Cleanups and questions together, the largest first."""
-    groups, listed = defaultdict(list), []
-    for cleanup in found.cleanup_rows:
-        groups[cleanup.cause, cleanup.action].append(cleanup)
-    for (cause, action), rows in groups.items():
+    listed = []
+    for rows in grouped(found.cleanup_rows, lambda row: (row.cause, row.action)):
         freed = sum(row.bytes_freed for row in rows)
-        title = f"Cleanup of {size(freed)} in {families_of(found, rows)}: {cause}"
-        advice = action if found.setup.has_questions else AUDIT_AGAIN
+        title = f"Cleanup of {size(freed)} in {families_of(found, rows)}: {rows[0].cause}"
+        advice = rows[0].action if found.setup.has_questions else AUDIT_AGAIN
         listed.append(Step(freed, title, rows[0].evidence, advice))
-    cleaned = {row[:3] for row in found.cleanup_rows}
+    cleaned = {(row.pattern, row.db) for row in found.cleanup_rows}
     for row in found.question_rows:
-        holds = "of which the cleanup leaves" if row[:3] in cleaned else "which holds"
+        is_cleaned = any((each, row.db) in cleaned for each in (row.pattern, *row.families))
+        holds = "of which the cleanup leaves" if is_cleaned else "which holds"
         title = f"Question on {label(found, row)}, {holds} {size(row.bytes)}"
-        listed.append(Step(row.bytes, title, row.evidence, row.action))
+        listed.append(Step(row.bytes, title, _members(row) + row.evidence, row.action))
     return sorted(listed, key=lambda step: -step.bytes)
+
+
+def _members(row: Question) -> str:
+    """Its prefix may reach other families too, so a shared question names its own."""
+    names = [printable(each) for each in row.families]
+    if len(names) > MOST_NAMED:
+        names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1} more"]
+    return f"Its families are {units.listing(names)}. " if names else ""
 
 
 def changes(found: Findings) -> list[tuple[list[Saving], int]]:
     """Each setting or rewrite, with its row for each family and the bytes that it saves in all.
 
-    Settings come first, and last the alternatives that are not in the total.
+    Siblings share a rewrite. Settings come first, and last the alternatives that are not in the
+    total.
     """
-    groups = defaultdict(list)
-    for row in sorted(found.saving_rows, key=lambda row: not row.in_total):
-        groups[row if row.kind == "rewrite" else row.change].append(row)
-    return [(rows, sum(row.bytes_saved for row in rows)) for rows in groups.values()]
+    first = {row[:3]: siblings[0] for siblings in together(found.family_rows) for row in siblings}
+    groups = grouped(
+        sorted(found.saving_rows, key=lambda row: not row.in_total),
+        lambda row: (
+            (row.change, first.get(row[:3]), row.gives_up, row.in_total)
+            if row.kind == "rewrite"
+            else row.change
+        ),
+    )
+    return [(rows, sum(row.bytes_saved for row in rows)) for rows in groups]
 
 
 def families_of(found: Findings, rows: Sequence[Cleanup | Saving]) -> str:
@@ -145,9 +193,11 @@ def notes(found: Findings) -> Iterator[str]:
             "Memory can go unexplained through settings that were not given, another release or "
             "allocator, spare room in tables and strings, and search indexes."
         )
+    if POLICY not in setup.settings:
+        yield "--config or config= gives the source's maxmemory and eviction policy."
     if setup.assumed and found.saving_rows:
         values = ", ".join(f"{name} {setup.settings[name]}" for name in setup.assumed)
-        yield f"These settings were assumed (--config or config= gives others): {values}."
+        yield f"These settings were assumed: {values}. --config or config= gives others."
     if not same_release(setup.source_version, setup.measured_on):
         yield (
             f"The source is {setup.source_version} and the server here is {setup.measured_on}, so "
@@ -157,12 +207,23 @@ def notes(found: Findings) -> Iterator[str]:
         )
 
 
-def provenance(found: Findings) -> str:
+def notes_without_hints(found: Findings) -> list[str]:
+    """The notes for a report, whose reader did not run the audit."""
+    return list(filter(None, (HINT.sub("", note).strip() for note in notes(found))))
+
+
+def subject(found: Findings) -> str:
+    """Which source the audit is about."""
     setup = found.setup
     source = f"{'a dump from' if setup.source == 'dump' else 'a running'} {setup.source_version}"
-    shards = f", a cluster of {setup.nodes} shards" if setup.nodes > 1 else ""
+    name = f" ({printable(setup.source_name)})" if setup.source_name else ""
+    return source + name + (f", a cluster of {setup.nodes} shards" if setup.nodes > 1 else "")
+
+
+def provenance(found: Findings) -> str:
+    setup = found.setup
     recorded = " (recorded)" if found.recorded else ""
     return (
         f"Measured on {setup.measured_on}, {setup.date}{recorded}, "
-        f"from a sample of each family in {source}{shards}."
+        f"from a sample of each family in {subject(found)}."
     )

@@ -1,0 +1,162 @@
+"""One feature is often many families, and the audit adds them up before it concludes."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import keylab
+from keylab.auditing.memory.siblings import added_up, together
+from keylab.auditing.records import FamilyRow
+from keylab.lab.layouts.loading import stream
+from tests.keyspaces import LRU, Dice, accounts, ago, first_paragraph, freed_by, leave_idle
+from tests.support import dump_of
+
+LOCALES = ["de", "el", "en", "es", "et", "fi", "fr", "it", "ja", "ko", "nb", "nl", "pl", "pt", "sv"]
+
+
+@pytest.fixture
+def r():
+    with keylab.server(LRU) as server:
+        yield server
+
+
+def for_each_locale(pattern, size):
+    return {pattern.format(code): size for code in LOCALES}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        (
+            {"user:<n>": 10, **for_each_locale("cache:item:<n>:{}", 4)},
+            {"cache:item:<n>:*": 60, "user:<n>": 10},
+        ),
+        (for_each_locale("cache.{}.item.<n>", 4), {"cache.*": 60}),
+        ({"cache:en:<n>": 50, "cache:es:<n>": 30}, {"cache:*": 80}),
+        (
+            {"app:user:<n>": 45, "app:sess:<hex>": 10, **for_each_locale("app:page:<n>:{}", 3)},
+            {"app:user:<n>": 45, "app:sess:<hex>": 10, "app:page:<n>:*": 45},
+        ),
+        (
+            {"call:<uuid> hash": 32, "call:<uuid>:headers": 24, "call:<uuid>:args list": 20},
+            {"call:<uuid>*": 76},
+        ),
+        (
+            {"app:user:<n> hash": 50, "app:feed:<n> list": 50},
+            {"app:user:<n>": 50, "app:feed:<n>": 50},
+        ),
+        (
+            {"cache:<n>:us": 85, **for_each_locale("cache:<n>:{}", 1)},
+            {"cache:<n>:us": 85, "cache:<n>:*": 15},
+        ),
+        (
+            {"user:<n>": 96, "tmp:a:<n>": 2, "tmp:b:<n>": 2},
+            {"user:<n>": 96, "tmp:a:<n>": 2, "tmp:b:<n>": 2},
+        ),
+        (
+            {"user:<n>": 94, "tmp:a:<n>": 2, "tmp:b": 2, "tmp:<hex>:c list": 2},
+            {"user:<n>": 94, "tmp:*": 6},
+        ),
+        ({"user:<n>": 50, "order:<n>": 50}, {"user:<n>": 50, "order:<n>": 50}),
+        ({"a:<word1>:<n>": 50, "a:<word2>:<n>": 50}, {"a:*": 100}),
+    ],
+    ids=[
+        "locales", "a locale before the id", "two locales", "under one namespace",
+        "a record and its parts", "other types", "one holds most", "too small together",
+        "small and unlike", "no shared word", "stand-ins",
+    ],
+)  # fmt: skip
+def test_which_families_are_added_up(sizes, expected):
+    rows = [
+        FamilyRow(name.split()[0], 0, name.partition(" ")[2] or "string", 1, size)
+        for name, size in sizes.items()
+    ]
+    assert {row.pattern: row.bytes for row in map(added_up, together(rows))} == expected
+
+
+WORDS = st.lists(st.sampled_from(["a", "ab", "b", "<n>", "{c}", ""]), min_size=1, max_size=4)
+IDS = st.tuples(WORDS.map(":".join), st.sampled_from([0, 1]), st.sampled_from(["set", "hash"]))
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.dictionaries(IDS, st.integers(1, 99), max_size=12))
+def test_each_family_is_counted_once_under_a_prefix_that_it_has(sizes):
+    rows = [FamilyRow(*identity, 1, size) for identity, size in sizes.items()]
+    groups = together(rows)
+    assert sorted(row for group in groups for row in group) == sorted(rows)
+    for group in groups:
+        assert all(row.pattern.startswith(added_up(group).pattern.rstrip("*")) for row in group)
+
+
+def cache_in_every_locale(r, ids=range(40)):
+    dice = Dice()
+    stream(r, (("SET", f"cache:item:{n}:{c}", dice.randbytes(900)) for c in LOCALES for n in ids))
+
+
+def test_the_headline_the_table_the_chart_and_one_question_have_them_together(r):
+    accounts(r, 1_500)
+    cache_in_every_locale(r)
+    name = "cache:item:<n>:* (15 families)"
+    for found in (keylab.audit(r), keylab.audit(dump_of(r))):
+        cache = found.families[found.families.pattern.str.startswith("cache:")]
+        assert len(cache) == 15 and found.families.pattern[0] == "account:<n>"
+        assert f"{name} holds" in first_paragraph(found)
+        assert f"≈{cache.share.sum():.0%} of the keys' memory, and none" in first_paragraph(found)
+        assert found.summary.split("\n\n")[1].splitlines()[1].startswith(name)
+        assert list(found.questions.pattern) == ["cache:item:<n>:*", "account:<n>"]
+        assert sorted(found.questions.families[0]) == sorted(cache.pattern)
+        assert found.questions.bytes[0] == cache.bytes.sum()
+        chart = found.plot()
+        assert chart.finding.startswith(name)
+        assert chart.axes[0].containers[0][0].get_width() == cache.bytes.sum()
+
+
+def test_siblings_that_are_asked_something_else_get_a_question_of_their_own(r):
+    dice = Dice()
+    names = {code: [f"page:{code}:{n}" for n in range(200)] for code in ("de", "fr", "it")}
+    stream(r, (("SET", name, dice.randbytes(900)) for each in names.values() for name in each))
+    leave_idle(r, idle := names["de"] + names["fr"])
+    audits = keylab.audit(dump_of(r)), keylab.audit(r)
+    freed = freed_by(r, lambda: r.delete(*idle))
+    for found in audits:
+        assert "page:* (3 families) holds" in first_paragraph(found)
+        assert "Question on page:* (2 of 3 families)" in found.summary
+        assert found.summary.count("of which page:") == 3
+        shared, own = found.questions.itertuples()
+        assert sorted(shared.families) == ["page:de:<n>", "page:fr:<n>"]
+        assert "in 400 keys, has been idle" in shared.evidence
+        assert shared.bytes_freed == pytest.approx(freed, rel=0.1)
+        assert own.pattern == "page:it:<n>" and "idle" not in own.evidence
+
+
+def test_a_shared_question_has_the_figure_of_all_its_families(r):
+    days = {"clicks": 10, "views": 70}
+    for kind, oldest in days.items():
+        scores = ((n % 200, ago(oldest * n / 10_000), n) for n in range(10_000))
+        stream(r, (("ZADD", f"user:{user}:{kind}", int(at), n) for user, at, n in scores))
+    [question] = keylab.audit(r).questions.itertuples()
+    trim = [("ZREMRANGEBYSCORE", name, 0, ago(7)) for name in r.scan_iter()]
+    assert question.bytes_freed == pytest.approx(freed_by(r, lambda: stream(r, trim)), rel=0.2)
+    assert "the oldest in the sample is ≈70 days old" in question.evidence
+
+
+def test_growth_is_added_up_too_and_only_where_it_happened(r):
+    accounts(r, 9_000)
+    cache_in_every_locale(r)
+    earlier = keylab.audit(r)
+    stream(r, (("SET", f"cache:item:{n}:sv", bytes(900)) for n in range(40, 80)))
+    assert "cache:item:<n>:sv has grown most" in first_paragraph(keylab.audit(r, since=earlier))
+    cache_in_every_locale(r, range(40, 80))
+    accounts(r, 11_000)
+    headline = first_paragraph(keylab.audit(r, since=earlier))
+    assert "cache:item:<n>:* (15 families) has grown most" in headline
+
+
+def test_a_file_hides_the_words_of_a_shared_prefix_and_of_its_families(r, tmp_path):
+    r.mset({f"okafor:{name}": bytes(9_000) for name in ("quenby", "zorblat", "oddvar")})
+    found = keylab.audit(r)
+    found.report(tmp_path / "report.md")
+    found.save(tmp_path / "audit.json")
+    text = "".join(file.read_text() for file in tmp_path.iterdir())
+    assert [word for word in found.legend.values() if word in text] == [] and len(found.legend) == 4
+    assert "Question on <word1>:* (3 families)" in keylab.load(tmp_path / "audit.json").summary
