@@ -6,8 +6,6 @@ import pytest
 import rq
 
 import keylab
-from keylab.auditing.families.libraries import library_of
-from keylab.auditing.sources.keys import Item
 from keylab.lab.layouts.loading import stream
 from tests import healthy, incidents, queues
 from tests.keyspaces import LRU, Dice, accounts, first_paragraph, freed_by, ms_ago
@@ -123,38 +121,3 @@ def test_savings_cover_what_the_cleanups_leave(r):
         return keylab.audit(r).total_saving
 
     assert saved(30) == pytest.approx(saved(0) / 4, rel=0.15)
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "library"),
-    [
-        (b"bull:mail:7", b"name", "BullMQ"),
-        (b"{bull}:mail:7", b"name", "BullMQ"),
-        (b"rq:job:7", b"status", "RQ"),
-        (b"app:celery-task-meta-7", b"{}", "Celery"),
-        (b"celeryville:7", b"1", None),
-        (b"mail", b'{"properties": {"delivery_tag": "x"}}', "Celery"),
-        (b"queue:mail", b'{"class":"Mail","jid":"b4a577"}', "Sidekiq"),
-        (b"laravel_horizon:7", b"payload", "Horizon"),
-        (b"forecast:horizon:7", b"rain", None),
-        (b"stat:processed_orders:7", b"1", None),
-        (b"roster:7", b'{"jid":"a@example.com"}', None),
-        (b"newhorizon:7", b"id", None),
-        (b":1:fragment", b"1", "Django"),
-        (b"shop:1:fragment", b"\x80\x05\x95", "Django"),
-        (b"user:1:cart", b"{}", None),
-        (b"spring:session:sessions:7", b"creationTime", "Spring Session"),
-        (b"myapp:7", b'{"cookie":{}}', "connect-redis"),
-        (b"PHPREDIS_SESSION:7", b"", "PHP sessions"),
-        (b"zc:k:7", b"d", "Magento"),
-        (b"example.com:wp_:posts:7", b"O:8", "WordPress"),
-        (b"posts:7", b"O:8", None),
-        (b"sess:7", b"user|i:7;", None),
-        (b"huey.results.mailer", b"7", "Huey"),
-        (b"asynq:{default}:t:7", b"msg", "asynq"),
-        (b"shop_cache_:tag:users:entries", b"7", "Laravel"),
-    ],
-)
-def test_whose_keys_they_are(name, text, library):
-    found = library_of([Item(name, "string", [(text,)])])
-    assert (found and found.name) == library

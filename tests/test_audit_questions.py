@@ -138,6 +138,30 @@ def test_trimming_stops_at_what_a_group_still_needs(r):
         assert "given ≈10 entries" in row.evidence and "read ≈990 entries" in row.evidence
 
 
+@pytest.mark.parametrize(("slowest", "share"), [(4_000, "100%"), (1_000, "25%")])
+def test_what_every_group_has_acknowledged_is_priced_however_young(r, slowest, share):
+    stream(r, (("XADD", "tasks", "*", "data", "x" * 200) for _ in range(4_000)))
+    for group, handled in (("mail", 4_000), ("billing", slowest)):
+        r.xgroup_create("tasks", group, 0)
+        [(_, entries)] = r.connect(protocol=2).xreadgroup(
+            group, "one", {"tasks": ">"}, handled + 10
+        )
+        r.xack("tasks", group, *(each for each, _ in entries[:handled]))
+    rows = [found.questions.iloc[0] for found in both(r)]
+    freed = freed_by(r, lambda: r.xtrim("tasks", 4_000 - slowest, approximate=False))
+    for row in rows:
+        assert f"has read and acknowledged ≈{share} of its entries" in row.evidence
+        assert row.action.startswith("Can the acknowledged entries go")
+        assert row.bytes_freed == pytest.approx(freed, rel=0.05)
+
+
+def test_a_stream_that_no_group_has_handled_is_not_called_acknowledged(r):
+    healthy.streams_in_work(r)
+    healthy.ledgers(r, 30)
+    for found in both(r):
+        assert "read and acknowledged" not in found.questions.evidence.sum()
+
+
 def test_an_audit_does_not_spoil_the_next(r):
     for fill in (incidents.lost_ttls, incidents.long_history, healthy.followers):
         fill(r)

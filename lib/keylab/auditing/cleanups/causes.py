@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from keylab.auditing.cleanups.finished_jobs import Jobs, finished_jobs
-from keylab.auditing.families.sampling import Family
 from keylab.auditing.memory.accounting import Account
 from keylab.auditing.records import Cleanup
-from keylab.auditing.sources.keys import ConsumerGroup, Item, id_order
 from keylab.auditing.wording import count
 
 MANY_SCRIPTS = 1_000
@@ -29,29 +27,9 @@ def cleanups(account: Account, jobs: Jobs, least: float) -> list[Cleanup]:
     return sorted(worthwhile, key=lambda row: -row.bytes_freed)
 
 
-def pending_entries(family: Family) -> tuple[float, float]:
-    """How many entries its groups have not acknowledged, and how many of those are gone."""
-    sample = family.survey(lambda item: item)
-    groups = [(keys, stream, group) for stream, keys, _ in sample for group in stream.groups]
-    return (
-        sum(keys * group.pending for keys, _, group in groups),
-        sum(keys * _gone(stream, group) for keys, stream, group in groups),
-    )
-
-
-def _gone(stream: Item, group: ConsumerGroup) -> float:
-    """Pending entries before the stream's first entry have been trimmed away.
-
-    Those that XDEL took from the middle show only once more are pending than the stream has.
-    """
-    first = id_order(stream.members[0][0]) if stream.members else (0, 0)
-    trimmed = sum(id_order(entry) < first for entry in group.sample) / max(len(group.sample), 1)
-    return max(trimmed * group.pending, group.pending - stream.length)
-
-
 def _lost_entries(account: Account) -> Iterator[Cleanup]:
     for family, size in account.sizes.items():
-        pending, gone = pending_entries(family)
+        pending, gone = family.pending_entries
         if gone:
             yield Cleanup(
                 *family.id,

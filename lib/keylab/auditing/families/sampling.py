@@ -10,6 +10,7 @@ from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
+from keylab.auditing.families import streams
 from keylab.auditing.families.census import Census, FamilyId, Level, Stratum
 from keylab.auditing.families.job_records import Job
 from keylab.auditing.families.libraries import Library, library_of
@@ -124,6 +125,16 @@ class Family:
     @property
     def is_queue(self) -> bool:
         return bool(self.library and self.library.is_queue)
+
+    @cached_property
+    def pending_entries(self) -> tuple[float, float]:
+        """How many entries its groups have not acknowledged, and how many of those are gone."""
+        sample = self.survey(lambda item: item)
+        groups = [(keys, stream, group) for stream, keys, _ in sample for group in stream.groups]
+        return (
+            sum(keys * group.pending for keys, _, group in groups),
+            sum(keys * streams.gone(stream, group) for keys, stream, group in groups),
+        )
 
     def job_in(self, item: Item) -> Job | None:
         """What its library records in this key, if that is a job and its times can be read."""

@@ -1,13 +1,13 @@
 """How old the entries of streams and sorted sets are, and what trimming them would free."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 
+from keylab.auditing.families import streams
 from keylab.auditing.families.sampling import Family, weighted_median
 from keylab.auditing.memory.accounting import Account
-from keylab.auditing.questions.evidence import Evidence
-from keylab.auditing.sources.keys import Item, Member, id_order
+from keylab.auditing.questions.evidence import WAITING_WORK, Evidence
+from keylab.auditing.sources.keys import Item, Member
 from keylab.auditing.sources.weights import share_freed
 from keylab.auditing.wording import period
 
@@ -17,19 +17,18 @@ CLOCK_SKEW = 60  # seconds by which a writer's clock may run ahead
 MOST_ARE_TIMES = 0.99  # the others may be markers, such as 0 and infinity
 AGES_KEPT = 100  # of each sampled key
 LEVERS = {
-    "stream": "give XADD a MINID or a MAXLEN, and XTRIM what its consumer groups are done with",
+    "stream": "trim it with XTRIM, or with XADD's MINID or MAXLEN",
     "zset": "trim it by score with ZREMRANGEBYSCORE as you add",
 }
 
 
 def ages(account: Account, family: Family) -> Iterator[Evidence]:
     kind, library = family.id.type, family.library
-    # A queue's scores may be priorities or due times, and only its own retention may trim it.
-    is_trimmed = library and re.fullmatch(library.trims, family.heaviest.name, re.DOTALL)
-    if kind not in LEVERS or (family.is_queue and not is_trimmed):
+    # A library's scores may be priorities, due times or markers, so only it may trim its keys.
+    if kind not in LEVERS or (library and not library.trims):
         return
-    lever = "shorten its library's retention" if is_trimmed else LEVERS[kind]
-    question = f"Is this a log, or the data itself? If it is a log, {lever}"
+    lever = "shorten its library's retention" if library else LEVERS[kind]
+    question = f"Is this a log, or the data itself? If it is a log, {lever}, keeping"
     unit, size = _unit_of_time(account, family), account.sizes[family]
     keys = list(family.survey(partial(_aged, account, unit), account.source)) if unit else []
     if weighed := [(age, share / len(each)) for (each, _), _, share in keys for age in each]:
@@ -38,11 +37,11 @@ def ages(account: Account, family: Family) -> Iterator[Evidence]:
             f"Its {'ids' if kind == 'stream' else 'scores'} read as past times in {UNITS[unit]}: "
             f"half of it is over ≈{period(weighted_median(weighed))} old, and the oldest in the "
             f"sample is ≈{period(max(weighed)[0])} old.",
-            question + (f", keeping the last {period(account.census.keep)}." if freed else "."),
+            f"{question} the last {period(account.census.keep)} and {WAITING_WORK}.",
             freed,
         )
     elif kind == "stream":
-        yield Evidence("", f"{question}.")
+        yield Evidence("", f"{question} {WAITING_WORK}.")
 
 
 def _unit_of_time(account: Account, family: Family) -> int:
@@ -62,18 +61,12 @@ def _aged(account: Account, unit: int, item: Item) -> tuple[list[float], float]:
 
     Trimming stops at the first entry that a consumer group has not read or acknowledged.
     """
-    dated = [(_number(member) / unit, member) for member in item.members]
-    dated = [(at, member) for at, member in dated if _is_past(account, at)]
-    first = id_order(item.members[0][0]) if item.groups and item.members else (0, 0)
-    ids = [id_order(each) for group in item.groups for each in group.sample]
-    needed = [
-        *(each for each in ids if each >= first),
-        *(id_order(g.delivered) for g in item.groups),
+    times = sorted(at for each in item.members if _is_past(account, at := _number(each) / unit))
+    old = [
+        each for each in streams.done_with(item) if EARLIEST <= _number(each) / unit < account.old
     ]
-    until = min([account.old, *(each[0] / unit for each in needed)])
-    times = sorted(at for at, _ in dated)[:: len(dated) // AGES_KEPT + 1]
-    trimmed = share_freed(item, [member for at, member in dated if at < until])
-    return [account.source.facts.now - at for at in times], trimmed
+    ages = [account.source.facts.now - at for at in times[:: len(times) // AGES_KEPT + 1]]
+    return ages, share_freed(item, old)
 
 
 def _is_past(account: Account, time: float) -> bool:

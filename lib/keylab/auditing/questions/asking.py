@@ -6,6 +6,7 @@ from dataclasses import replace
 from keylab.auditing.cleanups.causes import SCRIPTS_ADVICE
 from keylab.auditing.cleanups.finished_jobs import Jobs
 from keylab.auditing.families.census import FamilyId
+from keylab.auditing.families.libraries import WORKERS
 from keylab.auditing.families.sampling import Family
 from keylab.auditing.grouping import grouped
 from keylab.auditing.memory.accounting import Account
@@ -87,10 +88,10 @@ def _evidence(account: Account, family: Family, row: FamilyRow, jobs: Jobs) -> I
     yield from evidence.idleness(account, family)
     yield evidence.expiry(family, row)
     if library := family.library:
-        yield Evidence(
-            f"Its keys look like those of {library.name}.",
-            f"Does {library.name} keep more than you need? {library.advice}",
+        opening = (
+            "" if library.advice == WORKERS else f"Does {library.name} keep more than you need? "
         )
+        yield Evidence(f"Its keys look like those of {library.name}.", opening + library.advice)
 
 
 def _question(rows: Siblings, facts: list[Evidence]) -> Question:

@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keylab.auditing.cleanups.causes import pending_entries
 from keylab.auditing.cleanups.finished_jobs import listed
+from keylab.auditing.families import streams
 from keylab.auditing.families.job_records import Job
+from keylab.auditing.families.libraries import WORKERS
 from keylab.auditing.families.sampling import Family, Sampled, weighted_median
 from keylab.auditing.memory.accounting import Account
 from keylab.auditing.records import FamilyRow
-from keylab.auditing.sources.keys import REMOVE, Item, id_order
-from keylab.auditing.sources.weights import SLOT_BYTES
-from keylab.auditing.wording import count, percent, period, why_it_stays
+from keylab.auditing.sources.keys import REMOVE, Item
+from keylab.auditing.sources.weights import SLOT_BYTES, share_freed
+from keylab.auditing.wording import count, percent, period, size, why_it_stays
 
 LONG = 1_000  # members of one key
-WORKERS = "Is work waiting that is already due? Then it needs more workers, and must stay."
+# Not every queue has a row among the libraries, so each general lever says that this must stay.
+WAITING_WORK = "any work that still waits"
 QUEUE_OR_LOG = (
-    "Is this a queue, a log, or the data itself? A queue needs more workers, and LTRIM caps a log."
+    "Is this a queue, a log, or the data itself? A queue's entries must stay, and it needs more "
+    "workers. LTRIM caps a log."
 )
 
 
@@ -30,14 +33,15 @@ class Evidence(NamedTuple):
 
 def expiry(family: Family, row: FamilyRow) -> Evidence:
     """A library sets its own TTLs, and a TTL on one large key would drop all of it at once."""
-    question = "Could its keys expire sooner? If so, give them a shorter TTL."
+    question = f"Could its keys expire sooner? A shorter TTL must outlast {WAITING_WORK}."
     is_long = row.type in ("list", "stream") or (row.largest_members or 0) >= LONG
     if family.library or (row.keys == 1 and is_long):
         question = ""
     elif row.lasting_bytes and not row.has_field_ttls:
         question = (
             "Are the keys without a TTL meant to expire? If so, write them with one (SET with EX, "
-            "or EXPIRE), and EXPIRE those that are already there."
+            "or EXPIRE), and EXPIRE those that are already there. A TTL must outlast "
+            f"{WAITING_WORK}."
         )
     fact = why_it_stays(row)
     return Evidence(f"{fact[0].upper()}{fact[1:]}.", question)
@@ -68,18 +72,18 @@ def length(family: Family) -> Iterator[Evidence]:
         )
     elif kind == "list" or any(each.found >= LONG for each in lengths):
         yield Evidence(f"It has {count(sum(each.keys * each.found for each in lengths))} entries.")
-    if kind == "list":
-        yield Evidence("", WORKERS if family.is_queue else QUEUE_OR_LOG)
+    if kind == "list" and not family.library:
+        yield Evidence("", QUEUE_OR_LOG)
     elif kind in REMOVE and not family.library and any(each.found >= LONG for each in lengths):
         yield Evidence(
             "",
             f"Are its entries meant to go? If so, {REMOVE[kind]} each once it is done with, or "
-            "start a new key with a TTL for each period.",
+            f"start a new key for each period, with a TTL that outlasts {WAITING_WORK}.",
         )
 
 
 def consumers(account: Account, family: Family) -> Iterator[Evidence]:
-    pending, gone = pending_entries(family)
+    pending, gone = family.pending_entries
     if pending > gone:
         yield Evidence(
             f"Its consumer groups, added together, have been given {count(pending - gone)} entries "
@@ -88,19 +92,28 @@ def consumers(account: Account, family: Family) -> Iterator[Evidence]:
             "once it is done.",
             account.sizes[family].pending * (1 - gone / pending),
         )
-    if waiting := sum(keys * unread for unread, keys, _ in family.survey(_unread)):
+    if waiting := sum(keys * unread for unread, keys, _ in family.survey(streams.unread)):
         yield Evidence(
             f"Its groups, added together, have yet to read {count(waiting)} entries.", WORKERS
         )
+    sample = list(family.survey(_acknowledged))
+    if done := sum(share * entries for (entries, _), _, share in sample):
+        in_entries = account.sizes[family].bytes - account.sizes[family].pending
+        held = in_entries * sum(share * freed for (_, freed), _, share in sample)
+        yield Evidence(
+            f"Every consumer group has read and acknowledged ≈{percent(done)} of its entries, "
+            f"from the oldest on, and those hold {size(held)}.",
+            "Can the acknowledged entries go, or will something replay them? XACK leaves them in "
+            "the stream. XTRIM with MINID removes them, up to the oldest id that a group has yet "
+            "to read or acknowledge.",
+            held,
+        )
 
 
-def _unread(stream: Item) -> float:
-    later = (
-        id_order(entry[0]) > id_order(group.delivered)
-        for group in stream.groups
-        for entry in stream.members
-    )
-    return stream.length * sum(later) / max(len(stream.members), 1)
+def _acknowledged(stream: Item) -> tuple[float, float]:
+    """The share of its entries that its groups are done with, and the share of its bytes."""
+    done = streams.done_with(stream) if stream.groups else []
+    return len(done) / max(len(stream.members), 1), share_freed(stream, done)
 
 
 def job_states(account: Account, family: Family, jobs: list[Sampled[Job]]) -> Iterator[Evidence]:
