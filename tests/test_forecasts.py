@@ -139,6 +139,11 @@ def test_a_sample_in_compact_encodings_is_refused(small):
         result(small).forecast("1M")
 
 
+def test_a_size_below_the_measured_one_is_asked_for_by_itself():
+    with pytest.raises(ValueError, match="measure a size of 1,000 first"):
+        result(run("A", 50_000)).forecast(1_000)
+
+
 def test_a_forecast_respects_a_layouts_limit_and_a_ceiling_over_its_whole_interval():
     rivals = result(run("Capped", max_size=5_000), run("Vague", memory={"error": 0.2}))
     verdict = rivals.verdict(size="1M", max_memory="110MB")

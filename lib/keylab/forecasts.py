@@ -63,10 +63,11 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
         tables = _tables(run.memory, run.shards)
         smallest = _smallest_sample(nearest, tables, setup)
         if size < runs[0].size or nearest.size < min(size, smallest):
+            sizes = f"from {smallest:,} to {size:,}" if smallest < size else f"of {size:,}"
             raise ValueError(
                 f"cannot forecast a size of {size:,} from the {nearest.size:,} that were measured: "
-                f"measure a size from {min(size, smallest):,} to {size:,} first (in a notebook, "
-                "set SIZE or SIZES in the first cell, and run all cells)"
+                f"measure a size {sizes} first (in a notebook, set SIZE or SIZES in the first "
+                "cell, and run all cells)"
             )
         run.memory, remark = _by_growth(run.memory, smaller, tables, size, size / nearest.size)
         run.reason = remark or run.reason
