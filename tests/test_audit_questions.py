@@ -158,6 +158,8 @@ def test_what_every_group_has_acknowledged_is_priced_however_young(r, slowest, s
 def test_a_stream_that_no_group_has_handled_is_not_called_acknowledged(r):
     healthy.streams_in_work(r)
     healthy.ledgers(r, 30)
+    incidents.never_acknowledged(r, 20_000)
+    r.xtrim("orders", 19_980, approximate=False)
     for found in both(r):
         assert "read and acknowledged" not in found.questions.evidence.sum()
 

@@ -25,7 +25,16 @@ def unread(stream: Item) -> float:
 
 def done_with(stream: Item) -> list[Member]:
     """The sampled entries before the first that a group has yet to read or acknowledge."""
-    oldest = [each for group in stream.groups for each in _still_pending(stream, group)[:1]]
+    # A partial sample may skip the oldest one that is left, so there the oldest of all counts.
+    oldest = [
+        each
+        for group in stream.groups
+        for each in (
+            _still_pending(stream, group)[:1]
+            if len(group.sample) == group.pending
+            else map(id_order, group.sample[:1])
+        )
+    ]
     return [
         entry
         for entry in stream.members

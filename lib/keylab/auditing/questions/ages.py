@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from keylab.auditing.families import streams
-from keylab.auditing.families.sampling import Family, weighted_median
+from keylab.auditing.families.sampling import WIDER_KEYS, Family, weighted_median
 from keylab.auditing.memory.accounting import Account
 from keylab.auditing.questions.evidence import WAITING_WORK, Evidence
 from keylab.auditing.sources.keys import Item, Member
@@ -30,7 +30,10 @@ def ages(account: Account, family: Family) -> Iterator[Evidence]:
     lever = "shorten its library's retention" if library else LEVERS[kind]
     question = f"Is this a log, or the data itself? If it is a log, {lever}, keeping"
     unit, size = _unit_of_time(account, family), account.sizes[family]
-    keys = list(family.survey(partial(_aged, account, unit), account.source)) if unit else []
+    # There may be hundreds of small siblings, whose samples together are wide enough.
+    is_thin = size.bytes >= account.total / 50 and len(family.items) < WIDER_KEYS
+    source = account.source if is_thin else None
+    keys = list(family.survey(partial(_aged, account, unit), source)) if unit else []
     if weighed := [(age, share / len(each)) for (each, _), _, share in keys for age in each]:
         freed = sum(part * share for (_, part), _, share in keys) * (size.bytes - size.pending)
         yield Evidence(
