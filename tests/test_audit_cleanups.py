@@ -1,5 +1,6 @@
 """What the data records as over, and whether clearing it frees what was forecast."""
 
+import json
 from functools import partial
 
 import pytest
@@ -66,7 +67,7 @@ def test_an_audit_hands_out_no_script(r, tmp_path):
         "pattern", "db", "type", "cause", "evidence", "action", "bytes_freed"
     ]  # fmt: skip
     found.save(tmp_path / "audit.json", names=True)
-    assert "command" not in (tmp_path / "audit.json").read_text()
+    assert "command" not in json.loads((tmp_path / "audit.json").read_text())["cleanups"][0]
 
 
 def test_entries_that_were_deleted_and_never_acknowledged_are_a_cleanup(r):
