@@ -54,11 +54,12 @@ def _links(account: Account, index: Family) -> Iterator[tuple[str, set[bytes], s
     ids = [member for member in members if len(member) >= SHORTEST_ID]
     others = {each.id.pattern for each in account.sizes if each.id.db == db} - {index.id.pattern}
     targets = set(filter(variables, others))
+    tried, probed = (ids[:: len(ids) // most + 1] for most in (TRIED, PROBED))
     for front, back in _ends_of(targets):
         # It is cheap to see that members fit no pattern, and costly to ask for all their keys.
-        probed = [front + member + back for member in ids[:: len(ids) // PROBED + 1]]
-        fit = targets.intersection(map(pattern_of, probed[:: len(probed) // TRIED + 1]))
-        if not fit or ((front or back) and not account.source.existing(db, probed)):
+        if targets.isdisjoint(pattern_of(front + member + back) for member in tried) or (
+            (front or back) and not account.source.existing(db, [front + m + back for m in probed])
+        ):
             continue
         names = {front + member + back: member for member in ids}
         existing = account.source.existing(db, list(names))
