@@ -62,6 +62,8 @@ def page() -> str:
          "one value past 64 bytes in a HASH"),
         ("shrink a Redis that is too full", "what `keylab.audit` says", "depends on your keys",
          "adding up MEMORY USAGE, which leaves out TTLs"),
+        ("find what makes a Redis slow", "what `keylab.audit` says", "depends on your commands",
+         "adding up INFO commandstats, which counts a script's commands twice"),
         ("count distinct ids", "a SET; a bitmap for dense numbers; a HyperLogLog for an estimate",
          "grows with the ids; with the highest id; hardly at all", "a bitmap of sparse ids"),
     ]  # fmt: skip

@@ -37,6 +37,7 @@ def shared_server():
 @pytest.fixture
 def r(shared_server):
     shared_server.flushall()
+    shared_server.slowlog_reset()  # or an audit would tell of another test's stalls
     return shared_server
 
 

@@ -99,7 +99,8 @@ def test_where_no_server_can_load_it_the_audit_says_what_it_read(r, monkeypatch)
     headline = first_paragraph(found)
     assert found.families["keys"].sum() == 50 and "Only a part of the dump" in headline
     assert re.search(r"type or opcode \d+,", headline)
-    assert f"program of {found.setup.source_version}" in headline
+    assert f"program of {found.setup.source_version} with binary=" in " ".join(found.notes)
+    assert "binary=" not in headline  # which a report has too
 
 
 @pytest.mark.parametrize(("version", "code"), [(12, 107), (12, 22), (9, 30), (13, 243), (14, 28)])

@@ -24,6 +24,7 @@ from keylab.servers.single import DEFAULTS, has_command
 from tests.support import dump_of
 
 READER = ["on", ">s3cret", "~*", "+@read", "+@connection", "+info"]
+ON_THE_SERVER = ("INFO", "CONFIG GET", "SLOWLOG GET", "SLOWLOG LEN")
 
 
 def keys_of(source):
@@ -97,7 +98,7 @@ def test_the_server_says_that_no_listed_command_writes(r):
                 continue
             flags, categories = set(facts[2]), set(facts[6])
             assert not flags & {b"write", b"may_replicate", b"blocking"}, command
-            assert categories & {b"@read", b"@connection"} or command in ("INFO", "CONFIG GET")
+            assert categories & {b"@read", b"@connection"} or command in ON_THE_SERVER
             assert b"@scripting" not in categories and command != "KEYS"
         with pytest.raises(ValueError, match="does not send FLUSHALL"):
             line.ask("FLUSHALL")

@@ -49,7 +49,7 @@ def _parser() -> Parser:
     parser.add_argument("--version", action="version", version=keylab.__version__)
     commands = parser.add_subparsers(required=True, dest="command")
 
-    audit = commands.add_parser("audit", help="say what holds a Redis's memory, and why it stays")
+    audit = commands.add_parser("audit", help="say what holds a Redis's memory or makes it slow")
     audit.set_defaults(run=_audit)
     audit.add_argument(
         "source",

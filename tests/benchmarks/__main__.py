@@ -14,6 +14,7 @@ from tests.benchmarks import (  # noqa: F401
     layouts,
     load,
     plain_functions,
+    slow_log,
 )
 from tests.benchmarks.targets import BENCHMARKS
 

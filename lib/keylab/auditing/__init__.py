@@ -1,4 +1,4 @@
-"""From a Redis or its dump to what holds its memory, why that stays, and what would free it.
+"""From a Redis or its dump to what holds its memory, what would free it, and what keeps it busy.
 
 `audit.py` runs the stages in this order. Each returns its result, and the next takes it.
 
@@ -8,6 +8,7 @@
     cleanups/   find what the data itself records as over
     questions/  state the facts about every other large family, for its owner to judge
     tuning/     try settings and rewrites on what the cleanups leave
+    activity/   add up a server's statistics by command, and its slow log by command and family
     report/     show and save the rows that `records.py` defines
 
 A *weight* is a source's own figure for some keys' bytes. A *rebuild* is what a sample of them takes

@@ -12,6 +12,7 @@ import redis
 
 from keylab import units
 from keylab.arguments import as_list, as_ms
+from keylab.auditing.activity.tally import activity
 from keylab.auditing.cleanups.causes import cleanups
 from keylab.auditing.cleanups.finished_jobs import survey_jobs
 from keylab.auditing.families.census import Census
@@ -23,7 +24,6 @@ from keylab.auditing.memory.rows import family_rows, largest_keys
 from keylab.auditing.questions.asking import questions
 from keylab.auditing.records import AuditSetup, FamilyRow
 from keylab.auditing.report.result import Audit, from_saved
-from keylab.auditing.sources.dump_files import is_a_dump
 from keylab.auditing.sources.dumps import Dumps
 from keylab.auditing.sources.keys import Source
 from keylab.auditing.sources.opening import as_texts, open_source
@@ -33,6 +33,7 @@ from keylab.errors import FormatError
 from keylab.lab.machine import origin
 from keylab.lab.progress import progress_bar
 from keylab.results import files
+from keylab.servers.dump_files import is_a_dump
 from keylab.servers.processes import Binary, find_binary
 from keylab.servers.single import server
 
@@ -52,6 +53,8 @@ def audit(
     binary: Binary = None,
 ) -> Audit:
     """Say what holds a Redis's memory, why it stays, and what would free it. It only reads.
+
+    Of a running server, it also says which commands take its time, and which stalled it.
 
     Args:
         source: a dump's path (it may be gzipped), a list of the shards' dumps, a URL or a client.
@@ -137,6 +140,7 @@ def _findings(
         tuning.config_saving,
         round(sum(tuning.saved.values())),
         [*notes, *account.source.facts.notes],
+        activity(account, rows),
     )
 
 

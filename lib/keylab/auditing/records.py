@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from keylab.auditing.activity.records import Activity
 from keylab.auditing.families.patterns import Patterns
 
 LEAST_GAP, GAP_SHARE = 1_500_000, 0.1  # between the source's total and ours, to be worth a word
@@ -128,6 +129,7 @@ class Findings:
     config_saving: int
     total_saving: int
     source_notes: list[str]
+    activity: Activity | None = None  # None for a dump, and in formats 1 to 3
     recorded: bool = False
 
     @property

@@ -5,7 +5,7 @@ from collections import Counter
 from keylab.auditing.families.sampling import Family, weighted_median
 from keylab.auditing.memory.accounting import UNPRICED, Account
 from keylab.auditing.records import FamilyRow, LargeKey
-from keylab.auditing.sources.keys import Key
+from keylab.auditing.sources.keys import REBUILT, Key, Source
 
 
 def family_rows(account: Account) -> list[FamilyRow]:
@@ -30,7 +30,6 @@ def _row(account: Account, family: Family) -> FamilyRow:
     if family not in account.sizes:
         return FamilyRow(*family.id, whole.keys, remark=UNPRICED[family.id.type])
     size = account.sizes[family]
-    lengths = [item.length for item in family.tiers[-1].items if item.type != "string"]
     encodings = Counter(item.encoding for item in family.items if item.encoding)
     ttls = [
         (max(key.expiry - account.source.facts.now, 0), stratum.weight / len(stratum.kept))
@@ -44,13 +43,24 @@ def _row(account: Account, family: Family) -> FamilyRow:
         encodings=", ".join(name for name, _ in encodings.most_common()),
         ttl_share=expiring.keys / whole.keys,
         largest_bytes=_bytes_of(account, family.heaviest, family),
-        largest_members=max(lengths, default=None),
+        largest_members=_members_of_the_largest(account.source, family),
         owner=family.library.name if family.library else "",
         basis=size.basis,
         lasting_bytes=round(size.bytes * (1 - expiring.weight / whole.weight)),
         median_ttl=weighted_median(ttls) if ttls else None,
         has_field_ttls=any(item.expiring_fields for item in family.items),
     )
+
+
+def _members_of_the_largest(source: Source, family: Family) -> int | None:
+    """The sample may have missed one huge key among many small ones, which is then read now."""
+    key, items = family.heaviest, family.tiers[-1].items
+    if key.type == "string" or key.type not in REBUILT:
+        return None
+    if all(item.name != key.name for item in items):
+        is_readable = key.idle <= source.facts.readable_within
+        items = [*items, *source.read([key])] if is_readable else []
+    return max((item.length for item in items), default=None)
 
 
 def _bytes_of(account: Account, key: Key, family: Family) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from keylab import units
+from keylab.auditing.activity.sentences import stalls
 from keylab.auditing.memory.siblings import Siblings, grown, leading, together, total
 from keylab.auditing.records import LEAST_GAP, Findings
 from keylab.auditing.report.summary import as_one, label
@@ -14,7 +15,7 @@ MOST_TIED = 4
 
 
 def sentences(found: Findings) -> list[str]:
-    lines = [_use(found), _at_the_limit(found), *found.setup.health]
+    lines = [_use(found), _at_the_limit(found), *found.setup.health, *stalls(found.activity)]
     lines += [sentence for _, sentence in sorted(_holders(found), key=lambda each: -each[0])]
     if found.cleanup_rows and found.setup.has_questions:
         causes = units.listing(list(dict.fromkeys(row.cause for row in found.cleanup_rows)))
@@ -71,6 +72,8 @@ def _holders(found: Findings) -> Iterator[tuple[float, str]]:
             yield amount, f"{size(amount)} of it is not keys, but {name}."
     if found.gap > 0:
         hint = ": a dump does not hold cached scripts or buffers" if setup.source == "dump" else ""
+        if found.activity and found.activity.entries is None:
+            hint = ", and may be the part of the slow log that was not read"
         yield found.gap, f"{size(found.gap)} of it is unexplained{hint}."
     if not found.family_rows:
         yield 0, "It holds no keys."

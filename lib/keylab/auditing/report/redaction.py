@@ -51,11 +51,16 @@ def without_names(found: F) -> F:
             evidence = evidence.replace(pattern, hidden(pattern))
         return row._replace(pattern=hidden(row.pattern), evidence=evidence)
 
+    activity = found.activity and replace(
+        found.activity,
+        slow=[replace(row, pattern=hidden(row.pattern)) for row in found.activity.slow],
+    )
     return replace(
         found,
         setup=found.setup._replace(names=False),
         patterns=Patterns(found.patterns.given, map(hidden, learned)),
         family_rows=[row._replace(pattern=hidden(row.pattern)) for row in found.family_rows],
+        activity=activity,
         key_rows=[row._replace(key="", pattern=hidden(row.pattern)) for row in found.key_rows],
         cleanup_rows=[
             hidden_row(row)._replace(related=None, command=None) for row in found.cleanup_rows

@@ -1,6 +1,6 @@
 """What an audit found, and the ways to look at it and keep it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,9 @@ from typing import Any
 import msgspec
 import pandas as pd
 
+from keylab.auditing.activity import sentences as busy
+from keylab.auditing.activity.chart import longest_calls
+from keylab.auditing.activity.records import Activity, CommandRow, SlowRow
 from keylab.auditing.families.patterns import Patterns
 from keylab.auditing.records import (
     AuditSetup,
@@ -27,7 +30,7 @@ from keylab.show.pages import render
 
 SAVED: Any = tuple[
     AuditSetup, list[FamilyRow], list[LargeKey], list[Cleanup], list[Question], list[Saving],
-    dict[str, str], int, int, list[str],
+    dict[str, str], int, int, list[str], Activity | None,
 ]  # fmt: skip
 FIGURES = [
     "bytes", "bytes_after", "ttl_share", "largest_bytes", "largest_members", "lasting_bytes",
@@ -87,8 +90,26 @@ class Audit(Findings):
         return table[[*first, *table.columns.drop(first)]]
 
     @property
+    def commands(self) -> pd.DataFrame:
+        """What took the server's time since it started or was reset, the costliest first.
+
+        The commands inside a script or a transaction have rows of their own. So EXEC has no row,
+        and a script, whose `seconds` include them, has no `share`. A dump gives no rows.
+        """
+        return _table(CommandRow, self.activity.commands if self.activity else [])
+
+    @property
+    def slow(self) -> pd.DataFrame:
+        """The slow log by command and family, the costliest first, with a lever in `action`.
+
+        A script's time includes the commands inside it, which have rows too if they were slow.
+        `largest_bytes` and `largest_members` are of the family's largest key. A dump gives no rows.
+        """
+        return _table(SlowRow, self.activity.slow if self.activity else [])
+
+    @property
     def summary(self) -> str:
-        """The first screen: the state, where the memory is, the cleanups and the questions."""
+        """The first screen: the state, where the memory is, what to look at, what keeps it busy."""
         return screen.first(self)
 
     @property
@@ -110,6 +131,12 @@ class Audit(Findings):
     def plot(self) -> Chart:
         return chart.today_and_after(self)
 
+    def plot_slow(self, before: "Audit | None" = None) -> Chart:
+        """The longest calls in the slow log. With `before`, that audit's are drawn above them."""
+        audits = {"Before": before, "After": self} if before else {"In the slow log": self}
+        logs = {when: each.activity.slow if each.activity else [] for when, each in audits.items()}
+        return longest_calls(logs, summary.provenance(self))
+
     def report(self, path: files.FilePath, names: bool = False) -> None:
         """Write a page to pass on: Markdown if the name ends in .md or .markdown, or else HTML.
 
@@ -118,7 +145,12 @@ class Audit(Findings):
         found = self if names else without_names(self)
         template = "audit.md" if Path(path).suffix.lower() in (".md", ".markdown") else "audit.html"
         page = render(
-            template, found=found, words=summary, headline=headline.sentences(found), moment=moment
+            template,
+            found=found,
+            words=summary,
+            busy=busy,
+            headline=headline.sentences(found),
+            moment=moment,
         )
         files.write_atomically(path, page)
 
@@ -140,6 +172,7 @@ class Audit(Findings):
             "config_saving": found.config_saving,
             "total_saving": found.total_saving,
             "source_notes": found.source_notes,
+            "activity": found.activity,
         }
         files.save(path, "audit", content)
 
@@ -150,9 +183,14 @@ class Audit(Findings):
         return f'<pre style="white-space: pre; overflow-x: auto">{escape(repr(self))}</pre>'
 
 
+def _table(kind: Any, rows: list[Any]) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=[field.name for field in fields(kind)])
+    return table.astype({name: float for name in ("share", *FIGURES) if name in table})
+
+
 def from_saved(content: dict[str, Any]) -> Audit:
     """The audit whose `save` wrote this content. Earlier formats lack some tables and fields."""
-    fields = (
+    members = (
         AuditSetup(**content["setup"]),
         [FamilyRow(**row) for row in content["families"]],
         [LargeKey(**row) for row in content.get("largest_keys", [])],
@@ -160,7 +198,8 @@ def from_saved(content: dict[str, Any]) -> Audit:
         [Question(**row) for row in content.get("questions", [])],
         [Saving(**row) for row in content["savings"]],
         *(content[name] for name in ("config", "config_saving", "total_saving", "source_notes")),
+        content.get("activity"),
     )
-    setup, *rest = msgspec.convert(fields, SAVED)
+    setup, *rest = msgspec.convert(members, SAVED)
     patterns = Patterns(**msgspec.convert(content["patterns"], dict[str, list[str]]))
     return replace(Audit(setup, patterns, *rest), recorded=True)

@@ -3,6 +3,7 @@
 import re
 import textwrap
 
+from keylab.auditing.activity import sentences as busy
 from keylab.auditing.records import Findings
 from keylab.auditing.report import headline, summary
 from keylab.auditing.report.redaction import legend
@@ -17,7 +18,7 @@ def first(found: Findings) -> str:
     blocks = ["\n".join(map(_wrapped, headline.sentences(found)))]
     if found.family_rows:
         blocks.append("\n".join([*_families(found), *_largest_keys(found)]))
-    return "\n\n".join(filter(None, [*blocks, _steps(found), _changes(found)]))
+    return "\n\n".join(filter(None, [*blocks, _steps(found), _busy(found), _changes(found)]))
 
 
 def whole(found: Findings) -> str:
@@ -61,6 +62,15 @@ def _steps(found: Findings) -> str:
     return _section("What to look at (the audit changes nothing):", lines, len(steps))
 
 
+def _busy(found: Findings) -> str:
+    if not found.activity:
+        return ""
+    lines = list(map(_wrapped, busy.overview(found.activity)))
+    for facts, lever in busy.findings(found.activity):
+        lines += [_wrapped(facts, "- "), _wrapped(lever, "  ")]
+    return "\n".join(["What keeps it busy:", *filter(None, lines)])
+
+
 def _changes(found: Findings) -> str:
     changes = [(rows, saved) for rows, saved in summary.changes(found) if rows[0].in_total]
     lines = []
@@ -80,7 +90,9 @@ def _section(heading: str, lines: list[str], steps: int) -> str:
 
 def _wrapped(text: str, start: str = "") -> str:
     """No line ends inside a figure or a pattern."""
-    joined = re.sub(r"(?<=\d) (?=[kMGT]?B\b|chars>)", "\N{NO-BREAK SPACE}", summary.printable(text))
+    joined = re.sub(
+        r"(?<=\d) (?=(?:[kMGT]?B|[mµ]?s)\b|chars>)", "\N{NO-BREAK SPACE}", summary.printable(text)
+    )
     return textwrap.fill(
         joined,
         WIDTH,

@@ -21,6 +21,7 @@ from keylab.servers.dump_files import CHUNK, LACKS_WRITES, DumpFile, mapped
 
 EMPTY_SERVER_BYTES = 1_000_000
 NO_CHECKSUM = "The dump has no checksum, so a few wrong bytes could go unnoticed."
+NO_COMMANDS = "A dump does not show what keeps a server busy or slow. An audit of its URL does."
 IN_A_SERVER = 0  # the offset of a key that is read from a server's copy of the dump
 
 
@@ -92,6 +93,7 @@ class Dumps:
                 yield from self._not_yet_counted(copy)
             else:
                 self.facts.blind_spots.append(_what_was_missed(shard, unknown.args[0], counted))
+                self.facts.notes.append(_how_to_read(shard))
 
     def _not_yet_counted(self, copy: Live) -> Iterator[tuple[int, list[Entry]]]:
         entries = ((place.db, entry) for place, page in copy.entries() for entry in page)
@@ -106,15 +108,22 @@ def _what_was_missed(shard: Rdb, code: int, counted: int) -> str:
     """Say how much of the dump was read. Raise if nothing was, or if it cannot be trusted."""
     cause = (
         f"has a record of type or opcode {code}, which keylab does not know and the server here "
-        f"does not load. To read it, name the program of {shard.version} with binary= or "
-        "KEYLAB_SERVER, on a machine with the memory to load the dump."
+        "does not load."
     )
+    refusal = f"{cause} {_how_to_read(shard)}"
     if not shard.file.checked:
-        raise FormatError(f"{shard.file.path} has no checksum, and may be corrupt. It {cause}")
+        raise FormatError(f"{shard.file.path} has no checksum, and may be corrupt. It {refusal}")
     if not counted:
-        raise FormatError(f"{shard.file.path} {cause}")
+        raise FormatError(f"{shard.file.path} {refusal}")
     missed = max(shard.declared_keys - counted, 1)  # later databases have declared nothing yet
     return f"Only a part of the dump could be read: at least {missed:,} keys were not. It {cause}"
+
+
+def _how_to_read(shard: Rdb) -> str:
+    return (
+        f"To read all of the dump, name the program of {shard.version} with binary= or "
+        "KEYLAB_SERVER, on a machine with the memory to load it."
+    )
 
 
 @contextmanager
@@ -148,5 +157,5 @@ def _facts(shards: list[Rdb]) -> Facts:
         no_idle_times="a dump has them only under an LRU policy. Audit the running primary",
         unchecked=unchecked,
         blind_spots=[LACKS_WRITES] if any(shard.file.lacks_writes for shard in shards) else [],
-        notes=[NO_CHECKSUM] if unchecked else [],
+        notes=[NO_CHECKSUM, NO_COMMANDS] if unchecked else [NO_COMMANDS],
     )

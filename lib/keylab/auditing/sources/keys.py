@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from keylab.auditing.sources.slow_log import SlowLog
+
 REBUILT = ("string", "list", "set", "zset", "hash", "stream")  # the types that the lab can store
 COMPACT = ("listpack", "listpackex", "ziplist", "intset")
 LARGE = ("hashtable", "skiplist")
@@ -57,6 +59,11 @@ class Item(NamedTuple):
     groups: tuple[ConsumerGroup, ...] = ()
 
 
+class Usage(NamedTuple):
+    calls: int
+    seconds: float
+
+
 @dataclass
 class Facts:
     """What a source says about itself."""
@@ -77,6 +84,9 @@ class Facts:
     readable_within: float = math.inf  # keys idle for longer are not read, to keep their times
     no_idle_times: str = ""  # why they can't be had, and which source would have them
     unchecked: bool = False  # whether it is a dump that has no checksum
+    uptime: float = 0
+    commands: dict[str, Usage] = field(default_factory=dict)
+    slow_logs: list[SlowLog | None] = field(default_factory=list)  # None for a node that refused
     health: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)  # data that could not be counted
     notes: list[str] = field(default_factory=list)

@@ -12,7 +12,8 @@ from keylab.auditing.sources.live_values import LiveValues, in_brief_batches
 from keylab.auditing.sources.nodes import connect, databases, info_of
 from keylab.auditing.sources.read_only import NEEDS, RateLimit, ReadOnlyConnection, code_of, refused
 from keylab.auditing.sources.settings import ASKED, relevant
-from keylab.auditing.sources.vitals import facts_from, refuse_a_change
+from keylab.auditing.sources.slow_log import read_slow_log
+from keylab.auditing.sources.vitals import commands_in, facts_from, refuse_a_change
 from keylab.auditing.sources.weights import LOOKED_AT
 from keylab.errors import ServerError
 
@@ -30,9 +31,13 @@ class Live:
         self, client: redis.Redis | redis.RedisCluster, rate: float | None = None, keep: float = 0
     ) -> None:
         with ExitStack() as stack:
-            self._nodes = connect(client, RateLimit(rate), stack)
-            self._infos = [info_of(node) for node in self._nodes]
-            self.facts, self._keep = facts_from(self._infos, keep), keep
+            self._nodes: list[ReadOnlyConnection] = []
+            self._infos, logs = [], []
+            for node in connect(client, RateLimit(rate), stack):
+                self._nodes.append(node)
+                self._infos.append(info_of(node))
+                logs.append(read_slow_log(node, commands_in(self._infos[-1:])))
+            self.facts, self._keep = facts_from(self._infos, logs, keep), keep
             self._ask_what_it_can_do(self._nodes[0])
             self._stack = stack.pop_all()
 

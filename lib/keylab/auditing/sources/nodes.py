@@ -1,6 +1,7 @@
 """From the address that the user named to a connection to each shard."""
 
 import re
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import cache
 
@@ -28,15 +29,19 @@ def from_url(url: str) -> redis.Redis:
 
 def connect(
     client: redis.Redis | redis.RedisCluster, limit: RateLimit, stack: ExitStack
-) -> list[ReadOnlyConnection]:
-    """One connection for each shard. If the client is of a replica, all of them are to replicas."""
+) -> Iterator[ReadOnlyConnection]:
+    """One connection for each shard. If the client is of a replica, all of them are to replicas.
+
+    The named node comes before the search for the others, whose commands could fill its slow log.
+    """
 
     def to(pool: redis.ConnectionPool, address: str = "") -> ReadOnlyConnection:
         return stack.enter_context(closing(ReadOnlyConnection(pool, limit, address)))
 
     if isinstance(client, redis.RedisCluster):
         primaries = map(client.get_redis_connection, client.get_primaries())
-        return [to(primary.connection_pool) for primary in primaries]
+        yield from (to(primary.connection_pool) for primary in primaries)
+        return
     pool = client.connection_pool
     info = info_of(named := to(pool))
     if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
@@ -44,15 +49,16 @@ def connect(
             "This is a Sentinel, which holds no data. Name the primary that it watches: "
             "SENTINEL GET-MASTER-ADDR-BY-NAME gives the address."
         )
+    yield named
     if info.get("cluster_enabled") != "1":
-        return [named]
+        return
     named.ask("READONLY")  # which lets a replica answer, and means nothing to a primary
     others = [to(pool, address) for address in _other_primaries(named)]
     if info["role"] != "master":
         others = [to(pool, _a_replica_of(primary)) for primary in others]
         for replica in others:
             replica.ask("READONLY")
-    return [named, *others]
+    yield from others
 
 
 def info_of(node: ReadOnlyConnection) -> Info:

@@ -19,8 +19,10 @@ COMMANDS = frozenset({
     "INFO", "SELECT", "READONLY", "CONFIG GET", "COMMAND INFO", "CLIENT NO-TOUCH", "SCAN", "TYPE",
     "PTTL", "EXISTS", "MEMORY USAGE", "OBJECT ENCODING", "OBJECT IDLETIME", "OBJECT REFCOUNT",
     "STRLEN", "LLEN", "SCARD", "ZCARD", "HLEN", "XLEN", "GETRANGE", "LRANGE", "SSCAN", "ZRANGE",
-    "HSCAN", "HTTL", "XRANGE", "XINFO GROUPS", "XPENDING",
+    "HSCAN", "HTTL", "XRANGE", "XINFO GROUPS", "XPENDING", "CLIENT SETNAME", "SLOWLOG GET",
+    "SLOWLOG LEN", "COMMAND GETKEYS",
 })  # fmt: skip
+CLIENT_NAME = "keylab-audit"  # by which an audit knows its own entries in a slow log
 NEEDS = "An audit needs the permissions +@read +@connection +info."
 TIMEOUT_SECONDS, BATCH = 30, 400
 # The options of the user's client that say how to reach the server. No others are copied.
@@ -74,6 +76,7 @@ class ReadOnlyConnection:
         self._socket = self._connection._sock
         if not isinstance(self._socket, socket.socket):
             raise ServerError("An audit needs a real server, and this client has none.")
+        self.ask("CLIENT SETNAME", CLIENT_NAME)
 
     def ask(self, command: str, *arguments: Any) -> Any:
         return self.ask_each(command, [arguments])[0]

@@ -1,12 +1,14 @@
 """What a running server's INFO says about its health, and about the evidence that it can give."""
 
+import re
 import time
 from collections.abc import Iterator
 
-from keylab.auditing.sources.keys import Facts
+from keylab.auditing.sources.keys import Facts, Usage
 from keylab.auditing.sources.nodes import Info, databases
 from keylab.auditing.sources.releases import is_from
 from keylab.auditing.sources.settings import EVICTION
+from keylab.auditing.sources.slow_log import SlowLog
 from keylab.auditing.wording import count, percent, size
 from keylab.errors import ServerError
 
@@ -34,13 +36,14 @@ CHANGES = {
 }
 
 
-def facts_from(infos: list[Info], keep: float) -> Facts:
+def facts_from(infos: list[Info], logs: list[SlowLog | None], keep: float) -> Facts:
     first, version = infos[0], f"Redis {infos[0].get('redis_version', '')}"
     if "valkey_version" in first:
         version = f"Valkey {first['valkey_version']}"
     not_data = {name: _total(infos, *fields) for name, fields in NOT_DATA.items()}
     if version.startswith("Redis") and is_from(version, redis=(7, 4), valkey=(0, 0)):
         not_data["scripts"] += _total(infos, "used_memory_vm_total")  # others keep Lua's heap apart
+    not_data["the slow log"] = sum(log.bytes for log in logs if log)
     told = {name: first.get(name.replace("-", "_")) for name in EVICTION}
     fullest = max(
         _total([info], "used_memory") - _total([info], "mem_not_counted_for_evict")
@@ -62,9 +65,25 @@ def facts_from(infos: list[Info], keep: float) -> Facts:
         scripts=_total(infos, "number_of_cached_scripts") // len(infos),
         settings={name: value for name, value in told.items() if value},
         no_idle_times=ON_A_REPLICA if is_replica else "",
+        uptime=max(int(info.get("uptime_in_seconds", 0)) for info in infos),
+        commands=commands_in(infos),
+        slow_logs=logs,
         health=list(_health(infos, fullest)),
         notes=[STARTED_LATELY] if is_young and not is_replica else [],
     )
+
+
+def commands_in(infos: list[Info]) -> dict[str, Usage]:
+    """From lines such as `cmdstat_config|get:calls=2,usec=31,usec_per_call=15.50`."""
+    used: dict[str, Usage] = {}
+    for name, value in (line for info in infos for line in info.items()):
+        if name.startswith("cmdstat_") and (
+            line := re.match(r"calls=([1-9]\d*),usec=(\d+)", value)
+        ):
+            command = name.removeprefix("cmdstat_").replace("|", " ").upper()
+            calls, seconds = used.get(command, (0, 0))
+            used[command] = Usage(calls + int(line[1]), seconds + int(line[2]) / 1e6)
+    return used
 
 
 def _health(infos: list[Info], fullest: int) -> Iterator[str]:

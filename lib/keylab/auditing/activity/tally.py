@@ -1,0 +1,68 @@
+"""Add up the statistics by command, and the slow log by command and family."""
+
+from collections.abc import Iterator
+
+from keylab.auditing.activity.levers import SCRIPTS, lever
+from keylab.auditing.activity.records import Activity, CommandRow, SlowRow
+from keylab.auditing.families.patterns import OTHER
+from keylab.auditing.grouping import grouped
+from keylab.auditing.memory.accounting import Account
+from keylab.auditing.records import FamilyRow
+from keylab.auditing.sources.slow_log import SlowCall
+
+NO_KEY = FamilyRow("", 0, "", 0)
+
+
+def activity(account: Account, rows: list[FamilyRow]) -> Activity | None:
+    """None for a dump, which has no record of any command."""
+    facts = account.source.facts
+    if facts.kind == "dump":
+        return None
+    # The commands of a transaction or a script are counted under their own names as well.
+    used = {name: usage for name, usage in facts.commands.items() if name != "EXEC"}
+    in_scripts = sum(used[name].seconds for name in used if name in SCRIPTS)
+    whole = max(sum(used[name].seconds for name in used if name not in SCRIPTS), in_scripts)
+    commands = [
+        CommandRow(name, calls, seconds, None if name in SCRIPTS else seconds / (whole or 1))
+        for name, (calls, seconds) in used.items()
+    ]
+    logs = [log for log in facts.slow_logs if log]
+    calls = [call for log in logs for call in log.calls]
+    lengths = [log.length for log in logs if log.length is not None]
+    return Activity(
+        sorted(commands, key=lambda row: -row.seconds),
+        whole,
+        facts.uptime,
+        sorted(_slow_rows(calls, account, rows), key=lambda row: -row.total_ms),
+        refusals=facts.nodes - len(logs),
+        threshold_ms=logs[0].threshold_ms if logs else None,
+        span=int(facts.now - min((call.time for call in calls), default=facts.now)),
+        entries_read=sum(log.read for log in logs),
+        entries=sum(lengths) if len(lengths) == len(logs) else None,
+    )
+
+
+def _slow_rows(calls: list[SlowCall], account: Account, rows: list[FamilyRow]) -> Iterator[SlowRow]:
+    # The log names no database and no type, so a pattern's largest key may be of any.
+    by_size = sorted(rows, key=lambda row: row.largest_bytes or 0)
+    largest = {row.pattern: row for row in by_size if row.pattern != OTHER}
+
+    def family_of(call: SlowCall) -> FamilyRow:
+        """A call on several families counts for the one with the largest key."""
+        patterns = map(account.census.patterns.of, call.keys)
+        families = [largest.get(each, FamilyRow(each, 0, "", 0)) for each in patterns]
+        return max(families, key=lambda row: row.largest_bytes or 0, default=NO_KEY)
+
+    for group in grouped(calls, lambda call: (call.command, family_of(call).pattern)):
+        command, family, worst = group[0].command, family_of(group[0]), max(c.ms for c in group)
+        yield SlowRow(
+            command,
+            family.pattern,
+            calls=len(group),
+            total_ms=round(sum(call.ms for call in group), 3),
+            worst_ms=worst,
+            action=lever(command, worst, family.largest_bytes),
+            seconds_ago=max(int(account.source.facts.now) - max(call.time for call in group), 0),
+            largest_bytes=family.largest_bytes,
+            largest_members=family.largest_members,
+        )
