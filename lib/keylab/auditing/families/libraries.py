@@ -58,7 +58,7 @@ LIBRARIES = [  # A key belongs to the first row that it matches.
         "Finished jobs are cleared by `queue.clean(grace, limit, status)` in BullMQ, and by "
         "`queue.clean(grace, status, limit)` in Bull, with `grace` in milliseconds. A failed child "
         "must stay while its flow's parent waits: `removeOnFail` lets that parent run, and `clean` "
-        "can remove it. A `jobId` keeps out duplicates only while its job is kept.",
+        "lets it run or removes it. A `jobId` keeps out duplicates only while its job is kept.",
         is_queue=True,
         job=job_records.bullmq,
         companions=rb"(?P<queue>.*?):(completed|failed|(?P<id>[^:]+):(logs|processed))",
