@@ -116,7 +116,7 @@ def test_the_commands_agree_with_the_statistics_and_no_time_has_two_shares(shop)
 
 
 def test_a_script_that_only_computes_is_not_blamed_on_other_commands(new_server):
-    new_server.eval("for i = 1, 3e7 do end", 0)
+    new_server.eval("for i = 1, 6e7 do end", 0)
     found = keylab.audit(new_server)
     assert found.commands.command[0] == "EVAL" and found.commands.share.sum() < 0.5
     assert re.search(r"slow log shows stalls of up to ≈.* from EVAL", first_paragraph(found))
@@ -192,7 +192,7 @@ def test_a_long_log_is_read_in_part_and_named_as_memory():
         before = r.info()["used_memory"]
         stream(r, (("GET", f"user:{n}") for n in range(40_000)))
         used = r.info()["used_memory"] - before
-        found = keylab.audit(r)
+        found = keylab.audit(as_reader(r, "+slowlog|get", "+slowlog|len"))
         guessing = keylab.audit(as_reader(r, "+slowlog|get"))
     assert "Only the newest 10,000 of its 40,000 entries were read" in section(found)
     assert found.setup.not_data["the slow log"] == pytest.approx(used, rel=0.15)
@@ -295,7 +295,7 @@ def test_the_chart_has_both_logs_on_one_scale(shop):
         [46_000, 20_000], [5_000]
     ]  # fmt: skip
     assert chart.axes[0].get_xlim() == chart.axes[1].get_xlim()
-    assert "no call was logged" in with_activity(after).plot_slow().finding
+    assert "the audit saw no call" in with_activity(after).plot_slow().finding
 
 
 def test_the_notebooks_last_cells_run_alone_and_a_wrong_source_gets_one_line(shop, tmp_path):

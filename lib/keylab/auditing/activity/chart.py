@@ -8,7 +8,7 @@ from keylab.show.figure import Chart, colour
 from keylab.show.panels import Bar, bars_inches, draw_bars
 
 MOST_BARS = 5
-NOTHING = Bar("", "", None, "no call was logged")
+NOTHING = Bar("", "", None, "the audit saw no call")
 
 
 def longest_calls(logs: dict[str, list[SlowRow]], provenance: str) -> Chart:

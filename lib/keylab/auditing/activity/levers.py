@@ -36,7 +36,7 @@ ANY_OTHER = (
 )
 NONE_IS_LARGE = "No key of this family is large now. If none was then, look at the machine instead."
 MANY_CHEAP = (
-    "Most of that time went to many cheap calls. If clients send them one at a time, a pipeline or "
+    "Most of its time went to many cheap calls. If clients send them one at a time, a pipeline or "
     "MGET saves the round trips, which cost more than the commands (notebook 08-lua-records)."
 )
 NOTICED_MS = 1  # a quicker call needs no lever
