@@ -73,7 +73,8 @@ class Audit(Findings):
 
         Siblings share a row, whose `pattern` is their prefix and `*`, and `families` lists them.
         `bytes` is what the cleanups leave. `bytes_freed` is the memory that the first suggested
-        change would free, if data newer than `keep` stays. It is empty if there is no such figure.
+        change would free, and is empty if there is no such figure. Where that change goes by age,
+        data newer than `keep` stays.
         """
         return pd.DataFrame(self.question_rows, columns=Question._fields).astype(
             {"bytes_freed": float}
