@@ -3,7 +3,6 @@
 import pickle
 import time
 from datetime import UTC, date, datetime
-from functools import partial
 
 import pytest
 import redis
@@ -20,6 +19,7 @@ CLOCKS = {
     "monotonic": lambda: time.monotonic(),
     "perf_counter_ns": lambda: time.perf_counter_ns() / 1e9,
     "now": lambda: datetime.now(UTC).timestamp(),
+    "a kept now": lambda kept=datetime.now: kept(UTC).timestamp(),
     "local now": lambda: datetime.now().timestamp(),
     "today": lambda: datetime.today().timestamp(),
     "utcnow": lambda: datetime.utcnow().replace(tzinfo=UTC).timestamp(),
@@ -111,9 +111,9 @@ DEADLINES = {
 @both_kinds()
 @pytest.mark.parametrize("given_by", ["setup", "a client"])
 @pytest.mark.parametrize("expire", DEADLINES.values(), ids=DEADLINES)
-def test_a_deadline_is_as_far_off_for_the_server(explore, expire, given_by, monkeypatch):
+def test_a_deadline_is_as_far_off_for_the_server(explore, expire, given_by, time_machine):
     """As if the search had begun an hour ago."""
-    monkeypatch.setattr(time, "time", partial(lambda now: now() - 3600, time.time))
+    time_machine.move_to(time.time() - 3600)
 
     async def gives(r):
         await r.set("k", 1)

@@ -92,10 +92,6 @@ def test_a_wait_with_a_deadline_may_end(explore, pause):
     assert "try after try" in repr(found.counterexample.replay())
 
 
-async def by_datetime(r, kept=datetime.now):
-    return kept(UTC).timestamp()
-
-
 async def by_the_server(r):
     return (await r.time())[0]
 
@@ -104,7 +100,7 @@ async def by_a_kept_function(r, kept=time.monotonic):
     return kept()
 
 
-@pytest.mark.parametrize("now", [by_datetime, by_the_server, by_a_kept_function])
+@pytest.mark.parametrize("now", [by_the_server, by_a_kept_function])
 def test_a_deadline_on_the_real_clock_is_never_passed(explore, now):
     async def poller(r):
         deadline = await now(r) + 3600

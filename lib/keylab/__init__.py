@@ -1,5 +1,6 @@
 """Build rival Redis layouts, prove that they agree, measure them and chart the result."""
 
+import datetime
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -58,11 +59,16 @@ __all__ = [
 ]  # fmt: skip
 
 
+# There is no `__dir__`, since tools such as freezegun fetch every name that a module lists.
 def __getattr__(name: str) -> Any:
     if name not in _LAB:
         raise AttributeError(f"module 'keylab' has no attribute {name!r}")
-    return getattr(import_module(f"keylab.{_LAB[name]}"), name)
+    from unittest.mock import patch
 
-
-def __dir__() -> list[str]:
-    return __all__
+    # Python crashes if pandas is imported while freezegun's classes stand in for these.
+    real = {
+        name: next(each for each in vars(datetime)[name].__mro__ if each.__module__ == "datetime")
+        for name in ("date", "datetime")
+    }
+    with patch.multiple(datetime, date=real["date"], datetime=real["datetime"]):
+        return getattr(import_module(f"keylab.{_LAB[name]}"), name)

@@ -1,7 +1,6 @@
 """The clock that setup, the clients and the invariant share. Only sleeps move it noticeably."""
 
 import cProfile
-import ctypes
 import gc
 import math
 import selectors
@@ -10,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -19,24 +17,13 @@ import redis.asyncio
 from greenlet import getcurrent
 
 from keylab.explorer.client import RunningClient
+from keylab.explorer.wall_clock import real_seconds, real_time, wall_clock
 from keylab.servers.wire import patched
-
-# `Clock.installed` replaces these only where they go by their own names.
-real_time, real_seconds, real_sleep = time.time, time.monotonic, time.sleep
 
 TICK = 1e-5  # seconds from one reading to the next, so that no two are equal
 # Code that saved one of these built-ins before the search still reads the real clock.
-REAL_CLOCKS = {
-    "now", "utcnow", "today", "time", "monotonic", "perf_counter",
-    "time_ns", "monotonic_ns", "perf_counter_ns",
-}  # fmt: skip
-REAL_DATETIME = {name: vars(datetime)[name] for name in ("now", "utcnow")}
-DATETIME_FROM_TIME: dict[str, object] = {
-    "now": classmethod(lambda cls, tz=None: cls.fromtimestamp(time.time(), tz)),
-    "utcnow": classmethod(lambda cls: cls.now(UTC).replace(tzinfo=None)),
-}
+REAL_CLOCKS = {"monotonic", "perf_counter", "monotonic_ns", "perf_counter_ns"}
 REDIS_PY_TIMERS = (redis.client, redis.connection, redis.asyncio.client, redis.asyncio.connection)
-_installed: list["Clock"] = []  # several threads may be exploring
 
 
 class Clock:
@@ -68,6 +55,11 @@ class Clock:
         if self.follows_server:
             self._unix_start = real_time() - self._elapsed
 
+    def skip(self, seconds: float) -> None:
+        """Move the clock for everyone."""
+        if threading.get_ident() == self._thread:
+            self._elapsed += seconds
+
     def unix_time(self) -> float:
         now = self._unix_start + self._elapsed + sum(client.skipped for client in self._clients)
         if self.follows_server and getcurrent() not in self._clients:
@@ -80,17 +72,11 @@ class Clock:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        """Replace the functions in `time`, and in each module that has imported them by name."""
-        replacements: dict[str, Callable[..., Any]] = {
-            "sleep": self._sleep,
-            "gmtime": _now_by_default,
-            "localtime": _now_by_default,
-            "strftime": lambda real, form, when=None: real(form, when or time.localtime()),
-        }
-        for name in ("time", "monotonic", "perf_counter"):
-            source = self.unix_time if name == "time" else self._monotonic_time
-            replacements[name] = partial(self._read, source, float)
-            replacements[f"{name}_ns"] = partial(self._read, source, lambda now: int(now * 1e9))
+        """Sleeps and monotonic clocks are also replaced in modules that import them by name."""
+        replacements: dict[str, Callable[..., Any]] = {"sleep": self._sleep}
+        for name in REAL_CLOCKS:
+            unit = (lambda now: int(now * 1e9)) if name.endswith("_ns") else float
+            replacements[name] = partial(self._read, self._monotonic_time, unit)
         originals = {name: getattr(time, name) for name in replacements}
         with ExitStack() as stack:
             for module in list(sys.modules.values()):
@@ -98,22 +84,14 @@ class Clock:
                     if vars(module)[name] is originals[name]:
                         stack.enter_context(patched(module, name, replacements[name]))
             # redis-py times each command and each reconnection, which must not move the clock.
-            # The partial hides those readings from `real_clock_readings`.
-            unobserved = SimpleNamespace(**{**vars(time), "monotonic": partial(real_seconds)})
+            unobserved = SimpleNamespace(**{**vars(time), "monotonic": real_seconds})
             for module in REDIS_PY_TIMERS:
                 if getattr(module, "time", None) is time:
                     stack.callback(setattr, module, "time", time)
                     vars(module)["time"] = unobserved
             stack.enter_context(patched(selectors.DefaultSelector, "select", self._select))
-            _installed.append(self)
-            stack.callback(self._restore_datetime)
-            _change_datetime(DATETIME_FROM_TIME)
+            stack.enter_context(wall_clock(partial(self._read, self.unix_time, float, real_time)))
             yield
-
-    def _restore_datetime(self) -> None:
-        _installed.remove(self)
-        if not _installed:
-            _change_datetime(REAL_DATETIME)
 
     def _read(
         self, source: Callable[[], float], unit: Callable[[float], float], real: Callable[[], float]
@@ -128,28 +106,14 @@ class Clock:
             getcurrent().sleep(seconds)
         else:  # Setup or the invariant may be waiting for a key to expire.
             real(seconds)
-            self._waited(seconds)
+            self.skip(seconds)
 
     def _select(self, real: Callable[..., Any], selector: Any, timeout: float | None = None) -> Any:
         """This is how the event loop of an async setup or invariant sleeps."""
         events = real(selector, timeout)
         if timeout and not events:
-            self._waited(timeout)
+            self.skip(timeout)
         return events
-
-    def _waited(self, seconds: float) -> None:
-        if threading.get_ident() == self._thread:
-            self._elapsed += seconds
-
-
-def _now_by_default(real: Callable[[float], Any], seconds: float | None = None) -> Any:
-    return real(time.time() if seconds is None else seconds)
-
-
-def _change_datetime(methods: dict[str, object]) -> None:
-    """A built-in class refuses setattr, and a subclass in its place would break pickle."""
-    gc.get_referents(vars(datetime))[0].update(methods)
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime))
 
 
 @contextmanager

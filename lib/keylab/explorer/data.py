@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from keylab.errors import ExploreError
-from keylab.explorer.clock import real_sleep, real_time
 from keylab.explorer.story import masked
+from keylab.explorer.wall_clock import real_sleep, real_time
 from keylab.servers.wire import SideLine, Wording, info_number
 
 Key = tuple[int, bytes]  # database and name

@@ -7,11 +7,12 @@ from itertools import takewhile
 
 from keylab.explorer.asyncio_client import AsyncioClient
 from keylab.explorer.client import RunningClient
-from keylab.explorer.clock import real_clock_readings, real_seconds
+from keylab.explorer.clock import real_clock_readings
 from keylab.explorer.connection import PendingStep
 from keylab.explorer.data import DataState
 from keylab.explorer.picks import with_picks_made
 from keylab.explorer.story import RUNS, TakenStep, masked, masked_requests
+from keylab.explorer.wall_clock import real_seconds
 from keylab.explorer.watchdog import Watchdog
 from keylab.servers.wire import SCRIPT_COMMANDS
 

@@ -1,6 +1,5 @@
 """`explore`: a depth-first search over schedules, each replayed from the start."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,6 +16,7 @@ from keylab.explorer.invariant import Invariant
 from keylab.explorer.picks import picks_left_to_the_server
 from keylab.explorer.runner import ScheduleRunner, Subject, running
 from keylab.explorer.story import RUNS, STUCK
+from keylab.explorer.wall_clock import real_seconds
 from keylab.servers.processes import Binary
 from keylab.servers.single import describe, server
 
@@ -139,7 +139,7 @@ def explore(
 def search(
     runner: ScheduleRunner, stop_at_first: bool, max_schedules: int, max_seconds: float
 ) -> Exploration:
-    deadline = time.monotonic() + max_seconds
+    deadline = real_seconds() + max_seconds
     passed: list[tuple[int, ...]] = []
     silent = set(runner.subject.clients)
     notes: set[str] = set()
@@ -162,7 +162,7 @@ def search(
                 stop = "it stopped at the first failure"
             elif len(passed) + failures >= max_schedules:
                 stop = f"it reached max_schedules={max_schedules:,}"
-            elif time.monotonic() > deadline:
+            elif real_seconds() > deadline:
                 stop = f"it reached max_seconds={max_seconds:g}"
         if prefix:
             limited = stop

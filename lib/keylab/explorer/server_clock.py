@@ -2,7 +2,8 @@
 
 import re
 
-from keylab.explorer.clock import Clock, real_time
+from keylab.explorer.clock import Clock
+from keylab.explorer.wall_clock import real_time
 from keylab.servers.wire import Request
 
 # Each command or option that takes a Unix time: its millisecond form, and the factor to that.

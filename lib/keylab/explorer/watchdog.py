@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from math import inf
 
-from keylab.explorer.clock import real_seconds
+from keylab.explorer.wall_clock import real_seconds
 
 
 class Stuck(SystemExit):

@@ -12,6 +12,7 @@ from typing import Any
 from keylab import units
 from keylab.arguments import listed, positive
 from keylab.errors import TooBig
+from keylab.explorer.wall_clock import thawed
 from keylab.lab import machine
 from keylab.lab.layouts.entries import Entry, still_in, with_servers
 from keylab.lab.memory.capacity import HEADROOM, pilot
@@ -87,7 +88,7 @@ class Contest(ABC):
         runs: list[Run] = []
         steps = len(entries) * (1 + self.steps_per_size * len(ordered))
         # The servers that run the pilot loads are used again for the largest size.
-        with progress_bar(steps) as bar, with_servers(entries):
+        with thawed(), progress_bar(steps) as bar, with_servers(entries):
             servers = {e.run.server: machine.server_facts(e.r, e.launch.config) for e in entries}
             self._admit_all(entries, ordered, bar)
             try:

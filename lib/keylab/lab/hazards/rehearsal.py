@@ -13,7 +13,6 @@ from keylab.coroutines import is_async
 from keylab.errors import ExploreError
 from keylab.explorer.asyncio_client import AsyncioClient
 from keylab.explorer.client import RunningClient
-from keylab.explorer.clock import real_seconds
 from keylab.explorer.data import DataState
 from keylab.explorer.findings import Exploration
 from keylab.explorer.functions import PooledFunction
@@ -21,6 +20,7 @@ from keylab.explorer.interleaver import Bounds, Interleaver
 from keylab.explorer.runner import Subject, running
 from keylab.explorer.search import search
 from keylab.explorer.story import DIES_BEFORE, STUCK
+from keylab.explorer.wall_clock import real_seconds
 from keylab.explorer.watchdog import Stuck
 from keylab.lab.answers.agreement import comparable
 from keylab.lab.hazards.jobs import FAULTS
