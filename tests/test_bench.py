@@ -3,6 +3,7 @@ import itertools
 import re
 import socket
 import time
+import uuid
 from collections import namedtuple
 from dataclasses import make_dataclass
 from functools import partial
@@ -224,6 +225,7 @@ def test_a_layout_that_cannot_fit_is_left_out_at_that_size_and_the_rest_are_meas
         ({"layouts": [as_set, as_set]}, "two layouts are named"),
         ({"layouts": [as_set], "tolerance": "2%"}, "0.02 for 2%"),
         ({"layouts": [as_set], "timeout": 0}, "seconds above 0"),
+        ({"layouts": [as_set], "search_seconds": "5s"}, "search_seconds must be"),
         ({"layouts": [as_set], "size": 10}, "bench has no argument size=. Did you mean sizes="),
         ({"layouts": [as_set], "decode_response": 1}, "Did you mean decode_responses="),
     ],
@@ -378,7 +380,7 @@ def test_a_layout_that_lacks_any_tenth_is_wrong_and_times_come_from_all_the_item
     layouts = {str(tenth): partial(lacking, tenth) for tenth in (None, 0, 4, 9)}
     result = keylab.bench(layouts, ["20k"], **QUICK)
     assert list(result.table.status) == ["ok", "wrong", "wrong", "wrong"]
-    timed = list(dict.fromkeys(called))[-9:-1]  # The very last item is for the search for leaks.
+    timed = list(dict.fromkeys(i for i in called if i > 5))[-8:]  # Item 5 is for growth.
     assert {i // 5_000 for i in timed} == {0, 1, 2, 3}
 
 
@@ -389,13 +391,14 @@ TEXT = "word " * 100
     ("answer", "expected", "said"),
     [
         ([1, 2], [1], ("[1, 2]", "[1]")),
-        ([*range(9)], [*range(10)], ("nothing at [9]", "9")),
-        ({n: n for n in range(9)}, {n: n % 8 for n in range(9)}, ("8 at [8]", "0")),
-        ({*range(20)}, {*range(19)}, ("19 at {19}", "nothing")),
-        ([{"a": [0] * 8 + [1]}], [{"a": [0] * 9}], ("1 at [0]['a'][8]", "0")),
+        ([*range(9)], [*range(8)], ("[0, 1, 2, 3, 4, 5, 6, 7, 8]", "[0, 1, 2, 3, 4, 5, 6, 7]")),
+        ([*range(49)], [*range(50)], ("nothing at [49]", "49")),
+        ({n: n for n in range(29)}, {n: n % 28 for n in range(29)}, ("28 at [28]", "0")),
+        ({*range(50)}, {*range(49)}, ("49 at {49}", "nothing")),
+        ([{"a": [0] * 48 + [1]}], [{"a": [0] * 49}], ("1 at [0]['a'][48]", "0")),
         (TEXT[:240] + "é", TEXT[:240] + "e", ("'é' at [240:270]", "'e'")),
         (SimpleNamespace(a=TEXT, b=1), SimpleNamespace(a=TEXT, b=2), ("1 at .b", "2")),
-        (None, [*range(9)], ("None", "[0, 1, 2, 3, 4, 5, ...]")),
+        (None, [0] * 99, ("None", f"[{'0, ' * 30}...]")),
     ],
 )
 def test_long_answers_are_shown_where_they_differ(answer, expected, said):
@@ -403,7 +406,7 @@ def test_long_answers_are_shown_where_they_differ(answer, expected, said):
 
 
 def test_a_difference_within_the_tolerance_is_not_the_one_shown():
-    assert difference([101] * 8 + [150], [100] * 9, 0.02) == ("150 at [8]", "100")
+    assert difference([101] * 38 + [150], [100] * 39, 0.02) == ("150 at [38]", "100")
 
 
 def test_agreement_on_one_answer_is_said_to_show_little():
@@ -494,3 +497,30 @@ def test_a_layout_that_loaded_nothing_beside_one_that_did_is_pointed_out():
     layouts = {"full": counters, "empty": partial(counters, sent=False)}
     verdict = str(keylab.bench(layouts, [20], safety=False, rounds=1).verdict(goal="memory"))
     assert "empty stored nothing, though full did" in verdict and "∞" not in verdict
+
+
+def test_a_set_of_strings_is_not_blamed_on_the_limit_for_integers():
+    layouts = {
+        "integers": lambda r, n: r.sadd("s", *range(600)),
+        "strings": lambda r, n: r.sadd("s", *(f"u{each}" for each in range(600))),
+    }
+    blamed = [note for note in keylab.bench(layouts, [10]).setup["notes"] if "intset" in note]
+    assert len(blamed) == 1 and blamed[0].startswith("integers has a set of 600 entries")
+
+
+def test_only_an_answer_that_is_random_in_the_first_layout_is_not_compared():
+    def tokens(r, n, new=lambda: uuid.uuid4().hex, step=1):
+        return {"issue": lambda i: r.incrby(i, step) and new(), "count": r.get}
+
+    layouts = {"first": tokens, "right": tokens, "miscounts": partial(tokens, step=2)}
+    result = keylab.bench(layouts, [20], **QUICK)
+    assert [run.status for run in result.runs] == ["ok", "ok", "wrong"]
+    assert result.table.answer_error.notna().tolist()[:4] == [False, True, False, True]
+    for shown in (result, result.verdict()):
+        assert "The answers of “issue” were not compared" in repr(shown)
+    assert result.counterexample("miscounts").startswith(
+        "miscounts is wrong at 20 items: count(0) returned b'2', and first returned b'1'"
+    )
+    assert not result.survives("miscounts", "growth")
+    steady_first = keylab.bench({"first": partial(tokens, new=str), "b": tokens}, [20], **QUICK)
+    assert [run.status for run in steady_first.runs] == ["ok", "wrong"]

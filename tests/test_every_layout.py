@@ -10,7 +10,7 @@ import pytest
 import keylab
 from keylab.jobs import reminders
 from keylab.lab.check import check_on
-from keylab.lab.hazards.jobs import survival
+from keylab.lab.hazards.scenarios import survival
 from keylab.lab.layouts.loading import load
 from keylab.lab.timing.stopwatch import Stopwatch
 from tests.support import (
@@ -64,7 +64,7 @@ def test_gives_the_workloads_answers_after_a_bulk_load(r, job, layout):
     stopwatch, subject = Stopwatch(r), job.build(layout, r)
     for operation in [*job.operations] * 2:
         for trial in islice(workload.trials(operation), 2):
-            sample, [answer] = stopwatch.time([partial(trial.call.on, subject)])
+            sample, [answer], _ = stopwatch.time([partial(trial.call.on, subject)])
             assert trial.answer == answer and sample["round_trips"] >= 1
             for call in trial.undo:
                 call.on(subject)

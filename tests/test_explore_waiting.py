@@ -2,7 +2,6 @@
 
 import cProfile
 import time
-from datetime import UTC, datetime
 from functools import partial
 
 import pytest

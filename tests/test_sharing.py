@@ -15,7 +15,7 @@ import keylab
 from keylab import units
 from keylab.advice.advice import Advice
 from keylab.lab import progress
-from tests.made_up import result, run
+from tests.made_up import SAFE, result, run
 from tests.support import ROOT
 
 RIVALS = result(
@@ -38,7 +38,7 @@ def test_a_saved_result_opens_whole_and_marked(tmp_path):
         loaded.table.drop(columns="basis"), original.table.drop(columns="basis")
     )
     assert set(loaded.table.basis) == {"recorded", "forecast"}
-    assert json.loads((tmp_path / "saved.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "saved.json").read_text())["version"] == 2
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
@@ -55,7 +55,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     [
         (lambda text: text[:100], "cut short"),
         (lambda text: "[]", "not a result"),
-        (lambda text: text.replace('"version":1', '"version":2'), "upgrade keylab"),
+        (lambda text: text.replace('"version":2', '"version":3'), "upgrade keylab"),
         (lambda text: text.replace('"samples"', '"simples"'), "damaged"),
     ],
 )
@@ -158,27 +158,33 @@ def review_of(rivals, tmp_path, **constraints):
     return (tmp_path / "review.md").read_text()
 
 
-def test_the_markdown_has_the_verdict_one_table_and_the_shortest_race(tmp_path):
-    def racy(name, story):
+def test_the_markdown_has_the_verdict_one_table_and_the_deciding_counterexample(tmp_path):
+    def racy(name, story, **figures):
         evidence = {"race": story, "resend": "(x):\none line"}
-        return run(name, safety={"race": False, "crash": None, "resend": False}, evidence=evidence)
+        safety = {"race": False, "crash": None, "resend": False}
+        return run(name, safety=safety, evidence=evidence, **figures)
 
-    leaks = {"read": {"bytes_per_call": 0, "calls": 9}, "write": {"bytes_per_call": 52, "calls": 9}}
+    growth = {
+        "read": {"bytes_per_call": 0, "calls": 9},
+        "write": {"bytes_per_call": 52, "calls": 9},
+    }
     rivals = result(
-        racy("Long", "(x):\n1\n2\n3"),
-        racy("Short", "(x):\n1\n2"),
-        run("Safe", trips=3, leaks=leaks),
+        racy("Slow", "(x):\n1", trips=9),
+        racy("Quick", "(x):\n1\n2", write=300),
+        run("Safe", trips=3, growth=growth),
+        run("Dear", trips=4, growth=growth),
     )
     page = review_of(rivals, tmp_path, rtt_ms=1)
-    assert "**Pick Safe at 1k things" in page and page.count("| :--") == 1
-    assert (
-        "| Safe | ≈100 kB | ≈100 B | ≈3.1 ms | ≈3 | ≈52 B (write) | passes | passes | passes |"
-        in page
-    )
-    assert "| Long | ≈100 kB | ≈100 B | ≈1.1 ms | ≈1 |  | FAILS | unknown | FAILS |" in page
-    assert "```text\nShort does not survive a race (x):\n1\n2\n```" in page
+    assert "**Pick Safe for the least time of those that come closest" in page
+    assert page.count("| :--") == 1 and "| “read” | “write” | mean time |" in page
+    assert "≈100 µs, 3 round trips | ≈3.1 ms | ≈52 B (write) | passes | passes | passes |" in page
+    assert "≈300 µs, 1 round trip | ≈1.2 ms |  | FAILS | unproven | FAILS |" in page
+    assert "```text\nQuick does not survive a race (x):\n1\n2\n```" in page
+    assert re.findall(r"(?m)^- (\w+)", page) == ["Quick", "Safe"]
     assert "Safe keeps growing" in page and "Measured on Redis 7.0.15; a CPU" in page
-    assert len(page.splitlines()) < 30
+    assert "```" not in review_of(rivals, tmp_path, accept=["race", "resend"], rtt_ms=1)
+    rivals.report(tmp_path / "review.markdown", rtt_ms=1)
+    assert (tmp_path / "review.markdown").read_text() == page
 
 
 def test_the_markdown_serves_forecasts_old_files_advice_and_a_result_with_no_figures(tmp_path):
@@ -209,7 +215,7 @@ def test_the_markdown_serves_forecasts_old_files_advice_and_a_result_with_no_fig
 )
 def test_names_stay_text_in_the_markdown(name, tmp_path):
     unsafe = {"race": False, "crash": True, "resend": True}
-    rivals = result(run(name, safety=unsafe, evidence={"race": f"({name})"}), run("Safe"))
+    rivals = result(run(name, read=1, safety=unsafe, evidence={"race": f"({name})"}), run("Safe"))
     rivals.setup |= {"job": name, "item": name}
     page = mistune.html(review_of(rivals, tmp_path))
     tags = Counter(re.findall(r"<(\w+)", page))
@@ -230,7 +236,7 @@ def test_names_stay_text_in_the_markdown(name, tmp_path):
             "code",
         ]
     }
-    assert [tags[tag] for tag in ("strong", "ul", "li", "code", "td")] == [1, 1, 1, 1, 16]
+    assert [tags[tag] for tag in ("strong", "ul", "li", "code", "td")] == [1, 1, 1, 1, 18]
     cells = [html.unescape(cell) for cell in re.findall(r"<td[^>]*>(.*?)</td>", page)]
     assert cells[0] == " ".join(name.split())
 
@@ -273,6 +279,14 @@ def test_the_panel_follows_its_controls_without_a_server(monkeypatch):
     assert "Pick Lean at 100M things (forecast)" in panel.answer.value
     panel.memory.value = "1GB"
     assert "No layout meets" in panel.answer.value
+
+
+def test_the_panel_accepts_a_hazard():
+    rivals = result(run("Racy", read=1, write=1, safety={**SAFE, "race": False}), run("Safe"))
+    panel = rivals.what_if(accept="crash")
+    assert "Pick Safe" in panel.answer.value and panel.accept["crash"].value
+    panel.accept["race"].value = True
+    assert "Pick Racy" in panel.answer.value and rivals.constraints["accept"] == ["race", "crash"]
 
 
 @pytest.mark.parametrize("control", ["rtt", "memory", "stall"])

@@ -1,3 +1,5 @@
+import json
+import re
 from random import Random
 
 import pytest
@@ -54,11 +56,16 @@ def test_ties_are_admitted(other, best):
 def test_an_unsafe_layout_is_not_recommended_over_a_safe_one():
     unsafe = run("Unsafe", read=1, write=1, bytes_each=1, safety={**SAFE, "resend": False})
     both = result(unsafe, run("Safe"))
-    assert both.verdict().losers == {
-        "Unsafe": "takes ≈1 kB, ≈1 µs per call, but does not survive a resend"
+    verdict = both.verdict()
+    assert verdict.headline.startswith("Pick Safe for the least time of those that are safe, at 1k")
+    assert verdict.losers == {
+        "Unsafe": "takes ≈1 kB, ≈1 µs per call, but does not survive a resend. It would save "
+        '≈99% of the time, and accept=["resend"] lets it in'
     }
-    assert both.verdict(max_memory=5_000).winners == []
-    assert "Beware: Unsafe" in repr(result(unsafe).verdict())
+    assert both.verdict(accept=["resend"]).winners == ["Unsafe"]
+    assert both.verdict(max_memory=5_000).headline.startswith(
+        "Pick Unsafe at 1k things, though it does not survive a resend: "
+    )
     assert "not been shown to survive" in repr(result(run("Unknown", safety={})).verdict())
 
 
@@ -69,14 +76,14 @@ def safety(race, crash, resend):
 @pytest.mark.parametrize(
     ("quick", "slow", "lost_to"),
     [
-        (safety(False, True, False), safety(True, True, False), "a race"),
-        (safety(False, True, True), safety(True, False, False), "a race"),
-        (safety(True, False, True), safety(True, True, False), "a crash"),
-        (safety(False, True, False), safety(False, True, True), "a resend"),
-        (safety(False, False, False), SAFE, "a race, a crash and a resend"),
+        (safety(False, True, False), safety(True, True, False), "race"),
+        (safety(False, True, True), safety(True, False, False), "race"),
+        (safety(True, False, True), safety(True, True, False), "crash"),
+        (safety(False, True, False), safety(False, True, True), "resend"),
+        (safety(False, False, False), SAFE, "race"),
+        (safety(False, True, True), safety(None, None, None), "race"),
         (safety(True, True, False), safety(False, True, True), None),
         (safety(None, True, False), safety(False, True, True), None),
-        (safety(False, True, True), safety(None, None, None), None),
         (safety(None, None, None), SAFE, None),
     ],
 )
@@ -84,7 +91,65 @@ def test_hazards_are_weighed_one_at_a_time_and_the_race_first(quick, slow, lost_
     both = result(run("Quick", read=1, write=1, safety=quick), run("Slow", safety=slow))
     verdict = both.verdict()
     assert verdict.winners == ["Slow" if lost_to else "Quick"]
-    assert not lost_to or verdict.losers["Quick"].endswith(f"does not survive {lost_to}")
+    assert verdict.lost_on.get("Quick") == lost_to
+    if lost_to:
+        accept = json.loads(re.search(r"accept=(.*) lets", verdict.losers["Quick"])[1])
+        assert both.verdict(accept=accept).winners == ["Quick"]
+
+
+GROWS = {"write": {"bytes_per_call": 9, "calls": 2_000}}
+
+
+def test_growth_comes_after_the_crash_and_before_the_resend():
+    growing = run("Growing", growth=GROWS)
+    assert result(growing, run("B", safety=safety(True, True, False))).verdict().winners == ["B"]
+    crashing = result(growing, run("B", safety=safety(True, False, True))).verdict()
+    assert crashing.headline.startswith("Pick Growing at 1k things, though it keeps growing")
+
+
+def test_only_bench_accepts_a_resend_by_default():
+    both = result(run("Counter", read=1, write=1, safety=safety(True, True, False)), run("Set"))
+    assert both.verdict().winners == ["Set"]
+    both.setup["proof"] = "shape"
+    assert both.verdict().winners == ["Counter"] and both.verdict(accept=[]).winners == ["Set"]
+    assert "Counter does not survive a resend, which is accepted" in both.verdict().notes[0]
+
+
+@pytest.mark.parametrize(("cost", "winner"), [(100, "Proven"), (67, "Proven"), (66, "Plain")])
+@pytest.mark.parametrize("goal", ["time", "memory"])
+def test_fewer_proofs_must_be_a_third_cheaper(goal, cost, winner):
+    plain = run("Plain", read=cost, write=cost, bytes_each=cost, safety=safety(None, None, True))
+    both = result(plain, run("Proven"))
+    verdict = both.verdict(goal=goal)
+    assert verdict.winners == [winner]
+    assert ("though it is unproven" in verdict.headline) == (winner == "Plain")
+    assert ("of those that are safe" in verdict.headline) == (cost == 67)
+    assert "Plain" in both.verdict(goal=goal, accept=["race", "crash"]).winners
+
+
+def test_a_tie_goes_to_keys_that_expire_and_a_pick_without_ttls_is_told():
+    expiring = run("Expiring", uses_ttls=True)
+    assert result(run("Lasting"), expiring).verdict().lost_on == {"Lasting": "TTLs"}
+    notes = result(run("Lasting", read=1), expiring).verdict().notes
+    assert notes == ["The keys of Lasting never expire, unlike those of Expiring."]
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "told"), [(2_000, 900, 1), (2_000, 1_100, 0), (900, 1, 0)]
+)
+def test_a_long_stall_of_the_pick_is_told(own, other, told):
+    notes = result(run("A", read=1, stall=own), run("B", stall=other)).verdict().notes
+    assert sum("A stalls the server for ≈2 ms" in note for note in notes) == len(notes) == told
+
+
+def test_the_least_is_claimed_only_among_those_for_which_it_is_true():
+    assert "Pick Lean for the least memory at" in RIVALS.verdict(goal="memory").headline
+    headline = RIVALS.verdict(goal="memory", max_stall_ms=5).headline
+    assert "Pick Chatty for the least memory of those that qualify, at" in headline
+
+
+def test_a_mix_is_given_to_with_constraints_as_to_verdict():
+    assert RIVALS.with_constraints({"read": 1}).verdict() == RIVALS.verdict({"read": 1})
 
 
 def test_a_pitfall_never_wins():
@@ -104,6 +169,7 @@ def test_a_pitfall_never_wins():
         {"max_memory": 0},
         {"max_stall_ms": -1},
         {"goal": "joy"},
+        {"accept": ["races"]},
         {"size": 10},
     ],
 )

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from keylab.lab.bench import bench
     from keylab.lab.check import check
     from keylab.lab.compare import compare
-    from keylab.lab.hazards.jobs import explore_layout
+    from keylab.lab.hazards.scenarios import explore_layout
     from keylab.lab.memory.readings import scratch_bytes
     from keylab.lab.source import source
     from keylab.lab.under_load import under_load
@@ -42,7 +42,7 @@ _LAB = {
     "cluster": "servers.cluster",
     "compare": "lab.compare",
     "explore": "explorer.search",
-    "explore_layout": "lab.hazards.jobs",
+    "explore_layout": "lab.hazards.scenarios",
     "load": "saved",
     "scratch_bytes": "lab.memory.readings",
     "server": "servers.single",

@@ -121,6 +121,9 @@ def _parser() -> Parser:
         )
         command.add_argument("--mix", help="weights of operations, as in read=9,write=1")
         command.add_argument(
+            "--accept", help="hazards that rule no layout out, from race,crash,growth,resend"
+        )
+        command.add_argument(
             "--goal", choices=["time", "memory"], help=f"what to minimise (default: {goal})"
         )
         command.add_argument(
@@ -185,7 +188,7 @@ def _advise(arguments: argparse.Namespace) -> int:
 
 
 def _compare(arguments: argparse.Namespace) -> int:
-    from keylab.results.verdicts import Constraints
+    from keylab.results.constraints import Constraints
 
     _check_out(arguments.out)
     job, constraints = _jobs()[arguments.job], _constraints(arguments)
@@ -211,6 +214,8 @@ def _check_out(out: Path | None, source: str | Path = "") -> None:
 def _constraints(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(arguments, name) for name in CONSTRAINTS}
     constraints = {name: value for name, value in given.items() if value is not None}
+    if arguments.accept is not None:
+        constraints["accept"] = arguments.accept.replace(",", " ").split()
     if arguments.mix:
         try:
             pairs = (part.split("=") for part in arguments.mix.split(","))

@@ -13,7 +13,14 @@ from keylab.results import files
 from keylab.show.curves import Curves
 from keylab.show.result import Result
 
-DAMAGE = (msgspec.ValidationError, ValueError, LookupError, TypeError, ArithmeticError)
+DAMAGE = (
+    msgspec.ValidationError,
+    ValueError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ArithmeticError,
+)
 
 
 def load(path: files.FilePath) -> Any:
@@ -28,6 +35,10 @@ def load(path: files.FilePath) -> Any:
 
 
 def _result(content: dict[str, Any]) -> Result:
+    for saved in content["runs"]:
+        if saved.get("leaks"):
+            _migrate_bench_run(saved)
+            content["setup"]["proof"] = "shape"
     kind = Advice if "commands" in content["setup"] else Result
     result: Result = msgspec.convert({**content, "recorded": True}, kind)
     if kind is Advice and "constraints" not in content:  # as release 0.1.0 saved it
@@ -42,6 +53,18 @@ def _result(content: dict[str, Any]) -> Result:
     with suppress(ValueError):  # a result may be too small to forecast from, and still be sound
         result.rows(2 * result.sizes[-1])
     return result
+
+
+def _migrate_bench_run(run: dict[str, Any]) -> None:
+    """In format 1, a search that found nothing was a pass, and keys with TTLs were growth."""
+    why = "it was saved by keylab 0.4.0, which proved nothing, so run bench again"
+    run["evidence"] |= {hazard: why for hazard, outcome in run["safety"].items() if outcome}
+    for safety in (run["safety"], *run["safety_by_operation"].values()):
+        safety |= {hazard: None for hazard, outcome in safety.items() if outcome}
+    why = "its figure is from keylab 0.4.0, which counted keys that expire, so run bench again"
+    run["growth"] = {
+        name: {**each, "reason": each["reason"] or why} for name, each in run["leaks"].items()
+    }
 
 
 def _curves(content: dict[str, Any]) -> Curves:

@@ -7,6 +7,7 @@ from statistics import median
 from unittest.mock import patch
 
 import keylab
+from keylab.results.runs import Growth
 from tests.benchmarks.targets import at_most, gain, seconds, section, within
 from tests.crosschecks import settle_by_reading
 
@@ -15,6 +16,7 @@ benchmark = section("bench")
 # In a new process, which has yet to import the lab and to measure the server's hash tables.
 PROGRAM = """
 import sys, time, keylab
+from keylab.results.runs import Growth
 from tests.benchmarks import plain_functions
 LAYOUTS = getattr(plain_functions, sys.argv[1])
 with keylab.server() as r:
@@ -113,11 +115,11 @@ def log(cap, r, n):
 @benchmark
 def bench_searches():
     run = partial(keylab.bench, [ten_operations], ["1k"])
-    with patch("keylab.lab.bench.leaks_of", return_value={}):
+    with patch("keylab.lab.bench.FunctionContest._growth", return_value=Growth(0, 0)):
         run(safety=False)  # It imports the lab, and measures the server's hash tables.
         without = seconds(run, safety=False)
     added = seconds(run) - without
-    yield at_most("ten operations: time for races and leaks", "a run without", added, 10, " s")
+    yield at_most("ten operations: time for hazards and growth", "a run without", added, 10, " s")
 
     result = keylab.bench({"capped": partial(log, 50), "uncapped": partial(log, None)}, ["1k"])
     with keylab.server() as r:

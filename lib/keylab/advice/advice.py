@@ -88,8 +88,8 @@ class Advice(Result):
         offers = [said for name, said in smallest.items() if name not in verdict.winners]
         return replace(verdict, notes=[*verdict.notes, *offers])
 
-    def with_constraints(self, **constraints: Any) -> Self:
-        return super().with_constraints(**with_plain_goal(constraints))
+    def with_constraints(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Self:
+        return super().with_constraints(mix, **with_plain_goal(constraints))
 
     def plot(self, metric: str | None = None, *args: Any, **options: Any) -> Chart:
         """Chart the verdict under the given constraints, or a metric as `Result.plot` does."""

@@ -16,7 +16,7 @@ from keylab.advice.stores import price_stores
 from keylab.arguments import as_ms
 from keylab.jobs.records import Records, Store
 from keylab.lab.memory.readings import STRINGS
-from keylab.results.verdicts import Constraints
+from keylab.results.constraints import Constraints
 from keylab.servers.processes import Binary
 from keylab.show.result import Result
 

@@ -34,6 +34,7 @@ class Clock:
     """
 
     follows_server = False
+    ahead = 0.0  # seconds by which the wall clock has been put forward in this schedule
     _thread: int | None = None  # the thread that is running a schedule, if any
     _clients: Sequence[RunningClient] = ()
 
@@ -44,6 +45,7 @@ class Clock:
     @contextmanager
     def schedule(self) -> Iterator[None]:
         self._unix_start: float = self.first_moment
+        self.ahead = 0
         self._elapsed, self._clients, self._thread = 0.0, (), threading.get_ident()
         try:
             yield
@@ -55,13 +57,9 @@ class Clock:
         if self.follows_server:
             self._unix_start = real_time() - self._elapsed
 
-    def skip(self, seconds: float) -> None:
-        """Move the clock for everyone."""
-        if threading.get_ident() == self._thread:
-            self._elapsed += seconds
-
     def unix_time(self) -> float:
-        now = self._unix_start + self._elapsed + sum(client.skipped for client in self._clients)
+        skipped = self.ahead + sum(client.skipped for client in self._clients)
+        now = self._unix_start + self._elapsed + skipped
         if self.follows_server and getcurrent() not in self._clients:
             return max(now, real_time()) if self._clients else real_time()
         return now
@@ -106,14 +104,18 @@ class Clock:
             getcurrent().sleep(seconds)
         else:  # Setup or the invariant may be waiting for a key to expire.
             real(seconds)
-            self.skip(seconds)
+            self._waited(seconds)
 
     def _select(self, real: Callable[..., Any], selector: Any, timeout: float | None = None) -> Any:
         """This is how the event loop of an async setup or invariant sleeps."""
         events = real(selector, timeout)
         if timeout and not events:
-            self.skip(timeout)
+            self._waited(timeout)
         return events
+
+    def _waited(self, seconds: float) -> None:
+        if threading.get_ident() == self._thread:
+            self._elapsed += seconds
 
 
 @contextmanager

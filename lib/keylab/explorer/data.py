@@ -102,8 +102,8 @@ class DataState:
     def overslept(self) -> dict[Key, str | None]:
         return {key: ttl.owner for key, ttl in self.ttls.items() if ttl.seconds_left <= 0}
 
-    def expire(self, key: Key) -> None:
-        self._set_deadlines({key: 1})
+    def expire(self, *keys: Key) -> None:
+        self._set_deadlines(dict.fromkeys(keys, 1))
 
     def postpone_expiry(self) -> None:
         self._set_deadlines({key: ttl.deadline_ms + DAY_MS for key, ttl in self.ttls.items()})

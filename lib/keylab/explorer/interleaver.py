@@ -55,6 +55,7 @@ class Bounds:
     max_steps: int
     max_tries: int
     takes_last: bool = False  # past the prefix, take the last option instead of the first
+    every_pick: bool = True  # If not, SPOP and its like always pick the first candidate.
 
 
 @dataclass
@@ -188,11 +189,13 @@ class Interleaver:
             raise ExploreError(
                 f"{client.name} seems to loop for ever: it passed max_steps={self.bounds.max_steps}"
             )
-        requests = with_picks_made(pending, self.data, self._choose)
+        pick = self._choose if self.bounds.every_pick else lambda count: 0
+        requests = with_picks_made(pending, self.data, pick)
         step = self._record(client, pending, fate)
         step.reply = copy(pending.connection.take(requests))  # redis-py edits some replies in place
         self._catch_up(client)
-        if self.data.version == step.version:
+        step.changed = self.data.version != step.version
+        if not step.changed:
             step.place = pending.place
         if fate in (LOST, LATE):
             self.left.resends -= 1
@@ -291,6 +294,7 @@ class Interleaver:
             pending.requests,
             fate,
             depth=len(self.schedule.choices),
+            connection=pending.connection,
             version=self.data.version,
             task=pending.task,
             task_number=pending.task_number,

@@ -137,7 +137,7 @@ def explore(
 
 
 def search(
-    runner: ScheduleRunner, stop_at_first: bool, max_schedules: int, max_seconds: float
+    runner: ScheduleRunner, stop_at_first: bool, max_schedules: float, max_seconds: float
 ) -> Exploration:
     deadline = real_seconds() + max_seconds
     passed: list[tuple[int, ...]] = []

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from keylab.servers.wire import Request, Wording
@@ -25,6 +25,8 @@ class TakenStep:
     fate: str
     depth: int  # how many choices led here, its own included
     reply: Any = None
+    changed: bool = False  # whether it changed the data
+    connection: object = field(default=None, compare=False, repr=False)
     place: Place = ()  # where it was sent from; recorded only if it changed nothing
     version: int = 0  # of the data before this step
     times: int = 1  # how many equal tries of a polling loop it stands for

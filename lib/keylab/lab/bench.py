@@ -1,13 +1,13 @@
 """`bench`: measure layouts that are written as functions, plain or async."""
 
 import inspect
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
-from itertools import islice, product
+from itertools import islice
 from typing import Any
 
 import redis
@@ -16,29 +16,28 @@ from keylab.arguments import listed
 from keylab.coroutines import is_async, running_loop_set_aside
 from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.lab.answers import cautions
-from keylab.lab.answers.agreement import comparable, disagreement, relative_error
+from keylab.lab.answers.checking import AnswerCheck
 from keylab.lab.contest import Contest
 from keylab.lab.hazards.functions import survival_of
 from keylab.lab.layouts.calls import UserFunction, new_runner, operations_of
 from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of, still_in
-from keylab.lab.layouts.failures import WrongAnswer
+from keylab.lab.layouts.failures import UNSENT, explained
 from keylab.lab.layouts.item_order import item_numbers
-from keylab.lab.memory.growth import leaks_of
+from keylab.lab.memory.growth import growth_of
+from keylab.lab.timing.stalls import log_stalls, slowest_stalls
 from keylab.lab.timing.stopwatch import WARM_UP_CALLS, CallCosts, Series, Stopwatch
 from keylab.layout import Client
-from keylab.results.runs import Leak, Run, plural
+from keylab.results.runs import Growth, Run, plural
 from keylab.servers.processes import Binary
 from keylab.servers.single import PATIENT
-from keylab.servers.wire import tap
+from keylab.servers.wire import node_clients
 from keylab.show.result import Result
 
 LayoutFunction = Callable[[Client, int], Any]
 Layouts = Iterable[LayoutFunction] | Mapping[str, LayoutFunction]
 
-MOST_CHECKED = 500  # calls of each operation whose answers are compared
-CHECK_SECONDS = 0.5  # for all of those calls
-TIMEOUT = 20
-UNSENT = "look for a missing execute() or await, or for code that uses a client other than its `r`"
+TIMEOUT, SEARCH_SECONDS = 20, 3
+FEW_ITEMS = 10  # that are loaded to look for growth and hazards
 
 
 def bench(
@@ -46,6 +45,7 @@ def bench(
     sizes: Iterable[int | str] = (1_000, 10_000),
     *,
     safety: bool = True,
+    search_seconds: float = SEARCH_SECONDS,
     tolerance: float = 0,
     timeout: float = TIMEOUT,
     name: str = "bench",
@@ -68,8 +68,10 @@ def bench(
 
     layouts: a list of functions, or a dict of them by name.
     sizes: the values of n, such as 5000 or "100k".
-    safety: whether to search for races, crashes and resends. The search loads each layout many
-        times with a small n, and takes up to 7 seconds for each.
+    safety: whether to judge races, crashes and resends. That loads each layout many times, with
+        10 items.
+    search_seconds: how long to look for a race or a crash in each layout that is not atomic. It
+        has no effect on what is proven.
     tolerance: the share by which a number, at any depth of an answer, may differ from the first
         layout's. The column `answer_error` has the largest difference that was seen.
     timeout: seconds after which a call that has not returned makes its layout fail. Loading has
@@ -80,7 +82,8 @@ def bench(
     """
     refuse_unknown(client_options, bench)
     launches = launches_of(Launch(config or {}, binary, nodes, client_options), servers)
-    contest = FunctionContest(safety, tolerance, timeout, name, item, seed, rounds, budget)
+    checks = Checks(safety, search_seconds, tolerance, timeout)
+    contest = FunctionContest(checks, name, item, seed, rounds, budget)
     return contest.run(entries_of(layouts, launches), sizes)
 
 
@@ -114,20 +117,35 @@ def _name(function: Any) -> str:
     return name
 
 
+@dataclass(frozen=True)
+class Checks:
+    """The arguments of `bench` that say how a layout is checked."""
+
+    safety: bool
+    search_seconds: float
+    tolerance: float
+    timeout: float
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tolerance, int | float) or not self.tolerance >= 0:
+            raise ValueError(f"tolerance is a share, such as 0.02 for 2%, not {self.tolerance!r}")
+        for name in ("timeout", "search_seconds"):
+            if not isinstance(seconds := getattr(self, name), int | float) or not seconds > 0:
+                raise ValueError(f"{name} must be a number of seconds above 0, not {seconds!r}")
+
+
 class FunctionContest(Contest):
     """Each layout is a function, and the answers of the first one are taken to be right."""
 
-    def __init__(
-        self, safety: bool, tolerance: float, timeout: float, name: str, item: str, *rest: Any
-    ) -> None:
+    proof = "shape"
+
+    def __init__(self, checks: Checks, name: str, item: str, *rest: Any) -> None:
         super().__init__(*rest)
-        if not isinstance(tolerance, int | float) or not tolerance >= 0:
-            raise ValueError(f"tolerance is a share, such as 0.02 for 2%, not {tolerance!r}")
-        if not isinstance(timeout, int | float) or not timeout > 0:
-            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-        self.tolerance, self.timeout, self.watchdog = tolerance, timeout, Watchdog(timeout)
-        self.safety, self.name, self.item, self.size_unit = safety, name, item, plural(item)
-        self.leaks: dict[str, dict[str, Leak]] = {}  # by layout and operation
+        self.checks, self.watchdog = checks, Watchdog(checks.timeout)
+        self.name, self.item, self.size_unit = name, item, plural(item)
+        # By layout and operation: its growth, and the commands that it has sent at any size.
+        self.growth: dict[str, dict[str, Growth]] = {}
+        self.sent: dict[str, dict[str, set[bytes]]] = defaultdict(lambda: defaultdict(set))
 
     def run(self, entries: list[Entry], sizes: Iterable[int | str]) -> Result:
         with running_loop_set_aside(), self.watchdog.running():
@@ -156,7 +174,14 @@ class FunctionContest(Contest):
                 entry.run.reason = f"stored nothing, though {storing[0].run.name} did: {UNSENT}"
         names = [name for entry in entries for name in entry.loaded]
         self.operations = list(dict.fromkeys([*self.operations, *names]))
-        checked = self._check(still_in(entries)) if names else 0
+        checked = 0
+        if names:
+            for entry in still_in(entries):
+                log_stalls(entry)
+            check = AnswerCheck(
+                self.operations, self.checks.tolerance, self._time_limit, self.reload
+            )
+            checked, self.cautions = check.run(still_in(entries))
         # Each size replaces the notes of the one before, since a result shows its largest size.
         self.notes = [note for e in still_in(entries) for note in cautions.outgrown(e.r, e.run)]
         for entry in still_in(entries):
@@ -172,75 +197,51 @@ class FunctionContest(Contest):
     def measure(self, entries: list[Entry], bar: Any) -> None:
         super().measure(entries, bar)
         for entry in still_in(entries):
-            _withdraw_if_silent(entry)
-        for entry in still_in(entries):
-            if entry.run.name not in self.leaks:  # Leaks are measured at the first size only.
-                bar.set_description(f"looking for leaks in {entry.run.name}")
-                self.leaks[entry.run.name] = leaks_of(entry)
-            entry.run.leaks = self.leaks[entry.run.name]
+            entry.withdraw_if_silent()
+        for entry in (entry for entry in still_in(entries) if entry.loaded):
+            run, sent = entry.run, self.sent[entry.run.name]
+            for name in entry.loaded:
+                sent[name] |= entry.sent[name]
+            with entry.recording_failure():
+                keyspaces = [node.info("keyspace").values() for node in node_clients(entry.r)]
+                run.uses_ttls = any(db["expires"] for each in keyspaces for db in each)
+                run.slowest_stalls = slowest_stalls(entry, partial(self.reload, entry, run.size))
+                if run.name not in self.growth:  # It does not depend on the size.
+                    bar.set_description(f"looking for growth in {run.name}")
+                    self.growth[run.name] = {name: self._growth(entry, name) for name in sent}
+                run.growth = self.growth[run.name]
 
     def finish(self, entry: Entry, runs: list[Run], bar: Any) -> None:
         """The search comes last, so that its many calls cannot disturb any answer or figure."""
-        if self.safety and runs and runs[0].samples:
+        if self.checks.safety and runs and runs[0].samples:
             bar.set_description(f"exploring {entry.run.name}")
-            found = survival_of(entry, list(runs[0].samples), runs[0].size)
+            sent, n = self.sent[entry.run.name], min(FEW_ITEMS, runs[0].size)
+            limits = self.checks.timeout, self.checks.search_seconds
+            found, further = survival_of(entry, sent, n, *limits)
+            self.cautions += further
             for run in runs:
                 run.safety, run.safety_by_operation, run.evidence = found
 
-    def _check(self, entries: list[Entry]) -> int:
-        """Make the same calls on every layout, compare the answers, and return how many of each.
-
-        Timing comes afterwards. It calls a quick layout more often than a slow one, so after it
-        the layouts no longer hold the same data.
-        """
-        size, deadline = entries[0].run.size, time.monotonic() + CHECK_SECONDS
-        answers: dict[tuple[str, int], dict[str, Any]] = defaultdict(dict)  # by call and layout
-        calling = ""
-        with ExitStack() as taps:
-            for entry in entries:
-                heard = partial(lambda sent, _: sent.add(calling), entry.sending)
-                taps.enter_context(tap(entry.r, heard))
-            for checked, i in enumerate(item_numbers(size), 1):
-                for calling, entry in product(self.operations, entries):
-                    if calling in entry.loaded and entry.run.status == "ok":
-                        with entry.recording_failure(), self._time_limit(f"{calling}({i})"):
-                            answer = comparable(entry.loaded[calling].whole_answer(i))
-                            answers[calling, i][entry.run.name] = answer
-                enough = checked >= min(size // 2, MOST_CHECKED) or time.monotonic() > deadline
-                if enough and checked >= min(size, 2):  # The first two are the two ends.
-                    break
-        # A layout with an operation that has sent nothing is probably broken, so it goes last.
-        ranked = sorted(entries, key=lambda entry: bool(entry.loaded.keys() - entry.sending))
-        agreed: dict[str, set[str]] = {name: set() for name in self.operations}
-        for (name, i), given in answers.items():
-            agreed[name] |= self._compare(still_in(ranked), name, i, given)
-        self.cautions = cautions.same_answers(agreed) if len(still_in(entries)) > 1 else []
-        return checked
-
-    def _compare(self, entries: list[Entry], name: str, i: int, given: dict[str, Any]) -> set[str]:
-        """Withdraw layouts that disagree with the first. Return its answer if another agrees."""
-        answering = [entry for entry in entries if entry.run.name in given]
-        for entry in answering:
-            first = answering[0].run.name
-            answer, expected = given[entry.run.name], given[first]
-            with entry.recording_failure():
-                if (error := relative_error(answer, expected)) > self.tolerance:
-                    said = disagreement(answer, expected, first, self.tolerance)
-                    raise WrongAnswer(f"{name}({i}) {said}")
-                entry.run.answer_errors[name] = max(error, entry.run.answer_errors.get(name, 0.0))
-            if entry.run.status == "wrong":
-                _withdraw_if_silent(entry)  # A missing request is the more useful reason.
-        return {repr(expected)} if len(still_in(answering)) > 1 else set()
+    def _growth(self, entry: Entry, name: str) -> Growth:
+        n = min(FEW_ITEMS, entry.run.size)
+        try:
+            self.reload(entry, n)
+            return growth_of(entry.r, entry.loaded[name], n // 2)
+        except Exception as error:
+            return Growth(None, 0, f"it does not work with n={n}: {explained(error)}")
 
     def _sample(
         self, entry: Entry, stopwatch: Stopwatch, name: str, numbers: Iterator[int], calls: int
     ) -> CallCosts:
-        operation = entry.loaded[name]
+        operation, items = entry.loaded[name], list(islice(numbers, calls))
         with self._time_limit(f"a timed call of {name}"):
-            costs, _ = stopwatch.time(operation.calls(islice(numbers, calls)), operation.run)
-        if costs["round_trips"]:
-            entry.sending.add(name)
-        return costs
+            timed = stopwatch.time(operation.calls(items), operation.run)
+        # An item that comes twice keeps its first latency, since that call may have used it up.
+        for item, latency in zip(items, timed.latencies_us, strict=True):
+            entry.latencies[name].setdefault(item, latency)
+        if timed.costs["round_trips"]:
+            entry.sent.setdefault(name, set())
+        return timed.costs
 
     @contextmanager
     def _time_limit(self, call: str) -> Iterator[None]:
@@ -248,12 +249,5 @@ class FunctionContest(Contest):
             with self.watchdog:
                 yield
         except Stuck as stuck:
-            said = f"{call} had not returned after timeout={self.timeout:g} seconds"
+            said = f"{call} had not returned after timeout={self.checks.timeout:g} seconds"
             raise TimeoutError(said).with_traceback(stuck.__traceback__) from None
-
-
-def _withdraw_if_silent(entry: Entry) -> None:
-    if silent := [name for name in entry.loaded if name not in entry.sending]:
-        entry.run.withdraw(
-            "fails", f"no call of “{silent[0]}” sent a request to its server: {UNSENT}"
-        )

@@ -10,7 +10,7 @@ from keylab.arguments import listed
 from keylab.job import Call, Job, Trial, Workload, find_job
 from keylab.lab.check import check_on, mismatch, missing_commands
 from keylab.lab.contest import Contest
-from keylab.lab.hazards.jobs import survival
+from keylab.lab.hazards.scenarios import survival
 from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of
 from keylab.lab.layouts.failures import WrongAnswer
 from keylab.lab.layouts.loading import load
@@ -120,8 +120,8 @@ class TrialTimer:
 
     def sample(self, trials: Iterator[Trial], count: int) -> CallCosts:
         batch = list(islice(trials, count))
-        costs, answers = self.stopwatch.time([partial(each.call.on, self.layout) for each in batch])
-        for trial, answer in zip(batch, answers, strict=True):
+        timed = self.stopwatch.time([partial(each.call.on, self.layout) for each in batch])
+        for trial, answer in zip(batch, timed.answers, strict=True):
             problem = mismatch(answer, trial.answer)
             self._note(trial.call, answer)
             if problem and self.several_are_right:
@@ -130,7 +130,7 @@ class TrialTimer:
                 raise WrongAnswer(f"{trial.call} {problem}")
         for call in (call for trial in batch for call in trial.undo):
             self._note(call, call.on(self.layout))
-        return costs
+        return timed.costs
 
     def _note(self, call: Call, answer: Any) -> None:
         if self.several_are_right:

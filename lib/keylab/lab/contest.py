@@ -1,7 +1,7 @@
 """Measure layouts side by side: a fresh server for each at each size, timed in shuffled rounds."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
@@ -19,7 +19,7 @@ from keylab.lab.memory.capacity import HEADROOM, pilot
 from keylab.lab.memory.hash_tables import slot_bytes, table_curve
 from keylab.lab.memory.readings import measure_memory
 from keylab.lab.progress import progress_bar
-from keylab.results.runs import Memory, Run, ServerFacts, Setup
+from keylab.results.runs import Memory, Proof, Run, ServerFacts, Setup
 from keylab.servers.processes import find_binary
 from keylab.show.result import Result
 
@@ -36,6 +36,7 @@ class Contest(ABC):
     """Subclasses say what a layout is: how it is checked, loaded and called."""
 
     name = "bench"
+    proof: Proof = "scenarios"
     item, size_unit = "item", "items"
     smallest_sample = 1_000
     steps_per_size: float = 2  # The progress bar moves once for loading and once for timing.
@@ -162,6 +163,7 @@ class Contest(ABC):
             "seed": self.seed,
             "notes": list(dict.fromkeys(self.notes)),
             "cautions": self.cautions,
+            "proof": self.proof,
         }
         return Result(setup, runs, constraints={} if self.operations else {"goal": "memory"})
 
@@ -186,4 +188,4 @@ def _at(entry: Entry, size: int) -> Entry:
     run.hold_to_max_size()
     if size in entry.too_big:
         run.withdraw("left out", str(entry.too_big[size]).removesuffix("."))
-    return replace(entry, run=run, series={}, sending=set())
+    return replace(entry, run=run, series={}, sent=defaultdict(set), latencies=defaultdict(dict))

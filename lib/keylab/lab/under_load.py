@@ -8,7 +8,15 @@ import psutil
 
 from keylab.arguments import positive
 from keylab.errors import TooBig
-from keylab.lab.bench import TIMEOUT, FunctionContest, Layouts, entries_of, refuse_unknown
+from keylab.lab.bench import (
+    SEARCH_SECONDS,
+    TIMEOUT,
+    Checks,
+    FunctionContest,
+    Layouts,
+    entries_of,
+    refuse_unknown,
+)
 from keylab.lab.layouts.entries import Entry, Launch, launches_of, still_in
 from keylab.lab.timing.traffic import IDLE_SECONDS, Traffic
 from keylab.servers.processes import Binary
@@ -27,6 +35,7 @@ def under_load(
     neighbours: int = 2_000,
     seconds: float = 3,
     safety: bool = True,
+    search_seconds: float = SEARCH_SECONDS,
     tolerance: float = 0,
     timeout: float = TIMEOUT,
     name: str = "under load",
@@ -72,9 +81,8 @@ def under_load(
             f"{clients} clients need about {files} open files, and this process may have {limit}. "
             "Use fewer, or run `ulimit -n 1024` before you start Python."
         )
-    return LoadContest(traffic, safety, tolerance, timeout, name, item, 0, ROUNDS, BUDGET).run(
-        entries, [size]
-    )
+    checks = Checks(safety, search_seconds, tolerance, timeout)
+    return LoadContest(traffic, checks, name, item, 0, ROUNDS, BUDGET).run(entries, [size])
 
 
 class LoadContest(FunctionContest):

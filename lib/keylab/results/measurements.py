@@ -9,9 +9,10 @@ import pandas as pd
 
 from keylab import forecasts, units
 from keylab.results import files, tables
-from keylab.results.runs import HAZARDS, Run, Setup, plural
+from keylab.results.constraints import Constraints
+from keylab.results.runs import HAZARDS, WEIGHED, Run, Setup, least_safe, plural
 from keylab.results.tables import METRICS, OF_GROWTH, OF_MEMORY, Row, one_of
-from keylab.results.verdicts import STATUS, Constraints, Verdict, decide
+from keylab.results.verdicts import STATUS, Verdict, decide
 
 Size = int | str | None  # by default, the largest
 
@@ -56,14 +57,15 @@ class Measurements:
         bytes, bytes_per_item: memory. In a forecast, bytes_low and bytes_high give the range of
             the known error.
         latency_us, server_us, stall_us: the time of a call as the client sees it, the server's
-            share of that, and the longest single command, script or transaction in it.
+            share of that, and the longest single command, script or transaction in it. Each is a
+            median, except that under `bench` the stall is that of the slowest item.
         round_trips, commands, wire_bytes: per call. Bytes count both directions.
         *_low, *_high, repeats: the 95% interval of each of those six, and the number of samples.
-        bytes_per_call: under `bench`, what the operation still adds to memory after many calls on
+        bytes_per_call: under `bench`, what the operation still adds to memory after 2,000 calls on
             one item. It is 0 if the operation has stopped adding any.
         answer_error: under `bench`, the largest share by which an answer was off.
-        race, crash, resend: True if all the layout's operations survive the hazard, False if one
-            does not, and None if that is unknown. See also `counterexample`.
+        race, crash, resend: True if all the layout's operations are proven to survive the hazard,
+            False if there is a `counterexample`, and otherwise None. In a test, use `survives`.
         status, reason: the status is "ok", "wrong", "fails" or "left out", and only "ok" comes
             with figures. In a forecast, the reason also says why memory was not scaled.
         basis: "measured", "recorded" or "forecast".
@@ -136,13 +138,19 @@ class Measurements:
         """The layouts to pick (`.winners`), why each other one lost (`.losers`), and `.notes`.
 
         `mix` weighs the operations (equally by default), and `rtt_ms` is added for each round trip.
-        Layouts that are wrong, or less safe than a rival, are out, and so are those over
-        `max_memory` or `max_stall_ms` at `size`. Of the rest, the one with the least mean time
-        wins, or with `goal="memory"` the one with the least memory.
+        Layouts that are wrong are out, and so are those over `max_memory` or `max_stall_ms` at
+        `size`. Then come the hazards "race", "crash", "growth" and "resend": a layout that fails
+        one loses to a rival that does not. `accept` lists those to skip. By default it is
+        ["resend"] for `bench` and `under_load`, and otherwise empty.
+
+        Of the rest, the one with the least mean time wins, or with `goal="memory"` the one with the
+        least memory. But a layout with fewer proofs than a rival must be a third cheaper.
         """
         asked = {**self.constraints, **constraints}
         if mix is not None:
             asked["mix"] = mix
+        if asked.get("accept") is None:  # Every INCR fails a resend, and a setting prevents it.
+            asked["accept"] = ["resend"] if self.setup.get("proof") == "shape" else []
         size = self._size(asked.pop("size", None))
         wanted, rows = Constraints.of(self.operations, **asked), self.rows(size)
         notes = list(self.setup.get("cautions", []))
@@ -152,24 +160,48 @@ class Measurements:
         verdict = decide(rows, wanted, self.where(size))
         return replace(verdict, notes=[*self.lapses(verdict.winners), *verdict.notes, *notes])
 
+    def survives(self, layout: str, *hazards: str) -> bool:
+        """Whether the layout is right at every size, and is proven to survive each hazard.
+
+        The hazards are "race", "crash", "resend" and "growth". With none given, all four count,
+        except that only `bench` measures growth. One that is unproven or was not judged is False.
+        """
+        known = WEIGHED if self.setup.get("proof") == "shape" else HAZARDS
+        asked = [one_of(hazard, known, "hazard") for hazard in hazards] or known
+        runs = [run for run in self._runs_of(layout) if run.status != "left out"]
+        return bool(runs) and all(
+            run.status == "ok" and (run.outcomes(run.samples) | least_safe([run.safety]))[hazard]
+            for run in runs
+            for hazard in asked
+        )
+
     def counterexample(self, layout: str, hazard: str | None = None) -> Story | None:
         """The order of commands in which a layout fails "race", "crash" or "resend".
 
-        With no `hazard`, it is for the first of those that the layout fails. If no failure was
-        found, it is None.
+        With no `hazard`, it is for the first of those that the layout fails. For a layout that is
+        wrong or raises, it is the reason. If no failure was found, it is None.
         """
-        one_of(layout, dict.fromkeys(run.name for run in self.runs), "layout")
+        runs = self._runs_of(layout)
         asked = [one_of(hazard, HAZARDS, "hazard")] if hazard else HAZARDS
-        own = [run.counterexamples for run in self.runs if run.name == layout]
-        return next((Story(found[each]) for each in asked for found in own if each in found), None)
+        found = [run.counterexamples.get(each, "") for each in asked for run in runs]
+        reasons = [self._lapse(run) for run in runs if run.status in ("wrong", "fails")]
+        stories = [*found, *reasons] if hazard else [*reasons, *found]
+        return next(map(Story, filter(None, stories)), None)
 
     def lapses(self, names: Collection[str]) -> list[str]:
         """In words, each size at which one of these layouts was wrong or failed."""
         return [
-            f"Beware: {run.name} {STATUS[run.status]} {self.where(run.size)}: {run.reason}."
+            f"Beware: {self._lapse(run)}"
             for run in self.runs
             if run.name in names and run.status in ("wrong", "fails")
         ]
+
+    def _lapse(self, run: Run) -> str:
+        return f"{run.name} {STATUS[run.status]} {self.where(run.size)}: {run.reason}."
+
+    def _runs_of(self, layout: str) -> list[Run]:
+        one_of(layout, dict.fromkeys(run.name for run in self.runs), "layout")
+        return [run for run in self.runs if run.name == layout]
 
     def _for_a_forecast(
         self, rows: list[Row], wanted: Constraints, nearest: int
@@ -188,8 +220,10 @@ class Measurements:
             note = "The forecast takes further items, and their ids, to be like those measured."
         return rows, note
 
-    def with_constraints(self, **constraints: Any) -> Self:
+    def with_constraints(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Self:
         """A copy with new defaults for `verdict`, `report` and `what_if`, which `save` keeps."""
+        if mix is not None:
+            constraints["mix"] = mix
         changed = replace(self, constraints={**self.constraints, **constraints})
         changed.verdict()  # refuse bad constraints here, and not at their first use
         return changed
@@ -242,8 +276,8 @@ class Measurements:
         if row.run.status != "ok":
             raise ValueError(f"{row.name} has no figures: {row.run.reason}")
         if row.basis != "forecast":
-            leak = row.run.leaks.get(row.operation)
-            why = f": {leak.reason}" if leak and metric in OF_GROWTH else ""
+            growth = row.run.growth.get(row.operation)
+            why = f": {growth.reason}" if growth and metric in OF_GROWTH else ""
             raise ValueError(f"{metric} of {row.operation!r} was not measured for {row.name}{why}")
         why = f"{row.name} {row.run.reason}" if metric in OF_MEMORY else "only memory is forecast"
         raise ValueError(

@@ -1,11 +1,13 @@
 """What a result keeps, as typed records. Saved files hold these under the same names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NotRequired, TypedDict
 
 HAZARDS = ("race", "crash", "resend")
+WEIGHED = ("race", "crash", "growth", "resend")  # by a verdict, in this order
+Proof = Literal["shape", "scenarios"]  # what makes a hazard True: in `bench`, and in `compare`
 Safety = dict[str, bool | None]  # whether each hazard is survived; None if not shown either way
 WORST_FIRST = (False, None, True)
 Samples = dict[str, list[float]]  # by metric
@@ -52,6 +54,7 @@ class Setup(Origin):
     seed: int
     notes: NotRequired[list[str]]
     cautions: NotRequired[list[str]]  # notes that every verdict repeats
+    proof: NotRequired[Proof]  # "scenarios" if it is absent
     commands: NotRequired[dict[str, str]]  # by layout: how to make it, and what it sends
     commands_size: NotRequired[int]  # the size that those were written for
     constant_time: NotRequired[bool]  # each operation touches one item, whatever the size
@@ -108,12 +111,16 @@ class Load:
 
 
 @dataclass
-class Leak:
+class Growth:
     """What one operation still adds to memory when it is called again and again on one item."""
 
     bytes_per_call: float | None  # None if it could not be measured
     calls: int  # that had been made before the measuring began
-    reason: str = ""  # why it could not be measured
+    reason: str = ""  # why there is no figure, or none to rely on
+
+    @property
+    def stops(self) -> bool | None:
+        return None if self.reason else not self.bytes_per_call
 
 
 @dataclass
@@ -139,7 +146,10 @@ class Run:
     smaller: Memory | None = None  # a load of fewer items, to show how memory grows
     answer_errors: dict[str, float] = field(default_factory=dict)  # the largest, by operation
     loads: dict[str, Load] = field(default_factory=dict)  # by operation
-    leaks: dict[str, Leak] = field(default_factory=dict)  # by operation
+    growth: dict[str, Growth] = field(default_factory=dict)  # by operation
+    # By operation, if some item is clearly slower than the median: its stall, in microseconds.
+    slowest_stalls: dict[str, float] = field(default_factory=dict)
+    uses_ttls: bool = False  # whether any key had a TTL after `bench`'s calls
     # By hazard: the shortest counterexample if the layout fails it, or the reason if it is unknown.
     evidence: dict[str, str] = field(default_factory=dict)
 
@@ -156,10 +166,16 @@ class Run:
             if self.safety.get(hazard) is False
         }
 
+    def outcomes(self, operations: Collection[str]) -> Safety:
+        """The worst outcome of each hazard in these operations, growth included."""
+        growth = [self.growth[name].stops if name in self.growth else None for name in operations]
+        safety = least_safe(self.safety_by_operation.get(name, self.safety) for name in operations)
+        return safety | {"growth": min(growth, key=WORST_FIRST.index, default=None)}
+
     def withdraw(self, status: Literal["wrong", "fails", "left out"], reason: str) -> None:
         """Take the layout out of the comparison. It keeps this reason, and no figures."""
         self.status, self.reason, self.memory = status, reason, None
-        self.samples, self.loads, self.answer_errors, self.leaks = {}, {}, {}, {}
+        self.samples, self.loads, self.answer_errors, self.growth = {}, {}, {}, {}
 
     def hold_to_max_size(self) -> None:
         if self.status == "ok" and self.max_size and self.size > self.max_size:

@@ -69,6 +69,10 @@ class Row:
     def label(self) -> str:
         return f"{self.name} (pitfall)" if self.run.pitfall else self.name
 
+    @property
+    def memory(self) -> float:
+        return self.figures["bytes"].value if "bytes" in self.figures else math.inf
+
     def about(self, metric: str) -> str:
         """A figure in words. Memory that is uncertain by more than 2% is given with its range."""
         value, low, high = self.figures[metric]
@@ -105,8 +109,10 @@ def row_of(run: Run, operation: str, basis: str) -> Row:
         samples = run.samples[operation]
         figures |= {metric: estimate(samples[metric]) for metric in SAMPLED}
         repeats = len(samples["latency_us"])
-    if (leak := run.leaks.get(operation)) and leak.bytes_per_call is not None:
-        figures["bytes_per_call"] = exactly(leak.bytes_per_call)
+        if slowest := run.slowest_stalls.get(operation):
+            figures["stall_us"] = exactly(slowest)
+    if (growth := run.growth.get(operation)) and growth.bytes_per_call is not None:
+        figures["bytes_per_call"] = exactly(growth.bytes_per_call)
     if load := run.loads.get(operation):
         figures |= {metric: exactly(getattr(load, metric)) for metric in UNDER_LOAD}
     return Row(run, operation, basis, figures, repeats)

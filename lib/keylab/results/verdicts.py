@@ -1,59 +1,22 @@
 """Which layout to pick under the user's constraints, and why each of the others lost."""
 
-import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from html import escape
-from numbers import Real
-from typing import Any, NamedTuple
+from operator import attrgetter
 
 import numpy as np
 
 from keylab import units
-from keylab.results.runs import HAZARDS, WORST_FIRST, Run, Safety, least_safe
-from keylab.results.stats import Estimate
-from keylab.results.tables import Row, about, best_of, hazards, one_of, share_off
+from keylab.results import verdict_words as words
+from keylab.results.constraints import Constraints
+from keylab.results.runs import HAZARDS, WORST_FIRST, Run
+from keylab.results.stats import MEMORY_MARGIN, Estimate
+from keylab.results.tables import Row, best_of
 
-DOUBLING_SOON = 1.25
-CROWDED = 0.75  # of a memory ceiling
-GOALS = {"time": "latency_us", "memory": "bytes"}
 STATUS = {"wrong": "is wrong", "fails": "fails", "left out": "is left out"}
-
-
-class Constraints(NamedTuple):
-    mix: dict[str, float]  # only the operations that have a weight
-    max_memory: float | None
-    max_stall_ms: float | None
-    rtt_ms: float
-    goal: str
-    min_saving: float  # what an awkward layout has to save against the smallest ordinary one
-
-    @classmethod
-    def of(
-        cls,
-        operations: Sequence[str],
-        mix: Mapping[str, float] | None = None,
-        max_memory: float | str | None = None,
-        max_stall_ms: float | None = None,
-        rtt_ms: float = 0,
-        goal: str = "time",
-        min_saving: float = 0,
-    ) -> "Constraints":
-        mix = dict.fromkeys(operations, 1) if mix is None else mix
-        if not isinstance(mix, Mapping):
-            raise TypeError(f"mix gives each operation a weight, as in {{{operations[0]!r}: 1}}")
-        limits = {"rtt_ms": rtt_ms, "max_stall_ms": max_stall_ms or 0, "min_saving": min_saving}
-        amounts: dict[str, Any] = {**mix, **limits}
-        for name, amount in amounts.items():
-            if not isinstance(amount, Real) or not 0 <= float(amount) < math.inf:
-                raise ValueError(f"{name} must be a number from 0 up, not {amount!r}")
-        for operation in mix:
-            one_of(operation, operations, "operation")
-        if not (used := {name: float(weight) for name, weight in mix.items() if weight}):
-            raise ValueError("the mix needs an operation with a weight above zero")
-        ceiling = None if max_memory is None else units.parse_memory(max_memory)
-        return cls(used, ceiling, max_stall_ms, rtt_ms, one_of(goal, GOALS, "goal"), min_saving)
+UNPROVEN_SHARE = 2 / 3  # Leaving out MULTI is always a little quicker, and must not win by that.
 
 
 @dataclass(frozen=True)
@@ -64,6 +27,8 @@ class Verdict:
     notes: list[str]
     rows: list[Row]  # for each layout: memory, and the mix's mean latency and longest stall
     constraints: Constraints
+    lost_on: dict[str, str]  # for each loser: a hazard, "proofs", "constraints", "cost" or "TTLs"
+    cheaper: list[str]  # the losers that cost less than the pick
 
     def __repr__(self) -> str:
         reasons = [f"  {name} {reason}." for name, reason in self.losers.items()]
@@ -81,64 +46,41 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
     """`rows` are the table's rows at one size, and `where` says that size in words."""
     names = dict.fromkeys(row.name for row in rows)
     layouts = [_under_mix([row for row in rows if row.name == name], wanted) for name in names]
-    losers = {row.name: why for row in layouts if (why := _unfit(row.run, wanted))}
-    fit = [row for row in layouts if row.name not in losers]
-    safeties = [_safety(row.run, wanted) for row in fit]
-    losers |= {row.name: why for row in fit if (why := _objections(row, wanted, safeties))}
-    losers |= _too_awkward([row for row in fit if row.name not in losers], wanted)
-    running = [row for row in fit if row.name not in losers]
-    winners, headline = _choose(running, wanted, where)
-    metric = GOALS[wanted.goal]
-    if ranked := [row.figures[metric].value for row in winners if metric in row.figures]:
-        for row in running:
-            if row not in winners:
-                least, value = min(ranked), row.figures[metric].value
-                more = f"≈{units.times(value / least)} the" if least else "more"
-                losers[row.name] = f"takes {more} {wanted.goal}, {row.about(metric)}"
+    running, losers, lost_on = list(layouts), dict[str, str](), dict[str, str]()
+
+    def drop(cause: str, reasons: dict[str, str]) -> None:
+        for row in [row for row in running if reasons.get(row.name)]:
+            running.remove(row)
+            losers[row.name], lost_on[row.name] = reasons[row.name], cause
+
+    drop("constraints", {row.name: _unfit(row.run, wanted) for row in running})
+    fit = list(running)
+    drop("constraints", {row.name: _over_ceilings(row, wanted) for row in running})
+    eligible = list(running)
+    for hazard in wanted.weighed:
+        drop(hazard, _failing(running, hazard, wanted))
+    drop("proofs", _less_proven(running, wanted))
+    drop("constraints", _too_awkward(running, wanted))
+    if headline := _why_no_pick(running, wanted, where):
+        running.clear()
+    drop("cost", _costlier(running, wanted))
+    drop("TTLs", _never_expiring(running, wanted))
+    running.sort(key=lambda row: (wanted.metric not in row.figures, row.memory))
+    cheaper = {}
+    for row in layouts if running else ():
+        if saving := _saving(row, running, wanted.metric):
+            cheaper[row.name] = lost_on[row.name]
+            if lost_on[row.name] in (*wanted.weighed, "proofs"):
+                losers[row.name] += (
+                    f". It would save ≈{units.share(saving)} of the {wanted.goal}, and "
+                    f"accept={_letting_in(row, eligible, wanted)} lets it in"
+                )
+    headline = headline or words.headline(running, wanted, where, set(cheaper.values()))
     notes = [f"{row.name} {row.run.reason}." for row in fit if row.run.reason]
-    notes += [note for row in fit for note in growth_notes(row.run, wanted.mix)]
-    notes += [note for row in winners for note in _warnings(row, wanted)]
+    notes += [note for row in running for note in words.warnings(row, fit, wanted)]
     ordered = {name: losers[name] for name in names if name in losers}
-    return Verdict([row.name for row in winners], ordered, headline, notes, layouts, wanted)
-
-
-def _choose(running: list[Row], wanted: Constraints, where: str) -> tuple[list[Row], str]:
-    if not running:
-        return [], f"No layout meets the constraints {where}."
-    for ceiling, metric, what in [
-        (wanted.max_memory, "bytes", "memory"),
-        (wanted.max_stall_ms, "stall_us", "stall"),
-    ]:
-        unknown = [row.name for row in running if metric not in row.figures]
-        if ceiling is not None and unknown:
-            return [], (
-                f"No pick {where}: the {what} of {units.listing(unknown)} is not known, "
-                "so the ceiling cannot be checked. Measure at that size."
-            )
-    metric = GOALS[wanted.goal]
-    known = [row for row in running if metric in row.figures]
-    winners = sorted(best_of(known, metric), key=_memory)
-    winners += [row for row in running if metric not in row.figures]
-    names, cost = units.listing([row.name for row in winners]), _cost(winners[0])
-    if len(winners) == 1:
-        why = " for the least memory" if wanted.goal == "memory" and not wanted.min_saving else ""
-        return winners, f"Pick {names}{why} {where}: {cost}."
-    if len(known) == len(running):
-        return winners, f"{names} tie on {wanted.goal} {where}. The first takes {cost}."
-    return winners, (
-        f"Any of {names} may take the least {wanted.goal} {where}. Measure at that size to tell."
-    )
-
-
-def _memory(row: Row) -> float:
-    return row.figures["bytes"].value if "bytes" in row.figures else math.inf
-
-
-def _cost(row: Row) -> str:
-    parts = [row.about("bytes") if "bytes" in row.figures else "unknown memory"]
-    if "latency_us" in row.figures:
-        parts.append(f"{row.about('latency_us')} per call")
-    return ", ".join(parts)
+    winners = [row.name for row in running]
+    return Verdict(winners, ordered, headline, notes, layouts, wanted, lost_on, list(cheaper))
 
 
 def _under_mix(rows: list[Row], wanted: Constraints) -> Row:
@@ -168,29 +110,8 @@ def _unfit(run: Run, wanted: Constraints) -> str:
     return f"has no operation {units.listing(lacking)}" if lacking else ""
 
 
-def _safety(run: Run, wanted: Constraints) -> Safety:
-    """What the layout survives in the operations of the mix."""
-    return least_safe(run.safety_by_operation.get(name, run.safety) for name in wanted.mix)
-
-
-def _lost_to_rivals(own: Safety, rivals: list[Safety]) -> list[str]:
-    """The hazards that rule a layout out, in words.
-
-    Hazards are weighed one at a time, the race first. Failing one rules a layout out if a rival
-    survives it, unless that rival did worse on an earlier hazard.
-    """
-
-    def rank(safety: Safety) -> list[int]:
-        return [WORST_FIRST.index(safety[hazard]) for hazard in HAZARDS]
-
-    safer = [rival for rival in rivals if rank(rival) > rank(own)]
-    return [f"a {h}" for h in HAZARDS if own[h] is False and any(rival[h] for rival in safer)]
-
-
-def _objections(row: Row, wanted: Constraints, safeties: list[Safety]) -> str:
+def _over_ceilings(row: Row, wanted: Constraints) -> str:
     reasons = []
-    if failed := _lost_to_rivals(_safety(row.run, wanted), safeties):
-        reasons.append(f"takes {_cost(row)}, but does not survive {units.listing(failed)}")
     memory, stall = row.figures.get("bytes"), row.figures.get("stall_us")
     if wanted.max_memory is not None and memory and memory.high > wanted.max_memory:
         over = "over" if memory.value > wanted.max_memory else "perhaps over"
@@ -198,79 +119,99 @@ def _objections(row: Row, wanted: Constraints, safeties: list[Safety]) -> str:
         reasons.append(f"needs {row.about('bytes')}, {over} the ceiling of {ceiling}")
     if wanted.max_stall_ms is not None and stall and stall.value > wanted.max_stall_ms * 1000:
         reasons.append(
-            f"stalls the server for {row.about('stall_us')} in {row.operation}, "
+            f"stalls the server for {row.about('stall_us')} in “{row.operation}”, "
             f"over the ceiling of {units.duration(wanted.max_stall_ms * 1000)}"
         )
     return "; it also ".join(reasons)
 
 
+def _failing(running: list[Row], hazard: str, wanted: Constraints) -> dict[str, str]:
+    """The layouts that fail this hazard, unless they all do. Unproven is not a failure."""
+    failing = [row for row in running if hazard in words.having(row, wanted, False)]
+    if len(failing) == len(running):
+        return {}
+    return {
+        row.name: f"takes {words.cost(row)}, but {words.faults(row, wanted)}" for row in failing
+    }
+
+
+def _less_proven(running: list[Row], wanted: Constraints) -> dict[str, str]:
+    known = [row for row in running if wanted.metric in row.figures]
+    proofs = {row.name: len({*words.having(row, wanted, True)} & {*HAZARDS}) for row in known}
+    costs = {row.name: row.figures[wanted.metric].value for row in known}
+    return {
+        row.name: f"takes {words.cost(row)}, but has fewer proofs than {rival.name}, "
+        "and is not a third cheaper"
+        for row in known
+        for rival in sorted(known, key=lambda row: costs[row.name], reverse=True)
+        if proofs[row.name] < proofs[rival.name]
+        and costs[row.name] >= costs[rival.name] * UNPROVEN_SHARE
+    }
+
+
 def _too_awkward(running: list[Row], wanted: Constraints) -> dict[str, str]:
     sized = [row for row in running if "bytes" in row.figures]
-    ordinary = min((row for row in sized if not row.run.awkward), key=_memory, default=None)
+    ordinary = min(
+        (row for row in sized if not row.run.awkward), key=attrgetter("memory"), default=None
+    )
     if not ordinary or not wanted.min_saving or wanted.goal != "memory":
         return {}
     return {
         row.name: f"takes {row.about('bytes')}, which is not {units.share(wanted.min_saving)} "
         f"less than {ordinary.name}, and {row.run.drawback}"
         for row in sized
-        if row.run.awkward and _memory(row) > _memory(ordinary) * (1 - wanted.min_saving)
+        if row.run.awkward and row.memory > ordinary.memory * (1 - wanted.min_saving)
     }
 
 
-def growth_notes(run: Run, operations: Collection[str]) -> list[str]:
-    """A sentence if any of these operations keeps adding memory."""
-    growing = [
-        f"{about(leak.bytes_per_call, 'bytes_per_call')} with each “{name}” "
-        f"after ≈{leak.calls:,} calls on one item"
-        for name, leak in run.leaks.items()
-        if name in operations and leak.bytes_per_call
-    ]
-    said = (
-        f"{run.name} keeps growing: it still adds {units.listing(growing)}. "
-        "A cap or a TTL that had not been reached by then would not be seen."
-    )
-    return [said] if growing else []
-
-
-def doubt_notes(run: Run, safety: Safety) -> list[str]:
-    """A sentence for each reason why a hazard was searched for, and is still unknown."""
-    by_reason = defaultdict(list)
-    for hazard, reason in run.evidence.items():
-        if safety.get(hazard) is None and run.safety.get(hazard) is None:
-            by_reason[reason].append(f"a {hazard}")
-    return [
-        f"{run.name} has not been shown to survive {units.listing(unknown)}: {reason}."
-        for reason, unknown in by_reason.items()
-    ]
-
-
-def _warnings(row: Row, wanted: Constraints) -> list[str]:
-    name, run, safety = row.name, row.run, _safety(row.run, wanted)
-    notes = [f"{name} {run.drawback}."] if run.drawback else []
-    if errors := [
-        error for each, error in run.answer_errors.items() if each in wanted.mix and error
+def _why_no_pick(running: list[Row], wanted: Constraints, where: str) -> str:
+    if not running:
+        return f"No layout meets the constraints {where}."
+    for ceiling, metric, what in [
+        (wanted.max_memory, "bytes", "memory"),
+        (wanted.max_stall_ms, "stall_us", "stall"),
     ]:
-        notes.append(f"The answers of {name} were up to {share_off(max(errors))}.")
-    if failed := hazards(safety, False):
-        notes.append(
-            f"Beware: {name} does not survive {units.listing(failed)}, "
-            "but no rival is known to be safer."
-        )
-    elif elsewhere := hazards(run.safety, False):
-        notes.append(f"Outside this mix, {name} does not survive {units.listing(elsewhere)}.")
-    if doubts := doubt_notes(run, safety):
-        notes += doubts
-    elif not hazards(run.safety, False) and (unknown := hazards(safety, None)):
-        notes.append(f"{name} has not been shown to survive {units.listing(unknown)}.")
-    if wanted.max_memory is not None and _memory(row) > CROWDED * wanted.max_memory:
-        notes.append(
-            f"{name} fills ≈{units.share(_memory(row) / wanted.max_memory)} of the ceiling. That "
-            "is used_memory, so little room is left for fragmentation and snapshots."
-        )
-    if row.doubles_at <= run.size * DOUBLING_SOON:
-        notes.append(
-            f"The largest hash table of {name} is about to double, "
-            f"at a size of ≈{units.count(row.doubles_at)}: "
-            "memory steps up there, and briefly holds both tables."
-        )
-    return notes
+        unknown = [row.name for row in running if metric not in row.figures]
+        if ceiling is not None and unknown:
+            return (
+                f"No pick {where}: the {what} of {units.listing(unknown)} is not known, "
+                "so the ceiling cannot be checked. Measure at that size."
+            )
+    return ""
+
+
+def _costlier(running: list[Row], wanted: Constraints) -> dict[str, str]:
+    known, reasons = [row for row in running if wanted.metric in row.figures], {}
+    best = best_of(known, wanted.metric)
+    for row in (row for row in known if row not in best):
+        least = min(each.figures[wanted.metric].value for each in best)
+        more = f"≈{units.times(row.figures[wanted.metric].value / least)} the" if least else "more"
+        reasons[row.name] = f"takes {more} {wanted.goal}, {row.about(wanted.metric)}"
+    return reasons
+
+
+def _never_expiring(running: list[Row], wanted: Constraints) -> dict[str, str]:
+    """A tie goes to the layouts whose keys expire."""
+    tied = [row for row in running if wanted.metric in row.figures]
+    if not any(row.run.uses_ttls for row in tied):
+        return {}
+    why = f"ties on {wanted.goal}, but gives no key a TTL"
+    return {row.name: why for row in tied if not row.run.uses_ttls}
+
+
+def _saving(row: Row, picks: list[Row], metric: str) -> float:
+    """The share by which it costs less than every pick, or 0 if it does not."""
+    if not all(metric in each.figures for each in (row, *picks)):
+        return 0
+    cost, least = row.figures[metric].value, min(each.figures[metric].value for each in picks)
+    return 1 - cost / least if cost < least * (1 - MEMORY_MARGIN) else 0
+
+
+def _letting_in(row: Row, rivals: list[Row], wanted: Constraints) -> str:
+    """The `accept` with which no rival would beat this layout on a hazard."""
+
+    def rank(each: Row, hazard: str) -> int:
+        return WORST_FIRST.index(each.run.outcomes(wanted.mix)[hazard])
+
+    worse = [h for h in wanted.weighed if any(rank(row, h) < rank(each, h) for each in rivals)]
+    return json.dumps(worse + wanted.accept)

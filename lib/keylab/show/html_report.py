@@ -19,11 +19,14 @@ TERMS = {
     "stall": "The longest stretch of one call in which Redis serves nobody else. Redis runs one "
     "command at a time, so every other client waits this long.",
     "round trip": "One request to Redis and its reply. Each adds the network's delay to a call.",
-    "race": "Two clients work at once, and their commands interleave. A layout passes if its "
-    "answers stayed right in every order that was tried.",
-    "crash": "A client dies between two of its commands. A layout passes if that did no harm.",
-    "resend": "A reply is lost, so the client sends its command again and Redis runs it twice. "
-    "A layout passes if that did no harm.",
+    "race": "Two clients work at once, and their commands interleave.",
+    "crash": "A client dies between two of its commands.",
+    "resend": "A reply is lost, so the client sends its command again and Redis runs it twice.",
+    "atomic": "Each call writes in a single step, so nothing can come between its writes.",
+    "harmless": "Each request was resent in turn, and the answers and the data stayed the same.",
+    "passes": "The job's own checks held in every order of commands that its scenarios allow.",
+    "FAILS": "An order of commands was found that does harm. It is shown with the layout.",
+    "unproven": "There is no proof that it is safe, and no example of harm either.",
     "pitfall": "A layout with a known flaw. It is shown as a warning, and never picked.",
     "awkward": "A layout that saves memory by giving up things that most applications expect, such "
     "as eviction of one record.",

@@ -1,9 +1,11 @@
 """A result as one screen of Markdown, for a pull request. Its words are in comparison.md."""
 
+from keylab.results.constraints import Constraints
 from keylab.results.measurements import Measurements
-from keylab.results.runs import HAZARDS
+from keylab.results.runs import HAZARDS, WEIGHED
 from keylab.results.tables import Row, about
-from keylab.results.verdicts import doubt_notes
+from keylab.results.verdict_words import doubt_notes
+from keylab.results.verdicts import Verdict
 from keylab.show import pages, summaries
 
 
@@ -11,16 +13,16 @@ def page(result: Measurements) -> str:
     verdict = result.verdict()
     size = verdict.rows[0].run.size
     timed_at = result.nearest_measured(size)
-    timed = {row.name: row for row in result.verdict(size=timed_at).rows}
+    mixed = {row.name: row for row in result.verdict(size=timed_at).rows}
     working = [row for row in verdict.rows if row.run.status == "ok"]
-    # A race is what rules a layout out first, so it is shown in preference to the other two.
-    stories = [
-        (HAZARDS.index(hazard), story.count("\n"), story)
-        for row in working
-        for hazard, story in row.run.counterexamples.items()
-    ]
     doubts = [note for row in working for note in doubt_notes(row.run, row.run.safety)]
-    rows = {row.label: _cells(row, timed[row.name], result.setup["item"]) for row in working}
+    rows = {row.label: _cells(result, verdict.constraints, row, mixed[row.name]) for row in working}
+    # The table already shows that a layout costs more, or costs more and fails a hazard.
+    losers = {
+        name: why
+        for name, why in verdict.losers.items()
+        if name in verdict.cheaper or verdict.lost_on[name] not in ("cost", *WEIGHED)
+    }
     return pages.render(
         "comparison.md",
         result=result,
@@ -28,33 +30,57 @@ def page(result: Measurements) -> str:
         rows=rows,
         columns=max(rows.values(), key=len, default={}),
         timed_at=result.where(timed_at) if timed_at != size else "",
+        losers=losers,
         notes=dict.fromkeys([*verdict.notes, *doubts, *result.setup.get("notes", [])]),
-        story=min(stories)[-1] if stories else "",
+        story=_deciding_counterexample(verdict),
         summaries=summaries,
     )
 
 
-def _cells(row: Row, timed: Row, item: str) -> summaries.Cells:
-    """`timed` is the layout's row at the nearest size that was measured."""
+def _deciding_counterexample(verdict: Verdict) -> str:
+    """That of the cheapest layout which lost on a hazard, or else one that the pick fails too."""
+    wanted = verdict.constraints
+    ranked = [row for row in verdict.rows if wanted.metric in row.figures]
+    ranked.sort(key=lambda row: row.figures[wanted.metric])
+    stories = [
+        row.run.counterexamples.get(verdict.lost_on.get(row.name, ""))
+        for row in [*ranked, *verdict.rows]
+    ]
+    stories += [
+        row.run.counterexamples.get(hazard)
+        for row in verdict.rows
+        if row.name in verdict.winners
+        for hazard in wanted.weighed
+    ]
+    return next(filter(None, stories), "")
+
+
+def _cells(result: Measurements, wanted: Constraints, row: Row, mixed: Row) -> summaries.Cells:
+    """`mixed` is the layout's row for the mix, at the nearest size that was measured."""
+    run, item = row.run, result.setup["item"]
     cells = {
-        "memory": row.about("bytes") if row.run.memory else "not forecast",
-        f"per {item}": row.about("bytes_per_item") if row.run.memory else "not forecast",
+        "memory": row.about("bytes") if run.memory else "not forecast",
+        f"per {item}": row.about("bytes_per_item") if run.memory else "not forecast",
     }
-    if "latency_us" in timed.figures:
-        cells["time per call"] = timed.about("latency_us")
-        cells["round trips"] = timed.about("round_trips")
-    if row.run.leaks:
+    for each in result.rows(mixed.run.size):
+        if each.name == row.name and "latency_us" in each.figures:
+            trips = each.about("round_trips").removeprefix("≈")
+            said = f"{each.about('latency_us')}, {trips} round trip{'' if trips == '1' else 's'}"
+            cells[f"“{each.operation}”"] = said
+    if "latency_us" in mixed.figures and (len(wanted.mix) > 1 or wanted.rtt_ms):
+        cells["mean time"] = mixed.about("latency_us")
+    if run.growth:
         cells["growth per call"] = _growth(row)
-    if loads := timed.run.loads.values():
+    if loads := mixed.run.loads.values():
         longest = max(load.neighbour_p99_us for load in loads)
         cells["neighbours' p99"] = about(longest, "neighbour_p99_us")
-    return cells | {hazard: summaries.SURVIVES[row.run.safety.get(hazard)] for hazard in HAZARDS}
+    return cells | {hazard: summaries.outcome_in_words(result, run, hazard) for hazard in HAZARDS}
 
 
 def _growth(row: Row) -> str:
     """That of the operation which adds the most."""
-    added = {name: leak.bytes_per_call for name, leak in row.run.leaks.items()}
+    added = {name: growth.bytes_per_call for name, growth in row.run.growth.items()}
     if growing := {name: each for name, each in added.items() if each}:
         worst = max(growing, key=growing.__getitem__)
         return f"{about(growing[worst], 'bytes_per_call')} ({worst})"
-    return "none" if None not in added.values() else "unknown"
+    return "none" if row.run.outcomes(added)["growth"] else "unknown"

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from keylab import units
+from keylab.results.constraints import Constraints
 from keylab.results.measurements import Measurements
-from keylab.results.runs import HAZARDS, Origin, ServerFacts
+from keylab.results.runs import HAZARDS, Origin, Run, ServerFacts
 from keylab.results.tables import Row, share_off
-from keylab.results.verdicts import Constraints, doubt_notes, growth_notes
+from keylab.results.verdict_words import doubt_notes, growth_notes
 
-SURVIVES = {True: "passes", False: "FAILS", None: "unknown"}
+PROVEN_BY_SHAPE = {"race": "atomic", "crash": "atomic", "resend": "harmless"}
 Cells = dict[str, str]  # by column
 
 
@@ -34,6 +35,13 @@ def changed_settings(facts: ServerFacts) -> str:
     return f"changed server settings ({units.listing(changed)})" if changed else ""
 
 
+def outcome_in_words(result: Measurements, run: Run, hazard: str) -> str:
+    if (outcome := run.safety.get(hazard)) is None:
+        return "unproven"
+    proven = PROVEN_BY_SHAPE[hazard] if result.setup.get("proof") == "shape" else "passes"
+    return proven if outcome else "FAILS"
+
+
 def in_words(wanted: Constraints) -> str:
     limits = []
     if wanted.max_memory is not None:
@@ -57,6 +65,9 @@ def in_words(wanted: Constraints) -> str:
         said.append(f"The calls are {units.listing(shares)}.")
     if wanted.rtt_ms:
         said.append(f"Each round trip adds {units.duration(wanted.rtt_ms * 1000)} of network time.")
+    if wanted.accept:
+        accepted = [each if each == "growth" else f"a {each}" for each in wanted.accept]
+        said.append(f"The verdict accepts {units.listing(accepted)}.")
     return " ".join(said)
 
 
@@ -97,14 +108,14 @@ def _cells(result: Measurements) -> dict[str, Cells | str]:
     for row in result.rows(operation=result.operations[0]):
         if row.run.status == "ok":
             own = [each for each in timed if each.name == row.name]
-            layouts[row.label] = _figures(row, own, result.setup["item"])
+            layouts[row.label] = _figures(result, row, own)
         else:
             layouts[row.label] = f"{row.run.status}: {row.run.reason}"
     return layouts
 
 
-def _figures(row: Row, timed: list[Row], item: str) -> Cells:
-    run = row.run
+def _figures(result: Measurements, row: Row, timed: list[Row]) -> Cells:
+    run, item = row.run, result.setup["item"]
     cells = {f"per {item}": row.about("bytes_per_item") if run.memory else "not forecast"}
     if run.memory and len(run.memory.node_bytes) > 1:
         cells["fullest node"] = row.about("fullest_node_share")
@@ -114,8 +125,8 @@ def _figures(row: Row, timed: list[Row], item: str) -> Cells:
             off = f" (answers up to {share_off(error)})" if error else ""
             cells[each.operation] = each.about("latency_us") + off
     for hazard in HAZARDS:
-        if (outcome := run.safety.get(hazard)) is not None or hazard in run.evidence:
-            cells[hazard] = SURVIVES[outcome]
+        if run.safety.get(hazard) is not None or hazard in run.evidence:
+            cells[hazard] = outcome_in_words(result, run, hazard)
     return cells
 
 

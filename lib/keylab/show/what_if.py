@@ -8,9 +8,10 @@ from typing import Any
 
 from keylab import units
 from keylab.errors import MissingExtra
+from keylab.results.constraints import GOALS
 from keylab.results.files import FilePath, write_atomically
 from keylab.results.measurements import Measurements
-from keylab.results.verdicts import GOALS
+from keylab.results.runs import WEIGHED
 from keylab.show import pages, summaries
 from keylab.show.comparisons import verdict_chart
 from keylab.show.html_report import page
@@ -69,15 +70,21 @@ class WhatIf:
             name: widgets.FloatText(wanted.mix.get(name, 0), description=name, **LOOK)
             for name in result.operations
         }
+        self.accept = {
+            hazard: widgets.Checkbox(hazard in wanted.accept, description=hazard, indent=False)
+            for hazard in WEIGHED
+            if hazard != "growth" or any(run.growth for run in result.runs)
+        }
         limits = [self.rtt, self.memory, self.stall, self.goal]
         if any(run.awkward for run in result.runs):
             limits.append(self.saving)
-        for control in [self.size, *limits, *self.mix.values()]:
+        for control in [self.size, *limits, *self.mix.values(), *self.accept.values()]:
             control.observe(self._changed, "value")
         heading = widgets.HTML(f"<b>Your deployment</b>{HIDE_COPY}")
         columns = [[heading, self.size, self.slider, *limits]]
         if len(self.mix) > 1:
             columns.append([widgets.HTML("<b>Calls, in proportion</b>"), *self.mix.values()])
+        columns.append([widgets.HTML("<b>Hazards to accept</b>"), *self.accept.values()])
         controls = widgets.HBox(list(map(widgets.VBox, columns)), layout={"flex_flow": "row wrap"})
         self.answer = widgets.HTML()
         # JupyterLab follows a relative link in an Output widget, but not in an HTML one.
@@ -102,6 +109,7 @@ class WhatIf:
                 goal=self.goal.value,
                 min_saving=_read(self.saving, units.parse_share) or 0,
                 mix={name: control.value for name, control in self.mix.items()},
+                accept=[hazard for hazard, box in self.accept.items() if box.value],
             ).constraints
             if _current_page() in self._pages:
                 self._show_verdict()

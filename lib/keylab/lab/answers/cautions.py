@@ -9,7 +9,13 @@ from keylab.layout import Client
 from keylab.results.runs import Run
 from keylab.servers.wire import node_clients
 
-TYPE_NAMES = {"set": "a set", "hash": "a hash", "zset": "a sorted set"}
+# For each kind of collection, its name and the settings that limit its compact encodings.
+KINDS = {
+    "intset": ("a set", "set-max-"),
+    "set": ("a set", "set-max-listpack-"),
+    "hash": ("a hash", "hash-max-"),
+    "zset": ("a sorted set", "zset-max-"),
+}
 
 
 def lost_keys(r: Client) -> str:
@@ -21,16 +27,26 @@ def lost_keys(r: Client) -> str:
 def outgrown(r: Client, run: Run) -> Iterator[str]:
     """For each type of collection, a note on the compact encoding's limit that it has passed."""
     for kind, longest in sorted(run.memory.outgrown.items() if run.memory else []):
-        limits = {k: most for k, most in server_facts(r)["limits"].items() if k.startswith(kind)}
+        words, start = KINDS[kind]
+        limits = {k: most for k, most in server_facts(r)["limits"].items() if k.startswith(start)}
         on_entries = [name for name in limits if "entries" in name and longest > limits[name]]
-        # Before Redis 7.2 neither limit applies to a set of strings, which is never compact.
+        # Before Redis 7.2, a set of strings has no limit, since it is never compact.
         if passed := on_entries or [name for name in limits if "value" in name]:
             what = f"of {longest:,} entries" if on_entries else "with a long value"
             settings = units.listing([f"{name} is {limits[name]:,}" for name in passed])
             yield (
-                f"{run.name} has {TYPE_NAMES[kind]} {what}, past the limit of the compact "
+                f"{run.name} has {words} {what}, past the limit of the compact "
                 f"encoding ({settings}), where an entry takes several times the memory."
             )
+
+
+def not_compared(random: Mapping[str, str]) -> list[str]:
+    """`random` names, for each operation, the layout in which its answers are random."""
+    return [
+        f"The answers of “{name}” were not compared, since they differ between two runs of "
+        f"{layout} itself."
+        for name, layout in random.items()
+    ]
 
 
 def same_answers(agreed: Mapping[str, set[str]]) -> list[str]:

@@ -1,116 +1,205 @@
-"""Search a layout function for races, crashes and resends, with no invariant to go by.
+"""Prove that a layout function survives each hazard, or look for a counterexample.
 
-The code, run one call at a time, is its own model. docs/bench.md gives the rules and their limits.
+A pass is a proof, a failure is a counterexample, and the rest is None. docs/bench.md has the rules.
 """
 
-import re
-from collections import Counter
-from collections.abc import Iterator
-from functools import partial
-from itertools import combinations, groupby
-from operator import attrgetter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import groupby
 
+from keylab import units
 from keylab.errors import ExploreError
-from keylab.lab.hazards.jobs import Finding, Survival, finding_of, summed_up
-from keylab.lab.hazards.outcomes import WAITS, Answer, NoAnswer, Scene, grade, same
+from keylab.explorer.findings import Exploration
+from keylab.lab.hazards.findings import Finding, Survival, finding_of, summed_up
+from keylab.lab.hazards.judging import Judge
 from keylab.lab.hazards.rehearsal import Rehearsal
+from keylab.lab.hazards.scenes import MUCH_LATER, Calls, ItemCall, MadeCall, NoAnswer, Scene
+from keylab.lab.hazards.shapes import BOOKKEEPING, Shapes, commands
+from keylab.lab.hazards.starts import Start, every_item, starts_of
 from keylab.lab.layouts.entries import Entry
 from keylab.lab.layouts.failures import explained
 from keylab.results.runs import HAZARDS
 
-FEW_ITEMS = 10
-LONG_RUN = 60  # calls, which is enough for a random answer to show
-MOST_REPEATS = 130  # of an operation, in search of its limit; enough for a limit of 120 calls
-UNSEEN_LIMIT = (
-    "each call reads a value that it then changes, without WATCH. If that is to check a limit, "
-    f"{MOST_REPEATS} calls did not reach it, so load the items closer to their limit"
-)
+REPEATS, PAUSE = 8, 0.0007  # of a plain run, each with pauses that are this many seconds longer
+Sent = Mapping[str, set[bytes]]  # by operation, the commands that it sent at the measured sizes
+Doubts = dict[tuple[str, str], str]  # by hazard and operation, why there is no proof
 
 
-def survival_of(entry: Entry, names: list[str], size: int) -> Survival:
-    """What the layout survives. Whatever goes wrong here only makes a hazard unknown."""
-    rehearsal = Rehearsal(entry, min(FEW_ITEMS, size))
+def survival_of(
+    entry: Entry, sent: Sent, n: int, timeout: float, seconds: float
+) -> tuple[Survival, list[str]]:
+    """What the layout survives, and cautions. Any error here only leaves a hazard unproven."""
+    rehearsal, cautions = Rehearsal(entry, n, timeout), []
     try:
         with rehearsal.running():
-            rehearsal.choose_item(names)
-            data_repeats = _require_repeatable(rehearsal, names)
-            scenes = list(_scenes(rehearsal, names))
-            findings = [_finding(rehearsal, scene, data_repeats) for scene in scenes]
-    except Exception as error:
-        findings = [Finding(hazard, (), None, _reason(error, rehearsal.n)) for hazard in HAZARDS]
-    return summed_up(findings, names)
-
-
-def _require_repeatable(rehearsal: Rehearsal, names: list[str]) -> bool:
-    """Refuse a layout whose answers are no model. Return whether its data repeats as well."""
-    calls = names * max(LONG_RUN // len(names), 1)
-    run, paused = rehearsal.one_at_a_time(calls), rehearsal.one_at_a_time(calls, paused=True)
-    if failed := [each for each in run.calls[: len(names)] if isinstance(each.value, NoAnswer)]:
-        raise ExploreError(f"with n={rehearsal.n}, {failed[0].call} {failed[0].value.why}")
-    if all(answer.value is None for answer in run.calls):
-        raise ExploreError("no operation returns anything, so there are no answers to compare")
-    for one, other in zip(run.calls, paused.calls, strict=True):
-        if not same(one.value, other.value):
-            raise ExploreError(
-                f"two plain runs already differ in what {one.call} returns, as they do when an "
-                "answer holds a time or something random"
-            )
-    return run.digest == paused.digest
-
-
-def _scenes(rehearsal: Rehearsal, names: list[str]) -> Iterator[Scene]:
-    """Time may run out, so each operation's own hazards come first, and the many pairs last."""
-    alone = {name: rehearsal.one_at_a_time([name]).calls[0] for name in names}
-    # A write could hide what a scene has left behind, so reads go first and silent writes last.
-    order = sorted(names, key=lambda name: (alone[name].wrote, alone[name].value is None))
-    scene = partial(Scene, afterwards=order * 2)
-    needs: dict[str, list[str]] = {}  # the calls without which an operation has nothing to write
-    for name in names:
-        others, doubt = [other for other in names if other != name], ""
-        if alone[name].wrote:
-            calls = rehearsal.one_at_a_time([name] * MOST_REPEATS).calls
-            starts = [[name] * count for count in sorted({0, _calls_before_limit(calls)})]
-            if calls[-1].wrote and calls[-1].first_read != calls[-2].first_read:
-                doubt = UNSEEN_LIMIT
-        else:  # A pop writes only after a push, and a cached read only after an invalidation.
-            starts = [others]
-            if rehearsal.one_at_a_time([*others, name]).calls[-1].wrote:
-                needs[name] = others
-        for before in starts:
-            yield scene("race", [name, name], before, doubt=doubt)
-            yield from (scene(hazard, [name], before) for hazard in HAZARDS[1:])
-    for pair in combinations(names, 2):
-        for before in ([], *(needs[name] for name in pair if name in needs)):
-            yield scene("race", pair, before)
-
-
-def _calls_before_limit(calls: list[Answer]) -> int:
-    """If the calls stop changing, as a rate limiter's do, how many of them leave one to go."""
-    settled = [len(list(equal)) for _, equal in groupby(calls, attrgetter("value", "wrote"))][-1]
-    return max(MOST_REPEATS - settled - 1, 0) if settled > 1 and calls[-1].value != WAITS else 0
-
-
-def _finding(rehearsal: Rehearsal, scene: Scene, data_repeats: bool) -> Finding:
-    subject = " and ".join(rehearsal.labels(scene.calls))
-    for name, count in Counter(scene.before).items():
-        subject += f", after {count} × {name}"
-    unknown = partial(Finding, scene.hazard, scene.calls, None)
-    try:
-        plain = rehearsal.plain_outcomes(scene)
-        calls = [call for outcome in plain for call in outcome.calls]
-        atomic = scene.hazard != "resend" and all(call.steps <= 1 for call in calls)
-        if atomic or not any(call.wrote for call in calls):
-            return Finding(scene.hazard, scene.calls, True, "")
-        found, doubt = rehearsal.search(scene, partial(grade, scene, plain, data_repeats))
+            search = Search(rehearsal, sent, bool(entry.launch.nodes))
+            findings = search.findings(seconds)
+            cautions = [
+                f"“{name}” in {entry.run.name} reads after it has written, so its answer can "
+                "include another client's work. Check that its callers can live with that."
+                for name in search.reading_back()
+            ]
     except ExploreError as error:
-        return unknown(f"for {subject}, {_reason(error, rehearsal.n)}")
-    if found.ok and (why := doubt or scene.doubt):
-        return unknown(f"for {subject}, {why}")
-    return finding_of(found, scene.hazard, scene.calls, subject)
+        findings = [Finding(hazard, (), None, _first_sentence(error)) for hazard in HAZARDS]
+    except Exception as error:
+        why = f"it does not work with n={n} on a single server: {explained(error)}"
+        findings = [Finding(hazard, (), None, why) for hazard in HAZARDS]
+    return summed_up(findings, list(sent)), cautions
 
 
-def _reason(error: Exception, n: int) -> str:
-    if not isinstance(error, ExploreError):
-        return f"it does not work with n={n} on a single server: {explained(error)}"
-    # Only the first sentence is kept, since the rest is advice for callers of `explore`.
-    return re.sub(r"^(A|The) ", lambda word: word[0].lower(), str(error).partition(". ")[0])
+class Search:
+    def __init__(self, rehearsal: Rehearsal, sent: Sent, clustered: bool) -> None:
+        self._rehearsal, self._sent = rehearsal, sent
+        self._shapes = Shapes(rehearsal.side, clustered)
+        self._tour = every_item(rehearsal, list(sent))
+        self._starts = starts_of(rehearsal, self._tour)
+        self._writers = {
+            name: starts
+            for name, starts in self._starts.items()
+            if any(self._shapes.writing(start.made.steps) for start in starts)
+        }
+
+    def findings(self, seconds: float) -> list[Finding]:
+        """Only the races and crashes share the `seconds`, since their search can prove nothing."""
+        doubts = self._doubts()
+        found = [each for starts in self._writers.values() for each in self._resend(starts)]
+        self._rehearsal.limit_to(seconds)
+        endings: Doubts = {}
+        for scene in self._scenes():
+            blamed = [each for each in doubts if _concerns(scene, *each)]
+            if blamed:
+                finding = self._finding(scene)._replace(operations=[name for _, name in blamed])
+                if finding.survives is False:
+                    found.append(finding)
+                    doubts = {each: why for each, why in doubts.items() if each not in blamed}
+                elif finding.survives is None:
+                    endings = dict.fromkeys(blamed, finding.evidence) | endings
+        for (hazard, name), why in doubts.items():
+            ending = endings.get((hazard, name), "the search found no failure")
+            found.append(Finding(hazard, [name], None, f"“{name}” {why}, and {ending}"))
+        return found
+
+    def reading_back(self) -> list[str]:
+        """The operations whose answer the proof does not cover, as with INCR and then GET."""
+        return [
+            name
+            for name, starts in self._writers.items()
+            if any(self._shapes.reads_back(made.steps) and made.answer for _, made in starts)
+        ]
+
+    def _doubts(self) -> Doubts:
+        doubts: Doubts = {}
+        for name, starts in self._starts.items():
+            made = [start.made for start in starts]
+            # Calls of one branch may differ in their keys, so every item's call is judged too.
+            for each in made + [each for each in self._tour if each.call.operation == name]:
+                for hazard, why in self._shapes.doubts(each.steps).items():
+                    doubts.setdefault((hazard, name), why)
+            if why := self._unlike_the_measured(name, made):
+                doubts = {(hazard, name): why for hazard in HAZARDS} | doubts
+        return doubts
+
+    def _unlike_the_measured(self, name: str, made: list[MadeCall]) -> str:
+        small = f"with n={self._rehearsal.n}"
+        if all(isinstance(each.answer, NoAnswer) for each in made):
+            return f"never returns {small} (it {made[0].answer.why})"
+        seen = BOOKKEEPING | commands(step for each in made for step in each.steps)
+        unseen = self._sent[name] - seen - (set() if name in self._writers else self._shapes.reads)
+        return f"sent {min(unseen).decode()} when measured, but never {small}" if unseen else ""
+
+    def _resend(self, starts: list[Start]) -> list[Finding]:
+        """This search is small and complete, so finding nothing is a proof."""
+        found = []
+        for before, made in starts:
+            found.append(self._finding(Scene("resend", (made.call,), before)))
+            if found[-1].survives is False:
+                break
+        return found
+
+    def _scenes(self) -> list[Scene]:
+        """Time may run out, so the scenes with the fewest steps come first."""
+        steps = {
+            name: max(len(start.made.steps) for start in starts)
+            for name, starts in self._writers.items()
+        }
+        scenes: dict[tuple[Calls, Calls], Scene] = {}
+        for starts in self._writers.values():
+            for before, made in starts:
+                for calls in [(made.call,), *((made.call, each) for each in self._rivals(made))]:
+                    hazard = "race" if len(calls) > 1 else "crash"
+                    scene = Scene(hazard, calls, before, self._afterwards(calls))
+                    scenes.setdefault((tuple(sorted(calls)), before), scene)
+        return sorted(
+            scenes.values(),
+            key=lambda scene: (
+                sum(steps[call.operation] for call in scene.calls),
+                len(set(scene.calls)),
+                len(scene.before),
+            ),
+        )
+
+    def _rivals(self, made: MadeCall) -> Iterator[ItemCall]:
+        """Each writing operation on the same item, and on one other item that shares a key."""
+        keys = self._shapes.keys(made.steps)
+        for name in self._writers:
+            yield ItemCall(name, made.call.item)
+            for other in self._tour:
+                elsewhere = other.call.operation == name and other.call.item != made.call.item
+                if elsewhere and keys & self._shapes.keys(other.steps):
+                    yield other.call
+                    break
+
+    def _afterwards(self, calls: Calls) -> Calls:
+        """Every read of every item, then the scene's own calls again, and then their items' reads.
+
+        A second call shows a lock that stays taken, or a cache that is stale. One that answers
+        nothing comes last, since it could only hide that.
+        """
+        reads = [made.call for made in self._tour if made.call.operation not in self._writers]
+        silent = {made.call for made in self._tour if made.answer is None}
+        again = sorted(dict.fromkeys(calls), key=silent.__contains__)
+        return (*reads, *again, *(read for read in reads if read.item == calls[0].item))
+
+    def _finding(self, scene: Scene) -> Finding:
+        operations = [call.operation for call in scene.calls]
+        subject = " and ".join(scene.labels) + _after(scene.before)
+        with suppress(ExploreError):
+            if self._search(scene, 1)[0].ok:
+                return Finding(scene.hazard, operations, True, "")
+        try:  # What differed may only be random, which more plain runs will show.
+            found, judge = self._search(scene, REPEATS)
+        except ExploreError as error:
+            why = f"the search stopped at {subject}: {_first_sentence(error)}"
+            return Finding(scene.hazard, operations, None, why)
+        if found.ok and not judge.sees_all_data:
+            why = f"{subject} stores something random, so two runs cannot be compared"
+            return Finding(scene.hazard, operations, None, why)
+        return finding_of(found, scene.hazard, operations, subject)
+
+    def _search(self, scene: Scene, repeats: int) -> tuple[Exploration, Judge]:
+        plain = [
+            [self._rehearsal.plain_outcome(scene, last, PAUSE * each) for each in range(repeats)]
+            for last in ((False,) if scene.hazard == "resend" else (False, True))
+        ]
+        judge = Judge(scene, plain)
+        return self._rehearsal.search(scene, judge.plain, judge.failure), judge
+
+
+def _concerns(scene: Scene, hazard: str, operation: str) -> bool:
+    return scene.hazard == hazard and any(call.operation == operation for call in scene.calls)
+
+
+def _after(before: Calls) -> str:
+    runs = [(call, len(list(same))) for call, same in groupby(before)]
+    said = [
+        "a year in which every TTL ran out" if call == MUCH_LATER else f"{count} × {call}"
+        for call, count in runs
+    ]
+    if len(said) > 4:
+        said = [f"{len(before)} other calls"]
+    return f", after {units.listing(said)}" if said else ""
+
+
+def _first_sentence(error: ExploreError) -> str:
+    """The rest is advice for callers of `explore`."""
+    return str(error).partition(". ")[0].removesuffix(".")

@@ -1,13 +1,17 @@
-"""Call a layout function's operations under the explorer, and record what they answer."""
+"""Call a layout function's operations under the explorer, and record what comes of it."""
 
 import inspect
+import math
 import re
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+from redis.crc import key_slot
 
 from keylab.coroutines import is_async
 from keylab.errors import ExploreError
@@ -19,193 +23,202 @@ from keylab.explorer.functions import PooledFunction
 from keylab.explorer.interleaver import Bounds, Interleaver
 from keylab.explorer.runner import Subject, running
 from keylab.explorer.search import search
-from keylab.explorer.story import DIES_BEFORE, STUCK
+from keylab.explorer.story import STUCK, masked
 from keylab.explorer.wall_clock import real_seconds
 from keylab.explorer.watchdog import Stuck
 from keylab.lab.answers.agreement import comparable
-from keylab.lab.hazards.jobs import FAULTS
-from keylab.lab.hazards.outcomes import CRASHED, WAITS, Answer, Grade, NoAnswer, Outcome, Scene
+from keylab.lab.hazards.findings import FAULTS
+from keylab.lab.hazards.scenes import (
+    CRASHED,
+    MUCH_LATER,
+    WAITS,
+    Calls,
+    ItemCall,
+    MadeCall,
+    NoAnswer,
+    Outcome,
+    Scene,
+    Stored,
+)
 from keylab.lab.layouts.calls import Operation, operations_of
 from keylab.lab.layouts.entries import Entry
 from keylab.layout import Client
 from keylab.servers.single import server, url_of
 
-SECONDS = 7  # for all the runs of one layout
-PATIENCE = 1.5  # seconds for loading the layout, or for one step of a call
-PAUSE = 0.0005  # seconds before each call of a paused run
-MOST_SCHEDULES = 1_000  # of one search
-NO_FAULTS = Bounds(crashes=0, resends=0, expiries=0, max_steps=100, max_tries=200)
+CONTENTS = Path(__file__).with_name("contents.lua").read_bytes()
+MOST_LOADED = 25_000  # keys, fields and members, since every schedule loads them again
+PATIENCE = 1.5  # seconds for one step in a race, where a Python lock would block for ever
+YEAR = 366 * 86_400
+SHORT_TTL = 10  # seconds
+NO_FAULTS = Bounds(0, 0, 0, max_steps=500, max_tries=200, every_pick=False)
 
 
 class Rehearsal:
-    """Every run loads the layout afresh with `n` items, and all its calls are for one item."""
+    """Every run loads the layout afresh with `n` items, on a single server."""
 
     _operations: Mapping[str, Operation]
     _check: Callable[[Outcome], object]  # is given the outcome of each schedule
+    _usual_keys: set[bytes] | None  # during a search, the masked names that plain runs leave
+    _deadline, _out_of_time = math.inf, ""
 
-    def __init__(self, entry: Entry, n: int) -> None:
-        self._layout, self._launch, self.n = entry.layout, entry.launch, n
-        self._item, self._deadline = n // 2, real_seconds() + SECONDS
-        self._functions: dict[str, Callable[[None], Any]] = {}
+    def __init__(self, entry: Entry, n: int, timeout: float) -> None:
+        self._layout, self._launch, self.n, self._timeout = entry.layout, entry.launch, n, timeout
+        self._functions: dict[ItemCall, Callable[[None], Any]] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        config = {**self._launch.config, "enable-debug-command": "local"}  # for DEBUG DIGEST
-        start, options = partial(server, config, self._launch.binary), self._launch.client_options
-        subject = Subject(self._set_up, {}, self._look, NO_FAULTS, PATIENCE, start, options)
+        start = partial(server, self._launch.config, self._launch.binary)
+        options = self._launch.client_options
+        subject = Subject(self._set_up, {}, self._look, NO_FAULTS, self._timeout, start, options)
         with running(subject) as self._runner:
             loader = self._load_async if is_async(self._layout) else self._load
             self._loader = PooledFunction(loader, self._runner.r, options)
+            self.side = self._runner.side
             yield
 
-    def choose_item(self, names: Sequence[str]) -> None:
-        """Take the item for which most operations write, since one may be sold out or empty."""
+    def limit_to(self, seconds: float) -> None:
+        """From now on, time can run out. So nothing that comes later may count as a proof."""
+        self._deadline, self._runner.watchdog.seconds = real_seconds() + seconds, PATIENCE
+        self._out_of_time = f"it used up search_seconds={seconds:g}"
 
-        def writes(item: int) -> int:
-            self._item = item
-            return sum(call.wrote for call in self.one_at_a_time(names).calls)
-
-        self._item = max([*range(self.n // 2, self.n), *range(self.n // 2)], key=writes)
-
-    def one_at_a_time(self, names: Sequence[str], paused: bool = False) -> Outcome:
-        """`paused` lets time pass before each call, and changes the picks of SPOP and its like."""
-        self._stage(Scene("race", [], names, []), paused=paused)
+    def one_at_a_time(self, calls: Calls) -> list[MadeCall]:
+        self._stage(Scene("race", (), calls))
         self._runner.run([])
-        return self._outcome(self._before, [])
+        return self._before
 
-    def plain_outcomes(self, scene: Scene) -> list[Outcome]:
-        """The outcomes that the scene is allowed to have.
+    def plain_outcome(self, scene: Scene, takes_last: bool, pause: float) -> Outcome:
+        """That of the search's first or last schedule, with a pause in the clock between calls.
 
-        They are those of the search's first and last schedules. In a race, these run one call and
-        then the other. In a crash, they make the whole call and none of it. In a resend, the first
-        loses no reply.
+        In a race, these run one call and then the other. In a crash, they make the whole call and
+        none of it. In a resend, the first loses no reply.
         """
-        outcomes: list[Outcome] = []
-        for takes_last in (False,) if scene.hazard == "resend" else (False, True):
-            self._stage(scene, takes_last)
-            attempts: list[Outcome] = []  # The explorer may have to repeat a schedule.
-            self._check = attempts.append
-            if failure := self._runner.run([]).failure:
-                raise ExploreError(f"even one call at a time ends in a {failure}")
-            outcomes.append(attempts[-1])
-        return outcomes
+        self._stage(scene, takes_last, pause)
+        attempts: list[Outcome] = []  # The explorer may have to repeat a schedule.
+        self._check = attempts.append
+        if failure := self._runner.run([]).failure:
+            raise ExploreError(f"even one call at a time ends in a {failure}")
+        return attempts[-1]
 
-    def search(self, scene: Scene, grade: Callable[[Outcome], Grade]) -> tuple[Exploration, str]:
-        """What the explorer found, and the reason if some outcome could not be graded."""
-        reasons = []
-
+    def search(
+        self, scene: Scene, plain: list[Outcome], failure: Callable[[Outcome], str]
+    ) -> Exploration:
         def check(outcome: Outcome) -> None:
-            right, why = grade(outcome)
-            if right is False:
+            if why := failure(outcome):
                 raise AssertionError(why)
-            reasons.append(why)
 
         self._stage(scene)
         self._check = check
-        seconds = max(self._deadline - real_seconds(), 0) / 2  # The other scenes need time too.
-        found = search(self._runner, True, MOST_SCHEDULES, round(seconds, 1))
-        return found, next(filter(None, reasons), "")
+        self._usual_keys = {masked(each.key[1]) for run in plain for each in run.data}
+        return search(self._runner, True, math.inf, math.inf)
 
-    def labels(self, names: Sequence[str]) -> list[str]:
-        calls = [f"{name}({self._item})" for name in names]
-        return calls if len(set(calls)) == len(calls) else [f"{calls[0]} A", f"{calls[1]} B"]
-
-    def _stage(self, scene: Scene, takes_last: bool = False, paused: bool = False) -> None:
-        self._scene, self._paused = scene, paused
+    def _stage(self, scene: Scene, takes_last: bool = False, pause: float = 0) -> None:
+        self._scene, self._pause = scene, pause
+        self._usual_keys = None
         crashes, resends = FAULTS[scene.hazard]
-        makers = (partial(self._client, name) for name in scene.calls)
+        makers = (partial(self._client, call) for call in scene.calls)
         self._runner.recast(
-            dict(zip(self.labels(scene.calls), makers, strict=True)),
+            dict(zip(scene.labels, makers, strict=True)),
             replace(NO_FAULTS, crashes=crashes, resends=resends, takes_last=takes_last),
         )
 
     def _set_up(self, r: Client) -> None:
         """The explorer's setup."""
         self._clients: list[RunningClient] = []
-        self._operations = self._reload()
+        self._data = DataState(self.side)
+        self._reload()
         self._before = self._call_each(self._scene.before)
 
     def _look(self, r: Client, results: object) -> None:
         """The explorer's invariant."""
-        calls = list(map(_answer_of, self._clients[-len(self._scene.calls) :]))
-        self._check(self._outcome(calls, self._call_each(self._scene.afterwards)))
+        scene, earlier = self._scene, set(self._data.ttls)
+        calls = list(map(_made, scene.calls, self._clients[-len(scene.calls) :]))
+        databases = re.findall(rb"db(\d+):", self.side.ask("INFO", "keyspace"))
+        rows = self.side.ask("EVAL", CONTENTS, 0, int(scene.hazard == "resend"), *databases)
+        data = [Stored((db, name), bool(has_ttl), value) for db, name, has_ttl, value in rows]
+        if self._usual_keys is not None:  # A lock that a dead client holds is left to expire.
+            new = {each.key for each in data if each.has_ttl} - earlier
+            self._data.expire(*(key for key in new if masked(key[1]) not in self._usual_keys))
+        self._check(Outcome(calls, data, self._call_each(scene.afterwards)))
 
-    def _outcome(self, calls: list[Answer], afterwards: list[Answer]) -> Outcome:
-        counts = re.findall(rb"keys=\d+,expires=\d+", self._runner.side.ask("INFO", "keyspace"))
-        return Outcome(calls, afterwards, self._runner.side.ask("DEBUG", "DIGEST"), counts)
-
-    def _reload(self) -> Mapping[str, Operation]:
-        self._runner.side.ask("FLUSHALL")
-        self._runner.side.ask("FUNCTION", "FLUSH")
+    def _reload(self) -> None:
+        self.side.ask("FUNCTION", "FLUSH")
+        self._data.look()
+        changes = self._data.changes
         try:
             with self._runner.watchdog:
-                return operations_of(self._loader.call())
+                self._operations = operations_of(self._loader.call())
         except Stuck:
-            raise ExploreError(
-                f"even with n={self.n}, it is too slow to be loaded again for every schedule"
-            ) from None
+            raise ExploreError(f"even with n={self.n}, it loads too slowly") from None
+        self._data.look()
+        if self._data.changes - changes > MOST_LOADED:
+            raise ExploreError(f"even with n={self.n}, it loads over {MOST_LOADED:,} entries")
 
     def _load(self, r: Any) -> Any:
         if self._launch.nodes:  # On a cluster, a pipeline is no transaction unless it says so.
             pipeline = r.pipeline
             r.pipeline = lambda transaction=False, shard_hint=None: pipeline(transaction)
-            r.mset_nonatomic, r.mget_nonatomic = r.mset, r.mget
+            r.mset_nonatomic, r.mget_nonatomic = partial(_mset_by_slot, r), r.mget
         return self._layout(r, self.n)
 
     async def _load_async(self, r: Client) -> Any:
         r.url = url_of(self._runner.r.process, self._launch.client_options)
         return await self._load(r)
 
-    def _call_each(self, names: Sequence[str]) -> list[Answer]:
+    def _call_each(self, calls: Calls) -> list[MadeCall]:
         """Each call runs as a client of the explorer, so that its waits take no real time."""
-        runner, answers = self._runner, []
-        data, bounds = DataState(runner.side), replace(NO_FAULTS, takes_last=self._paused)
+        runner, data, made = self._runner, self._data, []
         data.look()
-        for name in names:
-            client = self._client(name, *self.labels([name]))
-            runner.play(
-                Interleaver([client], [], bounds, data, runner.subject.loops, runner.watchdog)
-            )
-            answers.append(_answer_of(client))
-        return answers
+        for call in calls:
+            if any(ttl.seconds_left < SHORT_TTL for ttl in data.ttls.values()):
+                data.postpone_expiry()  # Otherwise the outcome would depend on the machine's speed.
+            client = self._client(call, str(call))
+            if call == MUCH_LATER:
+                runner.subject.clock.ahead += YEAR
+                data.expire(*data.ttls)
+            else:
+                loops = runner.subject.loops
+                runner.play(Interleaver([client], [], NO_FAULTS, data, loops, runner.watchdog))
+            made.append(_made(call, client))
+        return made
 
-    def _client(self, name: str, label: str) -> RunningClient:
+    def _client(self, call: ItemCall, label: str) -> RunningClient:
         if real_seconds() > self._deadline:
-            raise ExploreError(f"the search used up its {SECONDS} seconds")
-        if self._paused:
-            time.sleep(PAUSE)  # This moves both the explorer's clock and the server's.
-        awaited = is_async(self._layout) or is_async(self._operations[name])
+            raise ExploreError(self._out_of_time)
+        self._runner.subject.clock.ahead += self._pause
+        awaited = is_async(self._layout) or is_async(self._operations.get(call.operation))
         # The explorer remembers a polling loop by the identity of its function.
         function = self._functions.setdefault(
-            name, partial(self._call_async if awaited else self._call, name)
+            call, partial(self._call_async if awaited else self._call, call)
         )
         self._clients.append((AsyncioClient if awaited else RunningClient)(label, function, None))
         return self._clients[-1]
 
-    def _call(self, name: str, r: None) -> Any:
+    def _call(self, call: ItemCall, r: None) -> Any:
         try:
-            return comparable(self._operations[name](self._item))
+            return comparable(self._operations[call.operation](call.item))
         except Exception as error:
             return NoAnswer(f"raised {type(error).__name__}")
 
-    async def _call_async(self, name: str, r: None) -> Any:
+    async def _call_async(self, call: ItemCall, r: None) -> Any:
         try:
-            answer = self._operations[name](self._item)
+            answer = self._operations[call.operation](call.item)
             return comparable(await answer if inspect.isawaitable(answer) else answer)
         except Exception as error:
             return NoAnswer(f"raised {type(error).__name__}")
 
 
-def _answer_of(client: RunningClient) -> Answer:
-    fates = [step.fate for step in client.history]
-    value = WAITS if STUCK in fates else CRASHED if client.crashed else client.result
-    sent = [step for step in client.history if step.fate not in (DIES_BEFORE, STUCK)]
-    # The explorer records a step's place in the code only if the step changed nothing.
-    return Answer(
-        client.name,
-        value,
-        len(sent),
-        wrote=not all(step.place for step in sent),
-        retried=len({repr(step.requests) for step in sent}) < len(sent),
-        first_read=sent[0].reply if sent and sent[0].place else None,
-    )
+def _made(call: ItemCall, client: RunningClient) -> MadeCall:
+    waits = any(step.fate == STUCK for step in client.history)
+    answer = WAITS if waits else CRASHED if client.crashed else client.result
+    return MadeCall(call, answer, client.history)
+
+
+def _mset_by_slot(r: Client, mapping: Mapping[Any, Any]) -> Any:
+    """What a cluster client's `mset_nonatomic` sends."""
+    slots: dict[int, dict[Any, Any]] = defaultdict(dict)
+    for key, value in mapping.items():
+        slots[key_slot(r.get_encoder().encode(key))][key] = value
+    pipeline = r.pipeline()
+    for pairs in slots.values():
+        pipeline.mset(pairs)
+    return pipeline.execute()

@@ -1,5 +1,6 @@
 """A layout on one kind of server, as it passes through a contest."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from keylab.errors import TooBig
-from keylab.lab.layouts.failures import WrongAnswer, explained
+from keylab.lab.layouts.failures import UNSENT, WrongAnswer, explained
 from keylab.lab.timing.stopwatch import Series
 from keylab.layout import Client
 from keylab.results.runs import Run
@@ -29,7 +30,7 @@ class Launch:
         return start(self.config, self.binary, self.nodes, **self.client_options)
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     """A layout on one kind of server. While a size is measured, it also has its loaded server."""
 
@@ -40,7 +41,9 @@ class Entry:
     loaded: Any = None  # what Contest.load returned
     unload: ExitStack = field(default_factory=ExitStack)  # closes what Contest.load opened
     series: dict[str, Series] = field(default_factory=dict)
-    sending: set[str] = field(default_factory=set)  # the operations that have sent a request
+    # By operation: the commands that it has sent, and each item's latency in microseconds.
+    sent: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))
+    latencies: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
     too_big: dict[int, TooBig] = field(default_factory=dict)  # by size
 
     @contextmanager
@@ -54,6 +57,11 @@ class Entry:
             else:
                 self.run.withdraw("fails", explained(error))
             self.r.close()  # An endless script would take a core from the others.
+
+    def withdraw_if_silent(self) -> None:
+        if silent := [name for name in self.loaded if name not in self.sent]:
+            why = f"no call of “{silent[0]}” sent a request to its server: {UNSENT}"
+            self.run.withdraw("fails", why)
 
 
 def still_in(entries: list[Entry]) -> list[Entry]:

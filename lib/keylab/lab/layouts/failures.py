@@ -8,6 +8,7 @@ LIBRARIES = (
     str(Path(__file__).parents[2]),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
 )
+UNSENT = "look for a missing execute() or await, or for code that uses a client other than its `r`"
 
 
 class WrongAnswer(Exception):

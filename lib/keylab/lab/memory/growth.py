@@ -1,85 +1,107 @@
-"""How much memory an operation goes on adding when it is called again and again on one item."""
+"""What an operation still adds between its 2,000th and its 4,000th call on one item."""
 
-import time
-from itertools import repeat
+from collections.abc import Iterable
+from itertools import pairwise, repeat
+from pathlib import Path
+from typing import NamedTuple
 
+from keylab import units
+from keylab.explorer.wall_clock import real_seconds, real_time, wall_clock
 from keylab.explorer.watchdog import Stuck, Watchdog
-from keylab.lab.layouts.calls import Calls, UserFunction
-from keylab.lab.layouts.entries import Entry
+from keylab.lab.layouts.calls import UserFunction
 from keylab.lab.layouts.failures import explained
-from keylab.lab.layouts.item_order import item_numbers
-from keylab.lab.memory.readings import used_bytes
 from keylab.layout import Client
-from keylab.results.runs import Leak
+from keylab.results.runs import Growth
 from keylab.servers.wire import node_clients
 
-SECONDS = 2.5  # for all the operations of one layout
-FEWEST_CALLS, FIRST_CALLS, MOST_CALLS = 20, 1_000, 16_000
-FIRST_BYTES = 25_000_000  # An operation that sends large values gets fewer calls, to bound memory.
-NOISE_BYTES = 512
-CLEAR_BYTES = 16_384  # A capped list or stream swings by less, as it adds and drops whole nodes.
-PATIENCE = 1.5  # seconds for one call
+LENGTHS = Path(__file__).with_name("lengths.lua").read_bytes()
+READINGS = range(2_000, 4_001, 500)  # the calls after which the keys are read
+BATCH, IDLE_CALLS = 100, 300
+SECONDS = 10  # for all the calls of one operation
+MOST_BYTES = 250_000_000
+HOUR = 3_600
 
 
-def leaks_of(entry: Entry) -> dict[str, Leak]:
-    """The growth of each operation of a layout that has been loaded and timed."""
-    leaks, size, deadline = {}, entry.run.size, time.monotonic() + SECONDS
-    for index, (name, operation) in enumerate(entry.loaded.items()):
-        seconds = (deadline - time.monotonic()) / (len(entry.loaded) - index)
-        if min(entry.run.samples[name]["latency_us"]) / 1e6 > seconds / FEWEST_CALLS:
-            leaks[name] = Leak(None, 0, "it is too slow to be called many times")
-        else:  # Items at the end of the order are the least likely to have been used up.
-            item = next(item_numbers(size, max(size - 1 - index, 0)))
-            affordable = FIRST_BYTES // max(*entry.run.samples[name]["wire_bytes"], 1)
-            first = int(min(FIRST_CALLS, max(affordable, FEWEST_CALLS)))
-            leaks[name] = _leak_of(entry.r, operation, item, first, seconds)
-    return leaks
+class Size(NamedTuple):
+    length: int
+    bytes: int
+    expires: int = -1  # when, or -1 for never
 
 
-def _leak_of(r: Client, operation: UserFunction, item: int, first: int, seconds: float) -> Leak:
-    """Make the `first` calls, or as many as there is time for, and see what as many again add.
+Reading = dict[tuple[int, bytes], Size]  # by database and key
+ABSENT = Size(0, 0)
 
-    While the growth is too small to be sure of, the number of calls is doubled again.
-    """
-    start, watchdog, made = time.monotonic(), Watchdog(PATIENCE), 0
 
-    def calls(total: int, share_of_time: float) -> Calls:
+def growth_of(r: Client, operation: UserFunction, item: int) -> Growth:
+    """The caller's clock is an hour later at each call, so that windows of time turn."""
+    nodes, watchdog, began = node_clients(r), Watchdog(SECONDS / 5), real_seconds()
+    readings: list[Reading] = []
+    writes, made = [], 0
+
+    def count(answer: object) -> None:
         nonlocal made
-        for call in operation.calls(repeat(item)):
-            watchdog.watch()
-            yield call
-            made += 1
-            if made >= total or time.monotonic() - start > seconds * share_of_time:
-                break
-
-    def call_until(total: int, share_of_time: float) -> None:
-        with watchdog:
-            operation.run(calls(total, share_of_time), lambda answer: None)
+        made += 1
 
     try:
-        with watchdog.running():
-            writes = _writes(r)
-            call_until(first // 2, 0.05)
-            if _writes(r) == writes:  # It only reads.
-                return Leak(0, made)
-            call_until(first, 0.45)
-            used = used_bytes(r)
-            while True:
-                calls_before, used_before = made, used
-                call_until(2 * made, 1)
-                added = (used := used_bytes(r)) - used_before
-                if added <= NOISE_BYTES:
-                    return Leak(0, calls_before)
-                time_for_more = time.monotonic() - start < seconds / 2
-                if added > CLEAR_BYTES or made >= MOST_CALLS or not time_for_more:
-                    return Leak(round(added / (made - calls_before), 2), calls_before)
+        for node in nodes:
+            node.config_resetstat()
+        with watchdog.running(), wall_clock(lambda: real_time() + made * HOUR):
+            while made < READINGS[-1]:
+                with watchdog:
+                    operation.run(operation.calls(repeat(item, BATCH)), count)
+                infos = [node.info("memory", "persistence") for node in nodes]
+                changes = ("rdb_changes_since_last_save", "number_of_cached_scripts")
+                writes.append(sum(info[name] for info in infos for name in changes))
+                if made == IDLE_CALLS and writes[-1] == writes[0]:  # It has stopped writing.
+                    return Growth(0, made)
+                if sum(info["used_memory"] for info in infos) > MOST_BYTES:
+                    return Growth(None, made, f"{made:,} calls filled {units.memory(MOST_BYTES)}")
+                if real_seconds() - began > SECONDS * max(made / READINGS[-1], 0.2):
+                    raise Stuck
+                if made in READINGS:
+                    readings.append(_reading(nodes))
     except Stuck:
-        return Leak(None, made, f"call {made + 1:,} on one item did not return")
+        return Growth(None, made, f"it is too slow for {READINGS[-1]:,} calls in {SECONDS} s")
     except Exception as error:
-        return Leak(None, made, f"call {made + 1:,} on one item raised {explained(error)}")
+        return Growth(None, made, f"call {made + 1:,} on one item raised {explained(error)}")
+    added = _added(readings) / (READINGS[-1] - READINGS[0])
+    if added and any("cmdstat_time" in node.info("commandstats") for node in nodes):
+        return Growth(None, made, "it may trim by the server's clock, which cannot be moved")
+    return Growth(round(added, 2), READINGS[0])
 
 
-def _writes(r: Client) -> int:
-    """A script with a value pasted into its text changes no key, but stays in the cache."""
-    infos = (node.info() for node in node_clients(r))
-    return sum(i["rdb_changes_since_last_save"] + i["number_of_cached_scripts"] for i in infos)
+def _reading(nodes: list[Client]) -> Reading:
+    reading: Reading = {}
+    for number, node in enumerate(nodes):
+        databases = [name.removeprefix("db") for name in node.info("keyspace")]
+        rows = node.execute_command("EVAL", LENGTHS, 0, *databases, NEVER_DECODE=True)
+        reading |= {(db, key): Size(*size) for db, key, *size in rows}
+        # A script with a value pasted into its text changes no key, but stays in the cache.
+        info = node.info("memory")
+        scripts = Size(info["number_of_cached_scripts"], info["used_memory_scripts"])
+        reading[-1 - number, b"scripts"] = scripts
+    return reading
+
+
+def _added(readings: list[Reading]) -> int:
+    """The bytes of what grew at every reading. What only swings, or stops at a cap, adds nothing.
+
+    A key with a TTL counts only if the TTL is renewed, because otherwise it will expire.
+    """
+    first, last = readings[0], readings[-1]
+    counted = {
+        key
+        for key, size in first.items()
+        if _rises(each.get(key, ABSENT).length for each in readings)
+        and (last[key].expires < 0 or last[key].expires > size.expires)
+    }
+    lasting = [{key for key, size in each.items() if size.expires < 0} for each in readings]
+    if _rises(map(len, lasting)):
+        counted |= lasting[0] ^ lasting[-1]
+    return max(
+        sum(last.get(key, ABSENT).bytes - first.get(key, ABSENT).bytes for key in counted), 0
+    )
+
+
+def _rises(values: Iterable[int]) -> bool:
+    return all(earlier < later for earlier, later in pairwise(values))

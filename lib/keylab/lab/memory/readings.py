@@ -114,14 +114,6 @@ def _survey(node: Client, db: int, memory: Memory) -> None:
         memory.largest_key_bytes = max(memory.largest_key_bytes, largest or 0)  # it may expire
 
 
-def used_bytes(r: Client) -> int:
-    """A quick reading of all nodes together. Unlike `measure_memory`, it settles no rehash."""
-    for node in node_clients(r):
-        node.slowlog_reset()
-        node.config_set("latency-tracking", "no")
-    return sum(_used(r))
-
-
 def _used(r: Client) -> list[int]:
     """Read through a new connection that is the only one, so client buffers cancel out."""
     for client in node_clients(r):

@@ -11,7 +11,8 @@
 --   4. the bytes of each compact collection
 --   5. the total length of the raw strings, which may have spare room
 --   6. {length, checksum of the key} for the longest raw string
---   7. {type, length of the longest} for the sets, hashes and sorted sets that are not compact
+--   7. {type, length of the longest} for the sets, hashes and sorted sets that are not compact,
+--      where a set of integers has the type 'intset'
 local LENGTH = { set = 'SCARD', hash = 'HLEN', zset = 'ZCARD', list = 'LLEN', stream = 'XLEN' }
 local UNBOUNDED = { hashtable = true, skiplist = true, quicklist = true, stream = true }
 local COMPACT = { listpack = true, listpackex = true, intset = true }
@@ -19,6 +20,12 @@ local SPARSE_HYPERLOGLOG = 'HYLL\1'
 local LOOK_UP = { set = 'SMISMEMBER', hash = 'HMGET', zset = 'ZMSCORE' }
 local absent = {}
 for i = 1, 1000 do absent[i] = '' end
+local function holds_integers(set)
+  for _, member in ipairs(redis.call('SRANDMEMBER', set, 10)) do
+    if #member > 19 or not (member == '0' or member:match('^%-?[1-9]%d*$')) then return false end
+  end
+  return true
+end
 
 redis.call('SELECT', ARGV[4])
 local page = redis.call('SCAN', ARGV[1], 'COUNT', 5000)
@@ -41,7 +48,8 @@ for _, key in ipairs(page[2]) do
     for left = LOOK_UP[kind] and steps or 0, 1, -1000 do
       redis.call(LOOK_UP[kind], key, unpack(absent, 1, math.min(left, 1000)))
     end
-    if LOOK_UP[kind] then longest[kind] = math.max(length, longest[kind] or 0) end
+    local group = kind == 'set' and holds_integers(key) and 'intset' or kind
+    if LOOK_UP[kind] then longest[group] = math.max(length, longest[group] or 0) end
     if length >= tonumber(ARGV[2]) then long[#long + 1] = { key, kind, length } end
   end
   if ARGV[3] ~= '0' and not expiring and redis.call('PEXPIRETIME', key) > 0 then expiring = key end

@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from keylab.errors import KeylabError
 from keylab.lab.layouts.calls import Calls, Keep, call_each
@@ -25,6 +26,12 @@ OWN_COMMANDS = ("config|resetstat", "latency|reset", "info")
 RESETSTAT_REPLY = len(b"+OK\r\n")
 
 
+class Timed(NamedTuple):
+    costs: CallCosts
+    answers: list[Any]
+    latencies_us: list[float]  # of each call
+
+
 class Stopwatch:
     """Measures calls on one layout, which has its server to itself."""
 
@@ -36,10 +43,8 @@ class Stopwatch:
             node.config_set("latency-tracking-info-percentiles", 100)
             node.config_set("latency-monitor-threshold", HISTOGRAM_END_US // 2000)
 
-    def time(
-        self, calls: Calls, run: Callable[[Calls, Keep], None] = call_each
-    ) -> tuple[CallCosts, list[Any]]:
-        """The mean cost of the calls, and their answers. `run` makes them, or awaits them."""
+    def time(self, calls: Calls, run: Callable[[Calls, Keep], None] = call_each) -> Timed:
+        """`run` makes the calls, or awaits them."""
         for node in self.nodes:
             node.execute_command("LATENCY", "RESET")
             node.config_resetstat()
@@ -49,16 +54,18 @@ class Stopwatch:
 
         def clocked(ready: Calls) -> Calls:
             moments.append(time.perf_counter())
-            yield from ready
-            moments.append(time.perf_counter())
+            for call in ready:
+                yield call
+                moments.append(time.perf_counter())
 
         with tap(self.r, writes.append), ExitStack() as restore:
             if gc.isenabled():
                 restore.callback(gc.enable)
             gc.disable()
             run(clocked(list(calls)), answers.append)
-        latency_us = (moments[1] - moments[0]) * 1e6 / len(answers)
-        return {"latency_us": latency_us, **self._costs(writes, len(answers))}, answers
+        latencies = [(end - start) * 1e6 for start, end in pairwise(moments)]
+        costs = {"latency_us": sum(latencies) / len(answers), **self._costs(writes, len(answers))}
+        return Timed(costs, answers, latencies)
 
     def _costs(self, writes: list[Any], calls: int) -> CallCosts:
         infos = [node.info("commandstats", "latencystats", "stats") for node in self.nodes]

@@ -1,36 +1,18 @@
-"""Whether a layout survives a race, a crash and a resend, and the evidence when it does not."""
+"""Search the scenarios of a job for races, crashes and resends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from keylab.errors import ExploreError
 from keylab.explorer.findings import Exploration
 from keylab.explorer.search import explore
 from keylab.job import Job, Scenario, find_job
+from keylab.lab.hazards.findings import FAULTS, Finding, Survival, finding_of, summed_up
 from keylab.layout import Layout
-from keylab.results.runs import HAZARDS, Safety, least_safe
+from keylab.results.runs import HAZARDS
 from keylab.servers.processes import Binary
-
-FAULTS = {"race": (0, 0), "crash": (1, 0), "resend": (0, 1)}  # crashes, resends
-
-
-class Finding(NamedTuple):
-    """The outcome of one search for one hazard."""
-
-    hazard: str
-    operations: Sequence[str]  # those that it counts for; all of them if this is empty
-    survives: bool | None
-    evidence: str  # the counterexample, or why the outcome is unknown
-
-
-class Survival(NamedTuple):
-    """A layout's findings, summed up as `Run` keeps them."""
-
-    safety: Safety
-    by_operation: dict[str, Safety]
-    evidence: dict[str, str]
 
 
 def explore_layout(
@@ -74,33 +56,6 @@ def survival(
             for hazard in ("crash", "resend")
         ]
     return summed_up(findings or [Finding(each, (), None, "") for each in HAZARDS], job.operations)
-
-
-def finding_of(found: Exploration, hazard: str, operations: Sequence[str], subject: str) -> Finding:
-    """`subject` names what was searched, such as a scenario or a pair of calls."""
-    if found.counterexample:
-        return Finding(hazard, operations, False, f"({subject}):\n{found.counterexample}")
-    if found.limited:
-        why = f"for {subject}, the search was cut short because {found.limited}"
-        return Finding(hazard, operations, None, why)
-    return Finding(hazard, operations, True, "")
-
-
-def summed_up(findings: list[Finding], operations: Sequence[str]) -> Survival:
-    def worst(several: list[Finding]) -> Safety:
-        blank = dict.fromkeys(HAZARDS, True)
-        return least_safe({**blank, each.hazard: each.survives} for each in several)
-
-    safety = worst(findings)
-    by_operation = {
-        name: worst([each for each in findings if name in each.operations or not each.operations])
-        for name in operations
-    }
-    evidence: dict[str, str] = {}
-    for each in sorted(findings, key=lambda f: (HAZARDS.index(f.hazard), f.evidence.count("\n"))):
-        if each.evidence and each.survives is safety[each.hazard]:
-            evidence.setdefault(each.hazard, each.evidence.removesuffix("."))
-    return Survival(safety, by_operation, evidence)
 
 
 def _explore(scenario: Scenario, crashes: int, resends: int, **options: Any) -> Exploration:

@@ -1,0 +1,177 @@
+"""Whether an outcome is a counterexample. The plain runs of the same calls show what is right."""
+
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from keylab.explorer.story import RUNS, TakenStep, masked
+from keylab.lab.answers.agreement import difference, relative_error
+from keylab.lab.hazards.scenes import TIMED_OUT, Outcome, Scene
+from keylab.results.measurements import Story
+from keylab.servers.wire import Request, Wording
+
+ROUNDING = 1e-12  # A sum of floats depends on the order of its terms.
+# How many words after the command say which value it reads or overwrites: a key, or also a field.
+GETS = {b"GET": 1, b"GETEX": 1, b"HGET": 2}
+SETS = {b"SET": 1, b"SETEX": 1, b"PSETEX": 1, b"HSET": 2}
+PLAIN_RUNS = {
+    "race": "One call after the other gives",
+    "crash": "The whole call, or none of it, gives",
+    "resend": "If no reply is lost, that is",
+}
+
+
+class Fact(NamedTuple):
+    """Something that an outcome shows: an answer, or what a key holds."""
+
+    source: str | bytes  # the operation, or the key
+    words: str  # such as "afterwards read(5) gives"
+
+
+Facts = dict[Fact, Any]
+View = Callable[[Any], Any]
+
+
+def _exactly(value: Any) -> Any:
+    return value
+
+
+def _without_tokens(value: Any) -> Any:
+    return sorted(re.findall(rb"[\w*]+", masked(repr(value).encode())))
+
+
+def _unseen(value: Any) -> None:
+    return None
+
+
+class Judge:
+    def __init__(self, scene: Scene, repeated: list[list[Outcome]]) -> None:
+        """`repeated` has each plain run several times over, which shows what is random in it."""
+        self._scene, self.plain = scene, [runs[0] for runs in repeated]
+        repeats = [[self._facts(run) for run in runs] for runs in repeated]
+        self._allowed = [facts[0] for facts in repeats]
+        self._views: dict[str | bytes, View] = {}
+        for view, vaguer in ((_exactly, _without_tokens), (_without_tokens, _unseen)):
+            for first, *others in repeats:
+                for fact in (fact for other in others for fact in self._differing(first, other)):
+                    if self._views.get(fact.source, _exactly) is view:
+                        self._views[fact.source] = vaguer
+
+    @property
+    def sees_all_data(self) -> bool:
+        return not any(isinstance(key, bytes) and v is _unseen for key, v in self._views.items())
+
+    def failure(self, outcome: Outcome) -> str:
+        """What is wrong with the outcome, or "" if nothing is shown to be."""
+        # A client that does not resend raises instead. That is a crash, which is judged by itself.
+        if self._scene.hazard == "resend" and outcome.calls[0].answer == TIMED_OUT:
+            return ""
+        if not any(made.changed for made in outcome.calls):
+            return ""
+        return self._lost_ttl(outcome) or self._strange_facts(outcome) or self._lost_update(outcome)
+
+    def _lost_ttl(self, outcome: Outcome) -> str:
+        def names(run: Outcome, has_ttl: bool) -> Counter[bytes]:
+            return Counter(masked(each.key[1]) for each in run.data if each.has_ttl is has_ttl)
+
+        whole = self.plain[:1] if self._scene.hazard == "crash" else self.plain
+        for name, count in names(outcome, False).items():
+            if any(names(run, True)[name] for run in whole) and all(
+                names(run, False)[name] < count for run in whole
+            ):
+                return f"{Wording().reply(name)} is left without its TTL, and never expires."
+        return ""
+
+    def _strange_facts(self, outcome: Outcome) -> str:
+        # Once a later call has changed the data, it may have drawn another id, so nothing counts.
+        unchanged = list(takewhile(lambda made: not made.changed, outcome.afterwards))
+        seen = self._facts(outcome._replace(afterwards=unchanged))
+        differing = [self._differing(seen, usual) for usual in self._allowed]
+        if not all(differing):
+            return ""
+        if self._scene.hazard == "race":
+            unheard_of = [fact for fact in seen if all(fact in each for each in differing)]
+            for made, fact in zip(outcome.calls, seen, strict=False):
+                gave_up = not made.changed and fact in unheard_of  # as when a lock is taken
+                if gave_up or any(map(_is_refused_exec, made.steps)):  # A retry may draw a new id.
+                    return ""
+        firsts = {each[0] for each in differing}
+        return self._in_words(seen, [fact for fact in seen | self._allowed[0] if fact in firsts])
+
+    def _lost_update(self, outcome: Outcome) -> str:
+        steps = sorted(
+            (step for made in outcome.calls for step in made.steps), key=lambda step: step.depth
+        )
+        stale: dict[tuple[str, tuple[bytes, ...]], str] = {}  # by reader and value: who changed it
+        for step in steps:
+            if (place := _place(step.requests[0], GETS)) and step.reply is not None:
+                stale[step.client, place] = ""
+            for request in step.requests if step.changed else ():
+                if other := stale.get((step.client, place := _place(request, SETS))):
+                    return (
+                        f"{step.client} overwrites {Wording().request(list(place))}, which {other} "
+                        "has changed since it was read. That update is lost."
+                    )
+                for reader, place in stale:
+                    if reader != step.client and set(place) <= set(request):
+                        stale[reader, place] = step.client
+        return ""
+
+    def _facts(self, outcome: Outcome) -> Facts:
+        facts: Facts = {}
+        if self._scene.hazard != "crash":  # A call that crashes returns nothing.
+            for label, made in zip(self._scene.labels, outcome.calls, strict=True):
+                facts[Fact(made.call.operation, f"{label} gives")] = made.answer
+        for made in outcome.afterwards:
+            fact = Fact(made.call.operation, f"afterwards {made.call} gives")
+            if fact in facts:
+                fact = fact._replace(words=f"after a further call, {made.call} gives")
+            facts[fact] = made.answer
+        if self._scene.hazard == "resend":
+            by_name = defaultdict(list)
+            for each in outcome.data:
+                by_name[masked(each.key[1])].append(each.contents)
+            for name, values in by_name.items():
+                fact = Fact(name, f"afterwards {Wording().reply(name)} holds")
+                facts[fact] = values[0] if len(values) == 1 else sorted(values, key=repr)
+        return facts
+
+    def _differing(self, seen: Facts, usual: Facts) -> list[Fact]:
+        def differs(fact: Fact) -> bool:
+            view = self._views.get(fact.source, _exactly)
+            return relative_error(view(seen.get(fact)), view(usual.get(fact))) > ROUNDING
+
+        return list(filter(differs, seen | usual if self._scene.hazard == "resend" else seen))
+
+    def _in_words(self, seen: Facts, facts: list[Fact]) -> str:
+        said: dict[str, dict[str, None]] = defaultdict(dict)
+        for usual in self._allowed:
+            pairs = {fact: difference(_shown(fact, seen), _shown(fact, usual)) for fact in facts}
+            ours = ", and ".join(f"{fact.words} {value}" for fact, (value, _) in pairs.items())
+            said[ours][" and ".join(expected for _, expected in pairs.values())] = None
+        plain = PLAIN_RUNS[self._scene.hazard]
+        return "\n     ".join(
+            f"{ours}.\n     {plain} {', or '.join(theirs)}." for ours, theirs in said.items()
+        )
+
+
+def _shown(fact: Fact, facts: Facts) -> Any:
+    """An answer as Python shows it, and a key's contents as redis-cli does."""
+
+    def words(contents: Any) -> Any:
+        if isinstance(contents, list):
+            return list(map(words, contents))
+        return Story(Wording(longest=sys.maxsize).reply(contents))
+
+    return words(facts.get(fact)) if isinstance(fact.source, bytes) else facts.get(fact)
+
+
+def _is_refused_exec(step: TakenStep) -> bool:
+    return step.requests[-1][0].upper() == b"EXEC" and step.fate == RUNS and step.reply is None
+
+
+def _place(request: Request, commands: dict[bytes, int]) -> tuple[bytes, ...]:
+    return tuple(request[1 : 1 + commands.get(request[0].upper(), 0)])

@@ -1,0 +1,147 @@
+"""A verdict's first sentence, and its notes on the pick."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from keylab import units
+from keylab.results.constraints import Constraints
+from keylab.results.runs import HAZARDS, Run, Safety
+from keylab.results.tables import Row, about, hazards, share_off
+
+DOUBLING_SOON = 1.25
+CROWDED = 0.75  # of a memory ceiling
+LONG_STALL_US = 1_000
+
+
+def having(row: Row, wanted: Constraints, outcome: bool | None) -> list[str]:
+    """The weighed hazards that have this outcome, in the operations of the mix."""
+    outcomes = row.run.outcomes(wanted.mix)
+    return [hazard for hazard in wanted.weighed if outcomes[hazard] is outcome]
+
+
+def cost(row: Row) -> str:
+    parts = [row.about("bytes") if "bytes" in row.figures else "unknown memory"]
+    if "latency_us" in row.figures:
+        parts.append(f"{row.about('latency_us')} per call")
+    return ", ".join(parts)
+
+
+def faults(row: Row, wanted: Constraints) -> str:
+    """Such as "does not survive a race, and keeps growing"."""
+    failed = having(row, wanted, False)
+    searched = units.listing([f"a {hazard}" for hazard in failed if hazard in HAZARDS])
+    said = [f"does not survive {searched}"] if searched else []
+    return ", and ".join([*said, "keeps growing"] if "growth" in failed else said)
+
+
+def headline(picks: list[Row], wanted: Constraints, where: str, cheaper_lost_on: set[str]) -> str:
+    """It claims the least cost only among the layouts for which the table bears that out."""
+    names, first, alone = units.listing([row.name for row in picks]), picks[0], len(picks) == 1
+    unproven = [
+        row.name for row in picks if row.run.samples and {*having(row, wanted, None)} & {*HAZARDS}
+    ]
+    safe, though = "are safe", ""
+    if failed := faults(first, wanted):  # All the picks fail the same hazards.
+        safe, though = (
+            "come closest to being safe",
+            f", though {'it' if alone else 'each'} {failed}",
+        )
+    elif unproven:
+        who = "it" if alone else units.listing(unproven)
+        safe = "are safe as far as is known"
+        though = f", though {who} {'is' if len(unproven) == 1 else 'are'} unproven"
+    unsafe = cheaper_lost_on & {*wanted.weighed, "proofs"}
+    conditions = [safe] if unsafe else []
+    if cheaper_lost_on - unsafe:
+        conditions.append("qualify")
+    among = f" of those that {' and '.join(conditions)}," if conditions else ""
+    if alone:
+        is_least = unsafe or (wanted.goal == "memory" and not wanted.min_saving)
+        why = f" for the least {wanted.goal}{among}" if is_least else ""
+        return f"Pick {names}{why} {where}{though}: {cost(first)}."
+    if all(wanted.metric in row.figures for row in picks):
+        on = f"for the least {wanted.goal}{among}" if among else f"on {wanted.goal}"
+        return f"{names} tie {on} {where}{though}. The first takes {cost(first)}."
+    return (
+        f"Any of {names} may take the least {wanted.goal} {where}{though}. "
+        "Measure at that size to tell."
+    )
+
+
+def growth_notes(run: Run, operations: Collection[str]) -> list[str]:
+    """A sentence if these operations keep adding memory, and one for each that is not known."""
+    measured = {name: growth for name, growth in run.growth.items() if name in operations}
+    notes = [
+        f"The growth of “{name}” in {run.name} is not known: {growth.reason}."
+        for name, growth in measured.items()
+        if growth.stops is None
+    ]
+    if growing := [
+        f"{about(growth.bytes_per_call or 0, 'bytes_per_call')} with each “{name}”"
+        for name, growth in measured.items()
+        if growth.stops is False
+    ]:
+        notes.append(
+            f"{run.name} keeps growing: after 2,000 calls on one item, it still adds "
+            f"{units.listing(growing)}."
+        )
+    return notes
+
+
+def doubt_notes(run: Run, safety: Safety) -> list[str]:
+    """A sentence for each reason why a hazard was judged, and is still unproven."""
+    by_reason = defaultdict(list)
+    for hazard, reason in run.evidence.items():
+        if safety.get(hazard) is None and run.safety.get(hazard) is None:
+            by_reason[reason].append(f"a {hazard}")
+    return [
+        f"{run.name} has not been shown to survive {units.listing(unknown)}: {reason}."
+        for reason, unknown in by_reason.items()
+    ]
+
+
+def warnings(row: Row, rivals: list[Row], wanted: Constraints) -> Iterator[str]:
+    """What a reader should know before taking this pick."""
+    name, run = row.name, row.run
+    if run.drawback:
+        yield f"{name} {run.drawback}."
+    if errors := [e for each, e in run.answer_errors.items() if each in wanted.mix and e]:
+        yield f"The answers of {name} were up to {share_off(max(errors))}."
+    yield from _hazard_warnings(run, wanted)
+    if not run.uses_ttls and (expiring := [each.name for each in rivals if each.run.uses_ttls]):
+        yield f"The keys of {name} never expire, unlike those of {units.listing(expiring)}."
+    stalls = [each for each in rivals if "stall_us" in each.figures]
+    if row in stalls:
+        gentlest = min(stalls, key=lambda each: each.figures["stall_us"].value)
+        stall, least = (each.figures["stall_us"].value for each in (row, gentlest))
+        if stall > LONG_STALL_US and stall >= 2 * least:
+            yield (
+                f"{name} stalls the server for {row.about('stall_us')} in “{row.operation}”, "
+                f"and {gentlest.name} for at most {gentlest.about('stall_us')}."
+            )
+    if wanted.max_memory is not None and row.memory > CROWDED * wanted.max_memory:
+        yield (
+            f"{name} fills ≈{units.share(row.memory / wanted.max_memory)} of the ceiling. That "
+            "is used_memory, so little room is left for fragmentation and snapshots."
+        )
+    if row.doubles_at <= run.size * DOUBLING_SOON:
+        yield (
+            f"The largest hash table of {name} is about to double, "
+            f"at a size of ≈{units.count(row.doubles_at)}: "
+            "memory steps up there, and briefly holds both tables."
+        )
+
+
+def _hazard_warnings(run: Run, wanted: Constraints) -> Iterator[str]:
+    in_mix = run.outcomes(wanted.mix)
+    failed = hazards(in_mix, False)
+    if accepted := [f"a {hazard}" for hazard in wanted.accept if f"a {hazard}" in failed]:
+        cure = " A client with retry=None does not resend." if "a resend" in accepted else ""
+        yield f"{run.name} does not survive {units.listing(accepted)}, which is accepted.{cure}"
+    if elsewhere := [each for each in hazards(run.safety, False) if each not in failed]:
+        yield f"Outside this mix, {run.name} does not survive {units.listing(elsewhere)}."
+    yield from growth_notes(run, wanted.mix)
+    if doubts := doubt_notes(run, in_mix):
+        yield from doubts
+    elif run.samples and not failed and (unknown := hazards(in_mix, None)):
+        yield f"{run.name} has not been shown to survive {units.listing(unknown)}."
