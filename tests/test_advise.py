@@ -425,7 +425,7 @@ def test_ids_that_are_words_get_no_bitmap_and_with_a_ttl_a_key_each():
 
 
 def test_records_too_large_to_sample_are_refused_before_loading(monkeypatch):
-    monkeypatch.setattr("keylab.lab.machine.free_memory", lambda: 10**9)
+    monkeypatch.setattr("keylab.servers.copies.free_memory", lambda: 10**9)
     with pytest.raises(keylab.TooBig, match="too large to measure"):
         keylab.advise([{"id": 1, "v": "x" * 5_000_000}], size="100k")
 

@@ -3,7 +3,7 @@
 import pytest
 
 import keylab
-from keylab.lab import machine
+from keylab.servers import copies
 from tests.notebooks import numbered, run_again, turn
 
 MB = 2**20
@@ -14,7 +14,7 @@ def small(r, n):
 
 
 def outcome(layout, size, free, monkeypatch, **options):
-    monkeypatch.setattr(machine, "free_memory", lambda: free)
+    monkeypatch.setattr(copies, "free_memory", lambda: free)
     result = keylab.bench([small, layout], [size], **options)
     assert result.runs[0].status == "ok"
     return result.runs[1].status, result.runs[1].reason
@@ -45,7 +45,7 @@ def test_nothing_is_extrapolated_past_a_load_that_failed(monkeypatch):
             raise ValueError("too many")
         r.rpush("list", *["x" * 100] * n)
 
-    monkeypatch.setattr(machine, "free_memory", lambda: 250 * MB)  # room for one, at 100 MB
+    monkeypatch.setattr(copies, "free_memory", lambda: 250 * MB)  # room for one, at 100 MB
     result = keylab.bench({"small": small, "a": limited, "b": limited}, ["1M"])
     assert [run.status for run in result.runs] == ["ok", "fails", "fails"]
     with pytest.raises(ValueError, match="too many"):

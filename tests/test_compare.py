@@ -7,12 +7,12 @@ import pytest
 import keylab
 from keylab import Call, Trial
 from keylab.jobs import activity, reminders, sets
-from keylab.lab import machine
 from keylab.lab.contest import Interrupted
 from keylab.lab.layouts.loading import load, stream
 from keylab.lab.memory.readings import bytes_of
 from keylab.lab.timing import stopwatch as timing
 from keylab.lab.timing.stopwatch import Stopwatch
+from keylab.servers import copies
 from tests.crosschecks import longest_ping, settle_by_reading
 from tests.pitfalls import SremThenSadd
 
@@ -150,7 +150,7 @@ def test_a_size_that_will_not_fit_is_refused_before_loading(monkeypatch):
         keylab.compare(sets, sizes=[10**11])
     with pytest.raises(keylab.TooBig, match="maxmemory is"):
         keylab.compare(reminders, sizes=["3M"], config={"maxmemory": "20mb"})
-    monkeypatch.setattr(machine, "free_memory", lambda: 20_000_000)
+    monkeypatch.setattr(copies, "free_memory", lambda: 20_000_000)
     with pytest.raises(keylab.TooBig, match="20 MB is free"):
         keylab.compare(reminders, sizes=["100k"])
 

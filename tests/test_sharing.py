@@ -281,6 +281,11 @@ def test_the_panel_follows_its_controls_without_a_server(monkeypatch):
     assert "No layout meets" in panel.answer.value
 
 
+def test_the_panel_keeps_a_markdown_report_as_markdown(tmp_path):
+    replace(RIVALS).what_if(report=tmp_path / "live.md")
+    assert (tmp_path / "live.md").read_text().startswith("### Redis layouts compared")
+
+
 def test_the_panel_accepts_a_hazard():
     rivals = result(run("Racy", read=1, write=1, safety={**SAFE, "race": False}), run("Safe"))
     panel = rivals.what_if(accept="crash")

@@ -72,12 +72,13 @@ def price_membership(question: Question) -> Result:
         layouts = _offered(r, question)
     functions = {name: partial(_stored, question, layout) for name, layout in layouts.items()}
     result = bench(functions, [question.measured], name="membership", item="id", config=config,
-                   binary=binary, seed=question.seed, safety=False)  # fmt: skip
+                   binary=binary, seed=question.seed)  # fmt: skip
     costs = [(share, float(len(name.encode()))) for share, (name, _) in sample.weighted()]
     with start(config, binary) as r:
         for run in result.runs:
             layout = layouts[run.layout]
             run.summary, run.drawback = layout.summary, layout.drawback
+            run.evidence = {}  # A counterexample would quote the user's ids.
             run.awkward = run.layout in AWKWARD
             if run.memory and run.layout != "Bitmap":  # A bitmap does not store its ids.
                 allow_for_ids(r, question, run, partial(_fill, question, layout))

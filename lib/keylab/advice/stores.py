@@ -14,12 +14,12 @@ from keylab.arguments import listed
 from keylab.errors import TooBig
 from keylab.jobs.records import Buckets, CompressedString, Records, Store
 from keylab.jobs.records.workload import Stretched
-from keylab.lab import machine
 from keylab.lab.compare import compare
 from keylab.lab.layouts.loading import load
 from keylab.lab.memory.capacity import HEADROOM
 from keylab.layout import Client
 from keylab.results.runs import Run
+from keylab.servers import copies
 from keylab.servers.cluster import start
 from keylab.servers.tracing import trace
 from keylab.show.result import Result
@@ -49,7 +49,7 @@ class SampledRecords(Records):
 def price_stores(question: Question, layouts: Iterable[type[Store]] | None) -> Result:
     sample, measured = question.sample, question.measured
     needed = measured * sample.mean_bytes * len(Records.palette) * HEADROOM
-    if needed > (free := machine.free_memory()):
+    if needed > (free := copies.free_memory()):
         raise TooBig(
             f"Records of {units.memory(sample.mean_bytes)} are too large to measure here: "
             f"{measured:,} of them in each layout need about {units.memory(needed)}, "

@@ -20,6 +20,7 @@ from keylab.lab.memory.hash_tables import slot_bytes, table_curve
 from keylab.lab.memory.readings import measure_memory
 from keylab.lab.progress import progress_bar
 from keylab.results.runs import Memory, Proof, Run, ServerFacts, Setup
+from keylab.servers import copies
 from keylab.servers.processes import find_binary
 from keylab.show.result import Result
 
@@ -173,7 +174,7 @@ def _require_room(entries: list[Entry], size: int, needed: float) -> None:
     refusals = [entry.too_big[size] for entry in entries if size in entry.too_big]
     if refusals and not still_in([_at(entry, size) for entry in entries]):
         raise refusals[0]
-    if (total := needed * HEADROOM) > (free := machine.free_memory()):
+    if (total := needed * HEADROOM) > (free := copies.free_memory()):
         raise TooBig(
             f"At a size of {size:,}, these layouts would not fit in memory together: they need "
             f"about {units.memory(total)}, and {units.memory(free)} is free. Use fewer layouts, or "

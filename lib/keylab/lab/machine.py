@@ -1,4 +1,4 @@
-"""What a result records about where it was measured, and how much memory is free there."""
+"""What a result records about where it was measured."""
 
 import os
 import platform
@@ -7,10 +7,8 @@ import subprocess
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import psutil
 import redis
 
 from keylab.layout import Client
@@ -53,15 +51,3 @@ def _cpu_name() -> str:
     said = subprocess.run(command, shell=True, capture_output=True, text=True).stdout
     name = re.search(r"(?:Model name|brand_string): *(\w.*)", said)
     return name[1] if name else "unnamed CPU"
-
-
-def free_memory() -> int:
-    free = int(psutil.virtual_memory().available)
-    # A container's limit is invisible to psutil. Its page cache can be reclaimed, so isn't counted.
-    group = Path("/sys/fs/cgroup")
-    if (group / "memory.max").exists() and (
-        limit := (group / "memory.max").read_text().strip()
-    ).isdigit():
-        used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-        free = min(free, int(limit) - int(used["anon"]))
-    return free

@@ -1,6 +1,7 @@
 """Which layout to pick under the user's constraints, and why each of the others lost."""
 
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from html import escape
@@ -65,7 +66,8 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
         running.clear()
     drop("cost", _costlier(running, wanted))
     drop("TTLs", _never_expiring(running, wanted))
-    running.sort(key=lambda row: (wanted.metric not in row.figures, row.memory))
+    # Rows with no figure keep their order, which is the likeliest first.
+    running.sort(key=lambda row: row.memory if wanted.metric in row.figures else math.inf)
     cheaper = {}
     for row in layouts if running else ():
         if saving := _saving(row, running, wanted.metric):

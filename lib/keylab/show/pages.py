@@ -6,10 +6,12 @@ Every value that a template prints is escaped, so users' names and data stay pla
 import html
 import re
 from base64 import b64encode
+from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
+from keylab.results.files import FilePath
 from keylab.show.figure import Chart
 
 MARKDOWN_SYNTAX = re.compile(
@@ -58,6 +60,10 @@ HTML = jinja2.Environment(
 )
 HTML.filters.update(code=code, picture=picture, fenced=fenced)
 MARKDOWN = HTML.overlay(finalize=markdown_text)
+
+
+def is_markdown(path: FilePath) -> bool:
+    return Path(path).suffix.lower() in (".md", ".markdown")
 
 
 def render(template_name: str, **context: object) -> str:

@@ -1,7 +1,6 @@
 """What `bench`, `under_load` and `compare` return: measurements that can show themselves."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keylab import units
@@ -105,11 +104,9 @@ class Result(Measurements):
         deciding counterexample and where it was measured. Any other path gets one HTML page with
         charts and every figure, which opens offline.
         """
-        from keylab.show import html_report, markdown_report
+        from keylab.show import reports
 
-        is_markdown = Path(path).suffix.lower() in (".md", ".markdown")
-        page = markdown_report.page if is_markdown else html_report.page
-        files.write_atomically(path, page(self.with_constraints(**constraints)))
+        reports.write(self.with_constraints(**constraints), path)
 
     @property
     def provenance(self) -> str:

@@ -9,12 +9,11 @@ from typing import Any
 from keylab import units
 from keylab.errors import MissingExtra
 from keylab.results.constraints import GOALS
-from keylab.results.files import FilePath, write_atomically
+from keylab.results.files import FilePath
 from keylab.results.measurements import Measurements
 from keylab.results.runs import WEIGHED
-from keylab.show import pages, summaries
+from keylab.show import pages, reports, summaries
 from keylab.show.comparisons import verdict_chart
-from keylab.show.html_report import page
 
 try:
     import ipywidgets as widgets
@@ -126,7 +125,7 @@ class WhatIf:
         self.slider.value = min(self.slider.options, key=lambda stop: abs(math.log(stop / size)))
         self.slider.observe(self._slid, "value")
         if self.report:  # first, so that the file is never older than what the panel shows
-            write_atomically(self.report, page(self.result))
+            reports.write(self.result, self.report)
         self.answer.value = pages.render(
             "what_if.html",
             chart=verdict_chart(self.result, self.verdict),

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from keylab.auditing.families.job_records import Job, Listing
+from keylab.auditing.families.job_records import JobRecord, Listing
 from keylab.auditing.families.sampling import Family, Sampled
 from keylab.auditing.memory.accounting import Account
 from keylab.auditing.records import Cleanup
 from keylab.auditing.sources.weights import SLOT_BYTES
 from keylab.auditing.wording import percent, period
 
-Jobs = dict[Family, list[Sampled[Job]]]
+Jobs = dict[Family, list[Sampled[JobRecord]]]
 
 
 def survey_jobs(account: Account) -> Jobs:
@@ -77,7 +77,7 @@ def listed(account: Account, db: int, listings: set[Listing]) -> set[Listing]:
     }
 
 
-def _over(account: Account, db: int, jobs: list[Job]) -> set[bytes]:
+def _over(account: Account, db: int, jobs: list[JobRecord]) -> set[bytes]:
     """The names of those that finished before the time to keep, and that nothing refers to."""
     old = [job for job in jobs if job.finished and job.at and job.at < account.old]
     parents = {parent for job in jobs if not job.finished for parent in job.parents}

@@ -16,7 +16,7 @@ CELERY_DONE = re.compile(
 )
 
 
-class Job(NamedTuple):
+class JobRecord(NamedTuple):
     name: bytes
     queue: bytes  # how the names of its queue's keys start
     finished: bool  # it has completed, or failed for good
@@ -27,23 +27,23 @@ class Job(NamedTuple):
     listing: Listing | None = None  # where it must be listed, for its library to find it
 
 
-def bullmq(item: Item) -> Job | None:
+def bullmq(item: Item) -> JobRecord | None:
     fields = _fields(item)
     name = re.fullmatch(rb"(?s)(.*?):(repeat:.*|[^:]+)", item.name)
     if not name or b"data" not in fields:
         return None
     at = float(fields[b"finishedOn"]) / 1_000 if fields.get(b"finishedOn") else None
     waiting = fields[b"parentKey"] + b":dependencies" if b"parentKey" in fields else None
-    return Job(item.name, name[1], at is not None, at, waiting)
+    return JobRecord(item.name, name[1], at is not None, at, waiting)
 
 
-def rq(item: Item) -> Job | None:
+def rq(item: Item) -> JobRecord | None:
     fields = _fields(item)
     prefix, _, job_id = item.name.partition(b":job:")
     if not job_id or b"status" not in fields:
         return None
     parents = re.findall(rb'"([^"]+)"', fields.get(b"dependency_ids", b""))
-    return Job(
+    return JobRecord(
         item.name,
         prefix,
         fields[b"status"] in (b"finished", b"failed", b"stopped", b"canceled"),
@@ -54,30 +54,30 @@ def rq(item: Item) -> Job | None:
     )
 
 
-def celery(item: Item) -> Job | None:
+def celery(item: Item) -> JobRecord | None:
     value = item.members[0][0] if item.type == "string" else b""
     if b"celery-task-meta-" not in item.name or not (status := CELERY_STATUS.match(value)):
         return None
     finished = status[1].startswith((b"SUCCESS", b"FAILURE", b"REVOKED"))
     done = CELERY_DONE.match(value)
-    return Job(item.name, b"", finished, _from_iso(done[1]) if done else None)
+    return JobRecord(item.name, b"", finished, _from_iso(done[1]) if done else None)
 
 
-def horizon(item: Item) -> Job | None:
+def horizon(item: Item) -> JobRecord | None:
     fields = _fields(item)
     if b"payload" not in fields or not (status := fields.get(b"status")):
         return None
     at = fields.get(status + b"_at")
-    return Job(item.name, b"", status in (b"completed", b"failed"), float(at) if at else None)
+    return JobRecord(item.name, b"", status in (b"completed", b"failed"), float(at) if at else None)
 
 
-def asynq(item: Item) -> Job | None:
+def asynq(item: Item) -> JobRecord | None:
     """A task's times are inside its protobuf message, and are not read."""
     queue, _, task_id = item.name.partition(b":t:")
     if not task_id or not (state := _fields(item).get(b"state")):
         return None
     finished = state in (b"archived", b"completed")
-    return Job(item.name, queue, finished, listing=(queue + b":" + state, task_id))
+    return JobRecord(item.name, queue, finished, listing=(queue + b":" + state, task_id))
 
 
 def _fields(item: Item) -> dict[bytes, bytes]:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from keylab.auditing.families import job_records
-from keylab.auditing.families.job_records import Job
+from keylab.auditing.families.job_records import JobRecord
 from keylab.auditing.sources.keys import Item
 
 LOOKED_AT = 9  # keys of a family, to tell whose it is
@@ -31,7 +31,7 @@ class Library(NamedTuple):
     keys: bytes
     advice: str
     is_queue: bool = False  # if so, only the library itself can safely remove or trim its keys
-    job: Callable[[Item], Job | None] | None = None  # reads a job's record
+    job: Callable[[Item], JobRecord | None] | None = None  # reads a job's record
     companions: bytes = b"(?!)"  # the names of keys that go with a `queue`'s jobs, or with job `id`
     trims: bool = False  # whether its own retention takes the oldest entries from these keys
 

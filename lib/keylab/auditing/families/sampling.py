@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from keylab.auditing.families import streams
 from keylab.auditing.families.census import Census, FamilyId, Level, Stratum
-from keylab.auditing.families.job_records import Job
+from keylab.auditing.families.job_records import JobRecord
 from keylab.auditing.families.libraries import Library, library_of
 from keylab.auditing.families.patterns import OTHER
 from keylab.auditing.sources.keys import REBUILT, Item, Key, Source
@@ -136,7 +136,7 @@ class Family:
             sum(keys * streams.gone(stream, group) for keys, stream, group in groups),
         )
 
-    def job_in(self, item: Item) -> Job | None:
+    def job_in(self, item: Item) -> JobRecord | None:
         """What its library records in this key, if that is a job and its times can be read."""
         with suppress(ValueError):
             return self.library.job(item) if self.library and self.library.job else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from keylab.auditing.cleanups.finished_jobs import listed
 from keylab.auditing.families import streams
-from keylab.auditing.families.job_records import Job
+from keylab.auditing.families.job_records import JobRecord
 from keylab.auditing.families.libraries import WORKERS
 from keylab.auditing.families.sampling import Family, Sampled, weighted_median
 from keylab.auditing.memory.accounting import Account
@@ -116,7 +116,9 @@ def _acknowledged(stream: Item) -> tuple[float, float]:
     return len(done) / max(len(stream.members), 1), share_freed(stream, done)
 
 
-def job_states(account: Account, family: Family, jobs: list[Sampled[Job]]) -> Iterator[Evidence]:
+def job_states(
+    account: Account, family: Family, jobs: list[Sampled[JobRecord]]
+) -> Iterator[Evidence]:
     finished = [each for each in jobs if each.found.finished]
     if unfinished := sum(each.share for each in jobs if not each.found.finished):
         fact = f"≈{percent(unfinished)} of it is jobs that have not finished."

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, fields, replace
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -26,7 +25,7 @@ from keylab.auditing.report.redaction import legend, without_names
 from keylab.auditing.wording import moment
 from keylab.results import files
 from keylab.show.figure import Chart
-from keylab.show.pages import render
+from keylab.show.pages import is_markdown, render
 
 SAVED: Any = tuple[
     AuditSetup, list[FamilyRow], list[LargeKey], list[Cleanup], list[Question], list[Saving],
@@ -144,7 +143,7 @@ class Audit(Findings):
         With `names`, it shows all that the screen does.
         """
         found = self if names else without_names(self)
-        template = "audit.md" if Path(path).suffix.lower() in (".md", ".markdown") else "audit.html"
+        template = "audit.md" if is_markdown(path) else "audit.html"
         page = render(
             template,
             found=found,

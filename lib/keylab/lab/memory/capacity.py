@@ -5,9 +5,9 @@ from collections.abc import Callable
 from keylab import units
 from keylab.errors import TooBig
 from keylab.forecasts import SIZE_CLASS_STEP
-from keylab.lab import machine
 from keylab.layout import Client
 from keylab.results.runs import Memory, Run
+from keylab.servers import copies
 from keylab.servers.wire import node_clients
 
 SMALLEST_PILOT, LARGEST_PILOT, PILOT_STEP = 5, 100_000, 8
@@ -55,7 +55,7 @@ def _require_room(r: Client, size: int, needed: float) -> None:
             f"a size of {size:,} needs ≈{units.memory(needed)}, and maxmemory is "
             f"{units.memory(limit)}. Use a smaller size."
         )
-    if needed * HEADROOM > (free := machine.free_memory()):
+    if needed * HEADROOM > (free := copies.free_memory()):
         raise TooBig(
             f"a size of {size:,} would not fit in memory: it needs ≈{units.memory(needed)} and "
             f"half as much again to work in, and ≈{units.memory(free)} is free. Measure a smaller "
