@@ -347,6 +347,35 @@ def passcode(r, n):
     return lambda i: r.set(i, DICE.randrange(10**6), ex=60)
 
 
+def passcode_then_ttl(r, n):
+    return lambda i: r.set(i, DICE.randrange(10**6)) and r.expire(i, 60)
+
+
+def passcode_used_twice(r, n):
+    r.mset({i: DICE.randrange(10**6) for i in range(n)})
+
+    def redeem(i):
+        code = r.get(i)
+        r.delete(i)
+        return code
+
+    return redeem
+
+
+def revived_session(r, n):
+    for i in range(n):
+        r.pipeline().hset(i, "user", i).expire(i, 600).execute()
+
+    def touch(i):
+        if r.exists(i):
+            r.hset(i, "seen", 1)
+
+    def logout(i):
+        r.delete(i)
+
+    return {"touch": touch, "logout": logout}
+
+
 def coin(r, n):
     """Its generator is not reset with the layout, so its answers differ from run to run."""
     return lambda i: r.sadd("a", i) + r.sadd("b", i) >= 0 and DICE.random() < 0.5

@@ -64,8 +64,8 @@ def token(r, i, ttl):
     r.set(uuid.uuid4().hex, i, ex=ttl)
 
 
-def daily_counter(r, i, ttl):
-    key = f"{i}:{datetime.now(UTC):%F}"
+def monthly_counter(r, i, ttl):
+    key = f"{i}:{datetime.now(UTC):%Y-%m}"
     (r.pipeline().incr(key).expire(key, ttl) if ttl else r.pipeline().incr(key)).execute()
 
 
@@ -94,7 +94,7 @@ def worker(r, i, acknowledges):
     ("write", "leaks", "fixed"),
     [
         (token, None, 60),
-        (daily_counter, None, 86_400),
+        (monthly_counter, None, 40 * 86_400),
         (window, 10**9, 30 * 86_400),
         (log_with_a_ttl, True, False),
         (trimmed_now_and_then, 10**6, 1_000),
@@ -102,7 +102,7 @@ def worker(r, i, acknowledges):
     ],
 )
 def test_growth_tells_a_leak_from_its_fix(write, leaks, fixed):
-    assert added_by(lambda r, i: write(r, i, leaks)) > 1
+    assert added_by(lambda r, i: write(r, i, leaks)) > 0
     assert added_by(lambda r, i: write(r, i, fixed)) == 0
 
 

@@ -75,10 +75,13 @@ CASES = [
     ("numbered_posts", {}, "??N"),
     ("neighbours", {}, "NYN"),
     ("scripted", {}, "YYY"),
-    ("announced", {}, "??Y"),
+    ("announced", {}, "???"),
     ("blocking_queue", {}, "YYN"),
     ("raffle", {}, "??N"),
     ("passcode", {}, "YY?"),
+    ("passcode_then_ttl", {}, "?N?"),
+    ("passcode_used_twice", {}, "NY?"),
+    ("revived_session", {}, "NYY"),
     ("coin", {}, "??Y"),
     ("last_seen", {}, "??Y"),
     ("fan_out", {}, "???"),
@@ -121,6 +124,12 @@ def test_an_answer_that_is_read_after_the_write_is_not_passed_in_silence():
     assert [note[:13] for note in notes if "reads after it has written" in note] == [
         "“call” in GET"
     ]
+
+
+def test_a_write_that_only_the_many_calls_for_growth_reach_withholds_the_proof(monkeypatch):
+    monkeypatch.undo()
+    run, found = judged(lambda r, n: lambda i: r.incr(i) == 1_000 and r.sadd("locked", i))
+    assert found == "??N" and "sent SADD when it was measured" in run.evidence["crash"]
 
 
 def test_nothing_survives_what_was_not_judged():

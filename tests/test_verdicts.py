@@ -112,7 +112,7 @@ def test_only_bench_accepts_a_resend_by_default():
     assert both.verdict().winners == ["Set"]
     both.setup["proof"] = "shape"
     assert both.verdict().winners == ["Counter"] and both.verdict(accept=[]).winners == ["Set"]
-    assert "Counter does not survive a resend, which is accepted" in both.verdict().notes[0]
+    assert "Counter does not survive a resend. To weigh that" in both.verdict().notes[0]
 
 
 @pytest.mark.parametrize(("cost", "winner"), [(100, "Proven"), (67, "Proven"), (66, "Plain")])
@@ -146,6 +146,12 @@ def test_the_least_is_claimed_only_among_those_for_which_it_is_true():
     assert "Pick Lean for the least memory at" in RIVALS.verdict(goal="memory").headline
     headline = RIVALS.verdict(goal="memory", max_stall_ms=5).headline
     assert "Pick Chatty for the least memory of those that qualify, at" in headline
+
+
+def test_a_pick_that_fails_an_accepted_hazard_is_not_simply_called_safe():
+    racy = run("Racy", safety=safety(False, True, True))
+    both = result(racy, run("Counter", read=1, safety=safety(True, True, False)))
+    assert "of those that are safe apart from a race, at" in both.verdict(accept="race").headline
 
 
 def test_a_mix_is_given_to_with_constraints_as_to_verdict():

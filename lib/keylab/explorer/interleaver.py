@@ -55,7 +55,9 @@ class Bounds:
     max_steps: int
     max_tries: int
     takes_last: bool = False  # past the prefix, take the last option instead of the first
-    every_pick: bool = True  # If not, SPOP and its like always pick the first candidate.
+    # Leave chance out of the search: SPOP and its like pick their first candidate, and a replay may
+    # send other arguments.
+    ignores_chance: bool = False
 
 
 @dataclass
@@ -189,7 +191,7 @@ class Interleaver:
             raise ExploreError(
                 f"{client.name} seems to loop for ever: it passed max_steps={self.bounds.max_steps}"
             )
-        pick = self._choose if self.bounds.every_pick else lambda count: 0
+        pick = (lambda count: 0) if self.bounds.ignores_chance else self._choose
         requests = with_picks_made(pending, self.data, pick)
         step = self._record(client, pending, fate)
         step.reply = copy(pending.connection.take(requests))  # redis-py edits some replies in place
@@ -309,7 +311,7 @@ class Interleaver:
         choice = Choice(count - 1 if self.bounds.takes_last else 0, count, pending)
         if len(choices) < len(self.prefix):
             choice = self.prefix[len(choices)]
-            if choice.pending != pending:
+            if choice.pending != pending and not self.bounds.ignores_chance:
                 self._compare(choice.pending, pending)
             if choice.of != count:
                 self._not_repeatable(

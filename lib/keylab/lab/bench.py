@@ -199,17 +199,17 @@ class FunctionContest(Contest):
         for entry in still_in(entries):
             entry.withdraw_if_silent()
         for entry in (entry for entry in still_in(entries) if entry.loaded):
-            run, sent = entry.run, self.sent[entry.run.name]
-            for name in entry.loaded:
-                sent[name] |= entry.sent[name]
+            run, names = entry.run, list(entry.loaded)
             with entry.recording_failure():
                 keyspaces = [node.info("keyspace").values() for node in node_clients(entry.r)]
                 run.uses_ttls = any(db["expires"] for each in keyspaces for db in each)
                 run.slowest_stalls = slowest_stalls(entry, partial(self.reload, entry, run.size))
                 if run.name not in self.growth:  # It does not depend on the size.
                     bar.set_description(f"looking for growth in {run.name}")
-                    self.growth[run.name] = {name: self._growth(entry, name) for name in sent}
+                    self.growth[run.name] = {name: self._growth(entry, name) for name in names}
                 run.growth = self.growth[run.name]
+            for name in names:
+                self.sent[run.name][name] |= entry.sent[name]
 
     def finish(self, entry: Entry, runs: list[Run], bar: Any) -> None:
         """The search comes last, so that its many calls cannot disturb any answer or figure."""
@@ -226,7 +226,7 @@ class FunctionContest(Contest):
         n = min(FEW_ITEMS, entry.run.size)
         try:
             self.reload(entry, n)
-            return growth_of(entry.r, entry.loaded[name], n // 2)
+            return growth_of(entry, name, n // 2)
         except Exception as error:
             return Growth(None, 0, f"it does not work with n={n}: {explained(error)}")
 

@@ -191,6 +191,11 @@ def hazards(safety: Safety, outcome: bool | None) -> list[str]:
     return [f"a {hazard}" for hazard in HAZARDS if safety.get(hazard) is outcome]
 
 
+def either(names: Sequence[str]) -> str:
+    """A list to follow a "not", as in "a race or a crash"."""
+    return " or ".join(units.listing(names).rsplit(" and ", 1))
+
+
 def about(value: float, metric: str) -> str:
     """A measured figure in words. The ≈ tells readers and nbval that it varies between runs."""
     return "≈" + units.FORMATS[METRICS[metric].unit](value)

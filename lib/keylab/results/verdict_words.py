@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from keylab import units
 from keylab.results.constraints import Constraints
 from keylab.results.runs import HAZARDS, Run, Safety
-from keylab.results.tables import Row, about, hazards, share_off
+from keylab.results.tables import Row, about, either, hazards, share_off
 
 DOUBLING_SOON = 1.25
 CROWDED = 0.75  # of a memory ceiling
@@ -26,10 +26,15 @@ def cost(row: Row) -> str:
     return ", ".join(parts)
 
 
+def hazards_in_words(names: list[str]) -> str:
+    """Such as "a race and growth"."""
+    return units.listing([each if each == "growth" else f"a {each}" for each in names])
+
+
 def faults(row: Row, wanted: Constraints) -> str:
     """Such as "does not survive a race, and keeps growing"."""
     failed = having(row, wanted, False)
-    searched = units.listing([f"a {hazard}" for hazard in failed if hazard in HAZARDS])
+    searched = either([f"a {hazard}" for hazard in failed if hazard in HAZARDS])
     said = [f"does not survive {searched}"] if searched else []
     return ", and ".join([*said, "keeps growing"] if "growth" in failed else said)
 
@@ -40,16 +45,16 @@ def headline(picks: list[Row], wanted: Constraints, where: str, cheaper_lost_on:
     unproven = [
         row.name for row in picks if row.run.samples and {*having(row, wanted, None)} & {*HAZARDS}
     ]
-    safe, though = "are safe", ""
+    outcomes, safe, though = first.run.outcomes(wanted.mix), "are safe", ""
     if failed := faults(first, wanted):  # All the picks fail the same hazards.
-        safe, though = (
-            "come closest to being safe",
-            f", though {'it' if alone else 'each'} {failed}",
-        )
+        safe = "come closest to being safe"
+        though = f", though {'it' if alone else 'each'} {failed}"
+    elif len(unproven) == len(picks):
+        safe, though = "are safe or unproven", f", though {'it' if alone else 'each'} is unproven"
     elif unproven:
-        who = "it" if alone else units.listing(unproven)
-        safe = "are safe as far as is known"
-        though = f", though {who} {'is' if len(unproven) == 1 else 'are'} unproven"
+        though = ", though some of them are unproven"
+    if not failed and (accepted := [each for each in wanted.accept if outcomes[each] is False]):
+        safe += f" apart from {hazards_in_words(accepted)}"
     unsafe = cheaper_lost_on & {*wanted.weighed, "proofs"}
     conditions = [safe] if unsafe else []
     if cheaper_lost_on - unsafe:
@@ -83,7 +88,7 @@ def growth_notes(run: Run, operations: Collection[str]) -> list[str]:
     ]:
         notes.append(
             f"{run.name} keeps growing: after 2,000 calls on one item, it still adds "
-            f"{units.listing(growing)}."
+            f"{units.listing(growing)}. A higher cap, or a worker that drains it, cannot be seen."
         )
     return notes
 
@@ -95,7 +100,7 @@ def doubt_notes(run: Run, safety: Safety) -> list[str]:
         if safety.get(hazard) is None and run.safety.get(hazard) is None:
             by_reason[reason].append(f"a {hazard}")
     return [
-        f"{run.name} has not been shown to survive {units.listing(unknown)}: {reason}."
+        f"{run.name} has not been shown to survive {either(unknown)}: {reason}."
         for reason, unknown in by_reason.items()
     ]
 
@@ -136,12 +141,11 @@ def _hazard_warnings(run: Run, wanted: Constraints) -> Iterator[str]:
     in_mix = run.outcomes(wanted.mix)
     failed = hazards(in_mix, False)
     if accepted := [f"a {hazard}" for hazard in wanted.accept if f"a {hazard}" in failed]:
-        cure = " A client with retry=None does not resend." if "a resend" in accepted else ""
-        yield f"{run.name} does not survive {units.listing(accepted)}, which is accepted.{cure}"
+        yield f"{run.name} does not survive {either(accepted)}. To weigh that, pass accept=[]."
     if elsewhere := [each for each in hazards(run.safety, False) if each not in failed]:
-        yield f"Outside this mix, {run.name} does not survive {units.listing(elsewhere)}."
+        yield f"Outside this mix, {run.name} does not survive {either(elsewhere)}."
     yield from growth_notes(run, wanted.mix)
     if doubts := doubt_notes(run, in_mix):
         yield from doubts
     elif run.samples and not failed and (unknown := hazards(in_mix, None)):
-        yield f"{run.name} has not been shown to survive {units.listing(unknown)}."
+        yield f"{run.name} has not been shown to survive {either(unknown)}."

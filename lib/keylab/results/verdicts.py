@@ -79,6 +79,8 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
                 )
     headline = headline or words.headline(running, wanted, where, set(cheaper.values()))
     notes = [f"{row.name} {row.run.reason}." for row in fit if row.run.reason]
+    grown = [row for row in fit if row.name in cheaper and lost_on[row.name] == "growth"]
+    notes += [note for row in grown for note in words.growth_notes(row.run, wanted.mix)]
     notes += [note for row in running for note in words.warnings(row, fit, wanted)]
     ordered = {name: losers[name] for name in names if name in losers}
     winners = [row.name for row in running]
@@ -148,6 +150,7 @@ def _less_proven(running: list[Row], wanted: Constraints) -> dict[str, str]:
         for rival in sorted(known, key=lambda row: costs[row.name], reverse=True)
         if proofs[row.name] < proofs[rival.name]
         and costs[row.name] >= costs[rival.name] * UNPROVEN_SHARE
+        and row in best_of([row, rival], wanted.metric)  # Otherwise it simply costs more.
     }
 
 

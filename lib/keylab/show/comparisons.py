@@ -284,5 +284,7 @@ def verdict_chart(result: Measurements, verdict: Verdict) -> Chart:
     footer = f"{provenance(result.setup, result.recorded)} The pick is in colour."
     if "latency_us" in shown:
         footer += f" {MEDIANS}"
+    if any(row.run.slowest_stalls for row in verdict.rows):
+        footer += " A stall with no interval is that of the slowest item."
     labelled = [(metric, VERDICT_METRICS[metric], bars) for metric, bars in shown.items()]
     return _bar_chart(labelled, subject, verdict.headline, [footer])

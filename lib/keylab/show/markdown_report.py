@@ -3,8 +3,8 @@
 from keylab.results.constraints import Constraints
 from keylab.results.measurements import Measurements
 from keylab.results.runs import HAZARDS, WEIGHED
-from keylab.results.tables import Row, about
-from keylab.results.verdict_words import doubt_notes
+from keylab.results.tables import UNKNOWN, Row, about
+from keylab.results.verdict_words import LONG_STALL_US, doubt_notes, having
 from keylab.results.verdicts import Verdict
 from keylab.show import pages, summaries
 
@@ -40,19 +40,14 @@ def page(result: Measurements) -> str:
 def _deciding_counterexample(verdict: Verdict) -> str:
     """That of the cheapest layout which lost on a hazard, or else one that the pick fails too."""
     wanted = verdict.constraints
-    ranked = [row for row in verdict.rows if wanted.metric in row.figures]
-    ranked.sort(key=lambda row: row.figures[wanted.metric])
-    stories = [
-        row.run.counterexamples.get(verdict.lost_on.get(row.name, ""))
-        for row in [*ranked, *verdict.rows]
+    failures = [
+        (row, hazard)
+        for row in sorted(verdict.rows, key=lambda row: row.figures.get(wanted.metric, UNKNOWN))
+        if (hazard := verdict.lost_on.get(row.name, "")) in wanted.weighed
     ]
-    stories += [
-        row.run.counterexamples.get(hazard)
-        for row in verdict.rows
-        if row.name in verdict.winners
-        for hazard in wanted.weighed
-    ]
-    return next(filter(None, stories), "")
+    picks = (row for row in verdict.rows if row.name in verdict.winners)
+    failures += [(row, hazard) for row in picks for hazard in having(row, wanted, False)]
+    return failures[0][0].run.counterexamples.get(failures[0][1], "") if failures else ""
 
 
 def _cells(result: Measurements, wanted: Constraints, row: Row, mixed: Row) -> summaries.Cells:
@@ -69,6 +64,8 @@ def _cells(result: Measurements, wanted: Constraints, row: Row, mixed: Row) -> s
             cells[f"“{each.operation}”"] = said
     if "latency_us" in mixed.figures and (len(wanted.mix) > 1 or wanted.rtt_ms):
         cells["mean time"] = mixed.about("latency_us")
+    if "stall_us" in mixed.figures and mixed.figures["stall_us"].value > LONG_STALL_US:
+        cells["stall over 1 ms"] = mixed.about("stall_us")
     if run.growth:
         cells["growth per call"] = _growth(row)
     if loads := mixed.run.loads.values():

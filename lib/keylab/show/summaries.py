@@ -7,7 +7,7 @@ from keylab.results.constraints import Constraints
 from keylab.results.measurements import Measurements
 from keylab.results.runs import HAZARDS, Origin, Run, ServerFacts
 from keylab.results.tables import Row, share_off
-from keylab.results.verdict_words import doubt_notes, growth_notes
+from keylab.results.verdict_words import doubt_notes, growth_notes, hazards_in_words
 
 PROVEN_BY_SHAPE = {"race": "atomic", "crash": "atomic", "resend": "harmless"}
 Cells = dict[str, str]  # by column
@@ -66,8 +66,7 @@ def in_words(wanted: Constraints) -> str:
     if wanted.rtt_ms:
         said.append(f"Each round trip adds {units.duration(wanted.rtt_ms * 1000)} of network time.")
     if wanted.accept:
-        accepted = [each if each == "growth" else f"a {each}" for each in wanted.accept]
-        said.append(f"The verdict accepts {units.listing(accepted)}.")
+        said.append(f"The verdict accepts {hazards_in_words(wanted.accept)}.")
     return " ".join(said)
 
 

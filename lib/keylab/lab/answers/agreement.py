@@ -15,7 +15,7 @@ from keylab.results.tables import share_off
 SHOW = reprlib.Repr()
 SHOW.maxother = SHOW.maxstring = 160
 SHOW.maxlist = SHOW.maxtuple = SHOW.maxset = SHOW.maxdict = 30
-LONG = 100  # An answer of up to this many characters is shown whole.
+LONG = 160  # An answer of up to this many characters is shown whole.
 PIECE = 30  # A longer text is compared in pieces of this many.
 NUMBERS = (int, float, Fraction)
 FLOAT_PRECISION = 1e-15

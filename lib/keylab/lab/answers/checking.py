@@ -13,7 +13,7 @@ from keylab.lab.answers.agreement import comparable, disagreement, relative_erro
 from keylab.lab.layouts.entries import Entry, still_in, with_servers
 from keylab.lab.layouts.failures import WrongAnswer
 from keylab.lab.layouts.item_order import item_numbers
-from keylab.servers.wire import tap, unpack
+from keylab.servers.wire import tap
 
 MOST_CHECKED = 500  # calls of each operation whose answers are compared
 SECONDS = 0.5  # for all of those calls
@@ -69,7 +69,7 @@ class AnswerCheck(NamedTuple):
         name = ""
 
         def note(entry: Entry, chunks: Any) -> None:
-            entry.sent[name].update(request[0].upper() for request in unpack(chunks))
+            entry.note_sent(name, chunks)
 
         with ExitStack() as taps:
             for entry in entries:

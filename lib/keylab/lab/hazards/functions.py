@@ -95,17 +95,20 @@ class Search:
             for each in made + [each for each in self._tour if each.call.operation == name]:
                 for hazard, why in self._shapes.doubts(each.steps).items():
                     doubts.setdefault((hazard, name), why)
+            if commands(step for each in made for step in each.steps) & {b"PUBLISH", b"SPUBLISH"}:
+                doubts["resend", name] = "publishes a message, which a resend would repeat"
             if why := self._unlike_the_measured(name, made):
                 doubts = {(hazard, name): why for hazard in HAZARDS} | doubts
         return doubts
 
     def _unlike_the_measured(self, name: str, made: list[MadeCall]) -> str:
-        small = f"with n={self._rehearsal.n}"
         if all(isinstance(each.answer, NoAnswer) for each in made):
-            return f"never returns {small} (it {made[0].answer.why})"
+            return f"never returns with n={self._rehearsal.n} (it {made[0].answer.why})"
         seen = BOOKKEEPING | commands(step for each in made for step in each.steps)
         unseen = self._sent[name] - seen - (set() if name in self._writers else self._shapes.reads)
-        return f"sent {min(unseen).decode()} when measured, but never {small}" if unseen else ""
+        if unseen:
+            return f"sent {min(unseen).decode()} when it was measured, but not when it was judged"
+        return ""
 
     def _resend(self, starts: list[Start]) -> list[Finding]:
         """This search is small and complete, so finding nothing is a proof."""

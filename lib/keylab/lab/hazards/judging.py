@@ -32,19 +32,13 @@ class Fact(NamedTuple):
 
 
 Facts = dict[Fact, Any]
-View = Callable[[Any], Any]
-
-
-def _exactly(value: Any) -> Any:
-    return value
-
-
-def _without_tokens(value: Any) -> Any:
-    return sorted(re.findall(rb"[\w*]+", masked(repr(value).encode())))
-
-
-def _unseen(value: Any) -> None:
-    return None
+# Ever vaguer ways to see a value. What is random is compared in the first that it repeats in.
+VIEWS: list[Callable[[Any], Any]] = [
+    lambda value: value,
+    lambda value: sorted(re.findall(rb"[\w*]+", masked(repr(value).encode()))),  # without tokens
+    lambda value: value is None,
+    lambda value: None,
+]
 
 
 class Judge:
@@ -53,16 +47,15 @@ class Judge:
         self._scene, self.plain = scene, [runs[0] for runs in repeated]
         repeats = [[self._facts(run) for run in runs] for runs in repeated]
         self._allowed = [facts[0] for facts in repeats]
-        self._views: dict[str | bytes, View] = {}
-        for view, vaguer in ((_exactly, _without_tokens), (_without_tokens, _unseen)):
-            for first, *others in repeats:
-                for fact in (fact for other in others for fact in self._differing(first, other)):
-                    if self._views.get(fact.source, _exactly) is view:
-                        self._views[fact.source] = vaguer
+        self._views: Counter[str | bytes] = Counter()  # by source, an index of VIEWS
+        for first, *others in repeats:
+            for other in others:
+                while differing := self._differing(first, other):
+                    self._views.update({fact.source for fact in differing})
 
     @property
     def sees_all_data(self) -> bool:
-        return not any(isinstance(key, bytes) and v is _unseen for key, v in self._views.items())
+        return all(view <= 1 for source, view in self._views.items() if isinstance(source, bytes))
 
     def failure(self, outcome: Outcome) -> str:
         """What is wrong with the outcome, or "" if nothing is shown to be."""
@@ -78,10 +71,10 @@ class Judge:
             return Counter(masked(each.key[1]) for each in run.data if each.has_ttl is has_ttl)
 
         whole = self.plain[:1] if self._scene.hazard == "crash" else self.plain
+        expiring = {masked(name) for _, name in outcome.earlier_ttls}
+        expiring.update(*(names(run, True) for run in whole))
         for name, count in names(outcome, False).items():
-            if any(names(run, True)[name] for run in whole) and all(
-                names(run, False)[name] < count for run in whole
-            ):
+            if name in expiring and all(names(run, False)[name] < count for run in whole):
                 return f"{Wording().reply(name)} is left without its TTL, and never expires."
         return ""
 
@@ -113,7 +106,7 @@ class Judge:
                 if other := stale.get((step.client, place := _place(request, SETS))):
                     return (
                         f"{step.client} overwrites {Wording().request(list(place))}, which {other} "
-                        "has changed since it was read. That update is lost."
+                        "has written since it was read. If the two values differ, one is lost."
                     )
                 for reader, place in stale:
                     if reader != step.client and set(place) <= set(request):
@@ -141,7 +134,7 @@ class Judge:
 
     def _differing(self, seen: Facts, usual: Facts) -> list[Fact]:
         def differs(fact: Fact) -> bool:
-            view = self._views.get(fact.source, _exactly)
+            view = VIEWS[self._views[fact.source]]
             return relative_error(view(seen.get(fact)), view(usual.get(fact))) > ROUNDING
 
         return list(filter(differs, seen | usual if self._scene.hazard == "resend" else seen))
@@ -151,10 +144,11 @@ class Judge:
         for usual in self._allowed:
             pairs = {fact: difference(_shown(fact, seen), _shown(fact, usual)) for fact in facts}
             ours = ", and ".join(f"{fact.words} {value}" for fact, (value, _) in pairs.items())
-            said[ours][" and ".join(expected for _, expected in pairs.values())] = None
+            theirs = ", ".join(expected for _, expected in pairs.values())
+            said[ours][f"({theirs})" if len(pairs) > 1 else theirs] = None
         plain = PLAIN_RUNS[self._scene.hazard]
         return "\n     ".join(
-            f"{ours}.\n     {plain} {', or '.join(theirs)}." for ours, theirs in said.items()
+            f"{ours}.\n     {plain} {' or '.join(each)}." for ours, each in said.items()
         )
 
 

@@ -50,7 +50,7 @@ MOST_LOADED = 25_000  # keys, fields and members, since every schedule loads the
 PATIENCE = 1.5  # seconds for one step in a race, where a Python lock would block for ever
 YEAR = 366 * 86_400
 SHORT_TTL = 10  # seconds
-NO_FAULTS = Bounds(0, 0, 0, max_steps=500, max_tries=200, every_pick=False)
+NO_FAULTS = Bounds(0, 0, 0, max_steps=500, max_tries=200, ignores_chance=True)
 
 
 class Rehearsal:
@@ -138,7 +138,7 @@ class Rehearsal:
         if self._usual_keys is not None:  # A lock that a dead client holds is left to expire.
             new = {each.key for each in data if each.has_ttl} - earlier
             self._data.expire(*(key for key in new if masked(key[1]) not in self._usual_keys))
-        self._check(Outcome(calls, data, self._call_each(scene.afterwards)))
+        self._check(Outcome(calls, data, self._call_each(scene.afterwards), earlier))
 
     def _reload(self) -> None:
         self.side.ask("FUNCTION", "FLUSH")

@@ -67,3 +67,4 @@ class Outcome(NamedTuple):
     calls: list[MadeCall]
     data: list[Stored]  # as the calls left it, before any later call could repair it
     afterwards: list[MadeCall]
+    earlier_ttls: set[Key]  # the keys that had one before the calls

@@ -1,7 +1,7 @@
 """A layout on one kind of server, as it passes through a contest."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
@@ -15,6 +15,7 @@ from keylab.layout import Client
 from keylab.results.runs import Run
 from keylab.servers.cluster import start
 from keylab.servers.processes import Binary
+from keylab.servers.wire import unpack
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ class Entry:
             else:
                 self.run.withdraw("fails", explained(error))
             self.r.close()  # An endless script would take a core from the others.
+
+    def note_sent(self, operation: str, chunks: Iterable[bytes]) -> None:
+        self.sent[operation].update(request[0].upper() for request in unpack(chunks))
 
     def withdraw_if_silent(self) -> None:
         if silent := [name for name in self.loaded if name not in self.sent]:

@@ -1,18 +1,19 @@
 """What an operation still adds between its 2,000th and its 4,000th call on one item."""
 
 from collections.abc import Iterable
-from itertools import pairwise, repeat
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from keylab import units
 from keylab.explorer.wall_clock import real_seconds, real_time, wall_clock
 from keylab.explorer.watchdog import Stuck, Watchdog
-from keylab.lab.layouts.calls import UserFunction
+from keylab.lab.layouts.entries import Entry
 from keylab.lab.layouts.failures import explained
 from keylab.layout import Client
 from keylab.results.runs import Growth
-from keylab.servers.wire import node_clients
+from keylab.servers.wire import node_clients, tap
 
 LENGTHS = Path(__file__).with_name("lengths.lua").read_bytes()
 READINGS = range(2_000, 4_001, 500)  # the calls after which the keys are read
@@ -32,9 +33,10 @@ Reading = dict[tuple[int, bytes], Size]  # by database and key
 ABSENT = Size(0, 0)
 
 
-def growth_of(r: Client, operation: UserFunction, item: int) -> Growth:
+def growth_of(entry: Entry, name: str, item: int) -> Growth:
     """The caller's clock is an hour later at each call, so that windows of time turn."""
-    nodes, watchdog, began = node_clients(r), Watchdog(SECONDS / 5), real_seconds()
+    operation = entry.loaded[name]
+    nodes, watchdog, began = node_clients(entry.r), Watchdog(SECONDS / 5), real_seconds()
     readings: list[Reading] = []
     writes, made = [], 0
 
@@ -47,11 +49,11 @@ def growth_of(r: Client, operation: UserFunction, item: int) -> Growth:
             node.config_resetstat()
         with watchdog.running(), wall_clock(lambda: real_time() + made * HOUR):
             while made < READINGS[-1]:
-                with watchdog:
+                with tap(entry.r, partial(entry.note_sent, name)), watchdog:
                     operation.run(operation.calls(repeat(item, BATCH)), count)
                 infos = [node.info("memory", "persistence") for node in nodes]
                 changes = ("rdb_changes_since_last_save", "number_of_cached_scripts")
-                writes.append(sum(info[name] for info in infos for name in changes))
+                writes.append(sum(info[each] for info in infos for each in changes))
                 if made == IDLE_CALLS and writes[-1] == writes[0]:  # It has stopped writing.
                     return Growth(0, made)
                 if sum(info["used_memory"] for info in infos) > MOST_BYTES:
@@ -84,7 +86,7 @@ def _reading(nodes: list[Client]) -> Reading:
 
 
 def _added(readings: list[Reading]) -> int:
-    """The bytes of what grew at every reading. What only swings, or stops at a cap, adds nothing.
+    """The bytes of what kept growing. What only swings, or stops at a cap, adds nothing.
 
     A key with a TTL counts only if the TTL is renewed, because otherwise it will expire.
     """
@@ -104,4 +106,6 @@ def _added(readings: list[Reading]) -> int:
 
 
 def _rises(values: Iterable[int]) -> bool:
-    return all(earlier < later for earlier, later in pairwise(values))
+    """It never falls, and rises in both halves, each of which is longer than a month."""
+    series = list(values)
+    return series == sorted(series) and series[0] < series[len(series) // 2] < series[-1]
