@@ -105,12 +105,11 @@ def test_binary_and_cut_off_arguments_and_subcommands_are_no_error(shop):
 def test_the_commands_agree_with_the_statistics_and_no_time_has_two_shares(shop):
     _, found, statistics = shop
     table = found.commands.set_index("command")
-    for name in ("keys", "smembers", "zrange", "eval"):
+    for name in ("keys", "smembers", "zrange", "eval", "exec"):
         row, truth = table.loc[name.upper()], statistics[f"cmdstat_{name}"]
         assert (row.calls, row.seconds) == (truth["calls"], truth["usec"] / 1e6)
-    assert "cmdstat_exec" in statistics and "EXEC" not in table.index
-    assert table.index[table.share.isna()].tolist() == ["EVAL"]
-    whole = max(table.seconds.drop("EVAL").sum(), table.seconds["EVAL"])
+    assert sorted(table.index[table.share.isna()]) == ["EVAL", "EXEC"]
+    whole = max(table.seconds.drop(["EVAL", "EXEC"]).sum(), *table.seconds[["EVAL", "EXEC"]])
     assert table.share["KEYS"] == pytest.approx(table.seconds["KEYS"] / whole)
     assert table.share.sum() < 1.000_001 and table.seconds.is_monotonic_decreasing
 
@@ -120,6 +119,21 @@ def test_a_script_that_only_computes_is_not_blamed_on_other_commands(new_server)
     found = keylab.audit(new_server)
     assert found.commands.command[0] == "EVAL" and found.commands.share.sum() < 0.5
     assert re.search(r"slow log shows stalls of up to ≈.* from EVAL", first_paragraph(found))
+
+
+@pytest.mark.parametrize("wrapper", ["EVAL", "EXEC"])
+def test_a_long_run_of_cheap_commands_in_one_call_is_named_and_needs_no_pipeline(wrapper):
+    with keylab.server() as r:
+        if wrapper == "EVAL":
+            r.eval("for i = 1, 5e4 do redis.call('INCR', 'n') end", 0)
+        else:
+            transaction = r.pipeline()
+            for _ in range(50_000):
+                transaction.incr("n")
+            transaction.execute()
+        text = section(keylab.audit(r))
+    assert re.search(rf"led by {wrapper} \(≈[^)]* in 1 call, including the commands inside\)", text)
+    assert "pipeline" not in text
 
 
 @pytest.mark.parametrize("names", [False, True])
@@ -197,8 +211,8 @@ def test_a_long_log_is_read_in_part_and_named_as_memory():
     assert "Only the newest 10,000 of its 40,000 entries were read" in section(found)
     assert found.setup.not_data["the slow log"] == pytest.approx(used, rel=0.15)
     assert "not keys, but the slow log" in first_paragraph(found) and not found.gap
-    assert "memory that is not counted: allow +slowlog|len" in section(guessing)
-    assert "slow log that was not read" in first_paragraph(guessing)
+    assert "Only the newest 10,000 of its entries were read" in section(guessing)
+    assert "unread part of the slow log: allow +slowlog|len" in first_paragraph(guessing)
 
 
 @pytest.mark.parametrize("length", [slow_log.FIRST_ENTRIES, slow_log.MOST_ENTRIES])
@@ -260,6 +274,9 @@ def test_the_first_paragraph_tells_of_stalls_and_of_nothing_less(shop, rows, sen
     ("command", "calls", "share", "uptime", "is_said"),
     [
         ("GET", 1_000_000, 0.9, 100, True),
+        ("EXISTS", 1_000_000, 0.9, 100, True),  # an audit sends these too, but few of them
+        ("ZRANGE", 1_000_000, 0.9, 100, True),
+        ("LRANGE", 1_000_000, 0.9, 100, True),
         ("GET", 1_000_000, 0.2, 100, False),
         ("GET", 1_000_000, 0.9, 86_400, False),  # about twelve a second
         ("GET", 15_000, 0.9, 100, False),  # each took 67 µs
@@ -271,10 +288,14 @@ def test_a_pipeline_is_suggested_for_many_cheap_calls(shop, command, calls, shar
     assert ("pipeline" in section(with_activity(shop[1], rows, uptime=uptime))) == is_said
 
 
-def test_a_small_family_is_not_blamed_and_a_quick_call_needs_no_lever():
-    assert levers.lever("HGETALL", 15, 120).startswith("No key of this family is large now")
-    assert levers.lever("HGETALL", 15, 10**6) == levers.lever("HGETALL", 15, None)
-    assert "machine" in levers.lever("GET", 15, 120) and levers.lever("GET", 0.01, 120) == ""
+def test_a_quick_call_needs_no_lever_and_a_key_that_has_shrunk_is_given_as_it_is_now(shop):
+    quick = shop[1].slow.query("worst_ms < 1 and command in ('GET', 'SET', 'MGET')")
+    assert set(quick.action) == {""}
+    row = replace(slow_row("DEL", "cart:<n>", 1, 116), largest_bytes=91, largest_members=1)
+    assert section(with_activity(shop[1], slow=[row])).endswith(
+        "DEL on cart:<n>: ≈116 ms in 1 call, the longest ≈116 ms. "
+        "The family's largest key now takes ≈91 B."
+    )
 
 
 def test_each_lever_names_a_notebook_that_exists():

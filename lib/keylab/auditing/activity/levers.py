@@ -1,6 +1,7 @@
 """What to do about each slow kind of command, and the notebook that measures it."""
 
 SCRIPTS = ("EVAL", "EVALSHA", "EVAL_RO", "EVALSHA_RO", "FCALL", "FCALL_RO")
+WRAPPERS = (*SCRIPTS, "EXEC")  # whose time includes that of the commands inside them
 WHOLE_READS = (
     "SMEMBERS", "HGETALL", "HKEYS", "HVALS", "LRANGE", "XRANGE", "XREVRANGE", "SORT", "SORT_RO",
     "ZRANGE", "ZRANGEBYSCORE", "ZRANGEBYLEX", "ZREVRANGE", "ZREVRANGEBYSCORE", "ZREVRANGEBYLEX",
@@ -16,8 +17,8 @@ LEVERS = {
     "and many keys can go in smaller batches (notebook 05-key-names).",
     **dict.fromkeys(
         WHOLE_READS,
-        "Ask only for the count or the members that you need, or read in pieces with SSCAN, HSCAN "
-        "or short ranges, which are no snapshot (notebook 03-equal-sets).",
+        "From a large key, ask only for the count or the members that you need, or read in pieces "
+        "with SSCAN, HSCAN or short ranges, which are no snapshot (notebook 03-equal-sets).",
     ),
     **dict.fromkeys(
         SET_ALGEBRA,
@@ -34,18 +35,8 @@ ANY_OTHER = (
     "Look for a large key, a large value or many arguments. If there is none, the machine may have "
     "held the server up. keylab.under_load measures other ways (notebook 11-your-layout)."
 )
-NONE_IS_LARGE = "No key of this family is large now. If none was then, look at the machine instead."
 MANY_CHEAP = (
     "Most of its time went to many cheap calls. If clients send them one at a time, a pipeline or "
     "MGET saves the round trips, which cost more than the commands (notebook 08-lua-records)."
 )
 NOTICED_MS = 1  # a quicker call needs no lever
-SMALL_KEY = 10_000  # bytes
-
-
-def lever(command: str, worst_ms: float, largest_bytes: int | None) -> str:
-    if worst_ms < NOTICED_MS:
-        return LEVERS.get(command, "")
-    if command in WHOLE_READS and (largest_bytes or SMALL_KEY) < SMALL_KEY:
-        return f"{NONE_IS_LARGE} {LEVERS[command]}"
-    return LEVERS.get(command, ANY_OTHER)

@@ -8,7 +8,7 @@ class CommandRow:
     command: str
     calls: int
     seconds: float
-    share: float | None  # None for a script, whose seconds include the commands inside it
+    share: float | None  # None for a script or EXEC, whose seconds include the commands inside
 
 
 @dataclass(frozen=True)

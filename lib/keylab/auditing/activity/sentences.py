@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 from keylab import units
 from keylab.auditing.activity.levers import MANY_CHEAP, NOTICED_MS
-from keylab.auditing.activity.records import Activity, SlowRow
-from keylab.auditing.sources.read_only import COMMANDS
+from keylab.auditing.activity.records import Activity, CommandRow, SlowRow
 from keylab.auditing.wording import percent, period, size
 
 STALL_MS, WORTH_A_HEADLINE_MS = 10, 50  # the longest call of a row, and all its calls together
 CHEAP_SECONDS, MANY, MANY_A_SECOND = 50e-6, 10_000, 100
 MOST_NAMED, MOST_ROWS = 3, 5
-SENT_BY_AUDITS = {command.split()[0] for command in COMMANDS}
+SENT_BY_AUDITS = ("SCAN", "TYPE", "PTTL", "MEMORY", "OBJECT")  # for every key
 
 
 def stalls(activity: Activity | None) -> Iterator[str]:
@@ -50,29 +49,32 @@ def _on_the_statistics(activity: Activity) -> Iterator[str]:
     if not rows:
         yield "It gives no INFO commandstats, so its time by command is missing."
         return
-    in_scripts = sum(row.seconds for row in rows if row.share is None)
-    costliest = [
-        f"{row.command} ≈{percent(row.share)} in {_calls(row.calls)}"
-        for row in rows
-        if row.share and row.share >= 0.01
-    ]
+    costliest = [row for row in rows[:MOST_NAMED] if row.seconds >= rows[0].seconds / 100]
+    at_least = "at least " if any(row.share is None for row in rows) else ""
     yield (
-        f"Since it started ≈{period(activity.uptime)} ago, or since its statistics were reset, "
-        f"commands have taken {'at least ' if in_scripts else ''}{_time(activity.seconds * 1_000)}"
-        f"{': ' if costliest else ''}{', '.join(costliest[:MOST_NAMED])}."
+        f"Its statistics cover the ≈{period(activity.uptime)} since it started, or less if they "
+        f"were reset. In that time, commands took {at_least}{_time(activity.seconds * 1_000)}, "
+        f"led by {units.listing(list(map(_cost, costliest)))}."
     )
-    if in_scripts:
-        yield f"Scripts took {_time(in_scripts * 1_000)}, including the commands inside them."
     if any(row.command.startswith("MEMORY") for row in rows):
         yield "These figures include the reads of any earlier audit."
     cheap = [
         row
         for row in rows
-        if row.seconds < CHEAP_SECONDS * row.calls and row.command.split()[0] not in SENT_BY_AUDITS
+        if row.seconds < CHEAP_SECONDS * row.calls and not row.command.startswith(SENT_BY_AUDITS)
     ]
+    # A long script or transaction is among the others, however cheap each command inside it is.
+    in_others = sum(row.seconds for row in rows if row not in cheap)
     are_many = sum(row.calls for row in cheap) >= max(MANY, MANY_A_SECOND * activity.uptime)
-    if are_many and sum(row.share or 0 for row in cheap) > 0.5:
+    if are_many and in_others < activity.seconds / 2:
         yield MANY_CHEAP
+
+
+def _cost(row: CommandRow) -> str:
+    if row.share is None:
+        time = _time(row.seconds * 1_000)
+        return f"{row.command} ({time} in {_calls(row.calls)}, including the commands inside)"
+    return f"{row.command} (≈{percent(row.share)} in {_calls(row.calls)})"
 
 
 def _on_the_log(activity: Activity) -> Iterator[str]:
@@ -83,25 +85,21 @@ def _on_the_log(activity: Activity) -> Iterator[str]:
         yield f"Its slow log shows {_calls(logged)} from the last ≈{period(activity.span)}."
     elif not activity.refusals:
         yield "Its slow log shows no call, which proves little."
-    if threshold is None and not activity.refusals:
-        yield "Its threshold could not be read, and is 10 ms by default."
-    elif threshold is not None:
+    if threshold is not None:
         limit = f"It logs calls of {units.number(threshold)} ms or more."
         yield "It is switched off." if threshold < 0 else limit
+    elif not activity.refusals:
+        yield "Its threshold could not be read. The default is 10 ms."
     if activity.entries != activity.entries_read:
         whole = f"its {activity.entries:,}" if activity.entries else "its"
         yield f"Only the newest {activity.entries_read:,} of {whole} entries were read."
-    if activity.entries is None:
-        yield "The others take memory that is not counted: allow +slowlog|len."
-    if findings(activity):
-        yield "These took the most time:"
 
 
 def _facts(row: SlowRow) -> str:
-    members = "" if row.largest_members is None else f" and has {row.largest_members:,} members"
-    key = f" The family's largest key takes {size(row.largest_bytes)}{members}."
+    members = f" and has {row.largest_members:,} members" if (row.largest_members or 0) > 1 else ""
+    key = f" The family's largest key now takes {size(row.largest_bytes)}{members}."
     return (
-        f"{label(row)}: {_calls(row.calls)}, {_time(row.total_ms)} in all and up to "
+        f"{label(row)}: {_time(row.total_ms)} in {_calls(row.calls)}, the longest "
         f"{_time(row.worst_ms)}.{key if row.largest_bytes else ''}"
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from keylab.auditing.activity.levers import SCRIPTS, lever
+from keylab.auditing.activity.levers import ANY_OTHER, LEVERS, NOTICED_MS, SCRIPTS, WRAPPERS
 from keylab.auditing.activity.records import Activity, CommandRow, SlowRow
 from keylab.auditing.families.patterns import OTHER
 from keylab.auditing.grouping import grouped
@@ -18,13 +18,14 @@ def activity(account: Account, rows: list[FamilyRow]) -> Activity | None:
     facts = account.source.facts
     if facts.kind == "dump":
         return None
-    # The commands of a transaction or a script are counted under their own names as well.
-    used = {name: usage for name, usage in facts.commands.items() if name != "EXEC"}
-    in_scripts = sum(used[name].seconds for name in used if name in SCRIPTS)
-    whole = max(sum(used[name].seconds for name in used if name not in SCRIPTS), in_scripts)
+    # The statistics don't say which calls were inside a wrapper, so this is the least they took.
+    whole = max(
+        sum(usage.seconds for name, usage in facts.commands.items() if name in names)
+        for names in (facts.commands.keys() - WRAPPERS, SCRIPTS, ["EXEC"])
+    )
     commands = [
-        CommandRow(name, calls, seconds, None if name in SCRIPTS else seconds / (whole or 1))
-        for name, (calls, seconds) in used.items()
+        CommandRow(name, calls, seconds, None if name in WRAPPERS else seconds / (whole or 1))
+        for name, (calls, seconds) in facts.commands.items()
     ]
     logs = [log for log in facts.slow_logs if log]
     calls = [call for log in logs for call in log.calls]
@@ -61,7 +62,7 @@ def _slow_rows(calls: list[SlowCall], account: Account, rows: list[FamilyRow]) -
             calls=len(group),
             total_ms=round(sum(call.ms for call in group), 3),
             worst_ms=worst,
-            action=lever(command, worst, family.largest_bytes),
+            action=LEVERS.get(command, ANY_OTHER if worst >= NOTICED_MS else ""),
             seconds_ago=max(int(account.source.facts.now) - max(call.time for call in group), 0),
             largest_bytes=family.largest_bytes,
             largest_members=family.largest_members,

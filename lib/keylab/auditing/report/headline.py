@@ -73,7 +73,7 @@ def _holders(found: Findings) -> Iterator[tuple[float, str]]:
     if found.gap > 0:
         hint = ": a dump does not hold cached scripts or buffers" if setup.source == "dump" else ""
         if found.activity and found.activity.entries is None:
-            hint = ", and may be the part of the slow log that was not read"
+            hint = ". It may be the unread part of the slow log: allow +slowlog|len to count that"
         yield found.gap, f"{size(found.gap)} of it is unexplained{hint}."
     if not found.family_rows:
         yield 0, "It holds no keys."

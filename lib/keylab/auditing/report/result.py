@@ -93,8 +93,8 @@ class Audit(Findings):
     def commands(self) -> pd.DataFrame:
         """What took the server's time since it started or was reset, the costliest first.
 
-        The commands inside a script or a transaction have rows of their own. So EXEC has no row,
-        and a script, whose `seconds` include them, has no `share`. A dump gives no rows.
+        The commands inside a script or a transaction have rows of their own. So a script and
+        EXEC, whose `seconds` include them, have no `share`. A dump gives no rows.
         """
         return _table(CommandRow, self.activity.commands if self.activity else [])
 
