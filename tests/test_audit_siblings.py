@@ -1,5 +1,8 @@
 """One feature is often many families, and the audit adds them up before it concludes."""
 
+import re
+from fnmatch import fnmatchcase
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -31,7 +34,17 @@ def for_each_locale(pattern, size):
             {"user:<n>": 10, **for_each_locale("cache:item:<n>:{}", 4)},
             {"cache:item:<n>:*": 60, "user:<n>": 10},
         ),
-        (for_each_locale("cache.{}.item.<n>", 4), {"cache.*": 60}),
+        (for_each_locale("cache.{}.item.<n>", 4), {"cache.*.item.<n>": 60}),
+        (
+            {"user:<n>": 20, **{f"v{n}:page:<n>": 10 for n in range(8)}},
+            {"*:page:<n>": 80, "user:<n>": 20},
+        ),
+        (
+            {**for_each_locale("t:{}:page:<n>", 5), **for_each_locale("t:{}:user:<n> hash", 1)},
+            {"t:*:page:<n>": 75, "t:*:user:<n>": 15},
+        ),
+        ({"<word1>:page:<n>": 50, "<word2>:page:<n>": 50}, {"*:page:<n>": 100}),
+        ({"user:<n>:log": 50, "order:<n>:log": 50}, {"user:<n>:log": 50, "order:<n>:log": 50}),
         ({"cache:en:<n>": 50, "cache:es:<n>": 30}, {"cache:*": 80}),
         (
             {"app:user:<n>": 45, "app:sess:<hex>": 10, **for_each_locale("app:page:<n>:{}", 3)},
@@ -61,7 +74,8 @@ def for_each_locale(pattern, size):
         ({"a:<word1>:<n>": 50, "a:<word2>:<n>": 50}, {"a:*": 100}),
     ],
     ids=[
-        "locales", "a locale before the id", "two locales", "under one namespace",
+        "locales", "a locale before the id", "a version first", "tenants", "hidden tenants",
+        "only a last word shared", "two locales", "under one namespace",
         "a record and its parts", "other types", "one holds most", "too small together",
         "small and unlike", "no shared word", "stand-ins",
     ],
@@ -80,12 +94,12 @@ IDS = st.tuples(WORDS.map(":".join), st.sampled_from([0, 1]), st.sampled_from(["
 
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.dictionaries(IDS, st.integers(1, 99), max_size=12))
-def test_each_family_is_counted_once_under_a_prefix_that_it_has(sizes):
+def test_each_family_is_counted_once_under_a_pattern_that_it_fits(sizes):
     rows = [FamilyRow(*identity, 1, size) for identity, size in sizes.items()]
     groups = together(rows)
     assert sorted(row for group in groups for row in group) == sorted(rows)
     for group in groups:
-        assert all(row.pattern.startswith(added_up(group).pattern.rstrip("*")) for row in group)
+        assert all(fnmatchcase(row.pattern, added_up(group).pattern) for row in group)
 
 
 def cache_in_every_locale(r, ids=range(40)):
@@ -127,6 +141,29 @@ def test_siblings_that_are_asked_something_else_get_a_question_of_their_own(r):
         assert "in 400 keys, has been idle" in shared.evidence
         assert shared.bytes_freed == pytest.approx(freed, rel=0.1)
         assert own.pattern == "page:it:<n>" and "idle" not in own.evidence
+
+
+def test_tenants_at_the_start_of_a_name_are_added_up_on_the_screen_and_in_a_file(r, tmp_path):
+    accounts(r, 1_500)
+    dice, tenants = Dice(), ("okafor", "quenby", "zorblat", "oddvar")
+    stream(r, (("SET", f"{t}:yurt:{n}", dice.randbytes(900)) for t in tenants for n in range(99)))
+    found = keylab.audit(r)
+    assert "*:yurt:<n> (4 families) holds" in first_paragraph(found)
+    assert list(found.questions.pattern) == ["*:yurt:<n>", "account:<n>"]
+    found.save(path := tmp_path / "audit.json")
+    assert [word for word in (*tenants, "yurt") if word in path.read_text()] == []
+    assert "*:<word2>:<n> (4 families) holds" in first_paragraph(keylab.load(path))
+
+
+def test_an_applications_prefix_does_not_hide_its_largest_family(r):
+    dice = Dice()
+    for name, keys, ttl in [("recs", 170, None), ("token", 70, 999), ("draft", 70, 999)]:
+        for n in range(keys):
+            r.set(f"app:{name}:{n}", dice.randbytes(900), ex=ttl)
+    sentence = (
+        r"Among them, app:recs:<n> holds .* ≈5\d% of the keys' memory, and none of it expires"
+    )
+    assert re.search(sentence, first_paragraph(keylab.audit(r)))
 
 
 def test_a_shared_question_has_the_figure_of_all_its_families(r):

@@ -66,7 +66,7 @@ class Cleanup(NamedTuple):
 class Question(NamedTuple):
     """The facts about a large family or about siblings, and what their owner must decide."""
 
-    pattern: str  # of siblings, their prefix followed by *
+    pattern: str  # of siblings, with * where theirs differ
     db: int
     type: str
     bytes: int  # that the cleanups leave

@@ -1,9 +1,10 @@
 """Add up the families that are one feature, such as a cache with a family for each locale."""
 
 import re
+from collections import Counter
 from itertools import takewhile
 
-from keylab.auditing.families.patterns import WORD
+from keylab.auditing.families.patterns import STAND_IN, WORD
 from keylab.auditing.families.sampling import weighted_median
 from keylab.auditing.grouping import grouped
 from keylab.auditing.records import FamilyRow
@@ -13,9 +14,9 @@ Siblings = list[FamilyRow]  # the largest first. A family that has none is a lis
 LARGE_SHARE = 0.05  # of all families, to be worth a word
 MOST = 2 / 3
 TIED = 0.9  # of the leading figure
-STEP = re.compile(
-    rf".*?(?:<[\w ]+>|{WORD})|.+"
-)  # a word or a variable, with its delimiters before it
+# A word or a variable, with its delimiters before it.
+STEP = re.compile(rf".*?(?:<[\w ]+>|{WORD})|.+")
+LAST_WORD = re.compile(rf"(?:{STAND_IN.pattern}|{WORD})$")
 
 
 def together(rows: list[FamilyRow], measure: str = "bytes") -> list[Siblings]:
@@ -23,22 +24,36 @@ def together(rows: list[FamilyRow], measure: str = "bytes") -> list[Siblings]:
 
     Under a prefix, each next word is a branch. A branch stands apart if it is large, and holds most
     of all that goes on as it does. The other branches are siblings, if they are large together.
+    A word such as a tenant's or a version's is passed over.
     """
     large = LARGE_SHARE * total(rows, measure)
+    steps = {
+        row: tuple(step for step in outline if not step.endswith("*"))
+        for row, outline in _outlines(rows).items()
+    }
+
+    def branches(under: Siblings, depth: int) -> list[Siblings]:
+        """A family whose pattern has ended is a branch by itself."""
+        return grouped(under, lambda row: steps[row][depth : depth + 1] or row)
+
+    def sequel(row: FamilyRow, depth: int) -> tuple[str, ...]:
+        """How it goes on after that word. Those that end there are alike whatever their types."""
+        rest = steps[row][depth + 1 :]
+        return (*rest, row.type) if rest else ()
 
     def split(under: Siblings, depth: int) -> list[Siblings]:
         if len(under) == 1 or total(under, measure) <= large:
             return [[row] for row in under]
-        for branch in (each for each in _branches(under, depth) if total(each, measure) >= large):
-            sequels = {_sequel(row, depth) for row in branch}
-            alike = [row for row in under if _sequel(row, depth) in sequels]
+        for branch in (each for each in branches(under, depth) if total(each, measure) >= large):
+            sequels = {sequel(row, depth) for row in branch}
+            alike = [row for row in under if sequel(row, depth) in sequels]
             if total(branch, measure) > MOST * total(alike, measure):
                 rest = [row for row in under if row not in branch]
                 return split(branch, depth + 1) + split(rest, depth)
         return [under]
 
     priced = sorted((row for row in rows if row.bytes), key=lambda row: -total([row], measure))
-    groups = [group for branch in _branches(priced, 0) for group in split(branch, 1)]
+    groups = [group for branch in branches(priced, 0) for group in split(branch, 1)]
     return sorted(groups, key=lambda group: -total(group, measure))
 
 
@@ -47,7 +62,7 @@ def total(rows: list[FamilyRow], measure: str = "bytes") -> int:
 
 
 def added_up(rows: Siblings) -> FamilyRow:
-    """One row for them all. Its pattern is their prefix, followed by `*`."""
+    """One row for them all. Its pattern has `*` where theirs differ."""
     if len(rows) == 1:
         return rows[0]
     ttls = [(row.median_ttl, row.expiring_bytes) for row in rows if row.median_ttl is not None]
@@ -84,19 +99,32 @@ def grown(rows: list[FamilyRow]) -> list[Siblings]:
     return [each for each in together(growing, "growth") if total(each, "growth") > least]
 
 
-def _branches(rows: list[FamilyRow], depth: int) -> list[Siblings]:
-    """The rows by the word at that depth. One whose pattern has ended is a branch by itself."""
-    return grouped(rows, lambda row: tuple(STEP.findall(row.pattern)[depth : depth + 1]) or row)
+def _outlines(rows: list[FamilyRow]) -> dict[FamilyRow, list[str]]:
+    """Each pattern's steps, with `*` for a word such as the first of v1:page:<n> and v2:page:<n>.
 
-
-def _sequel(row: FamilyRow, depth: int) -> tuple[str, ...]:
-    """How it goes on after that word. Those that end there are alike whatever their types."""
-    rest = STEP.findall(row.pattern)[depth + 1 :]
-    return (*rest, row.type) if rest else ()
+    That is a word before another word, in which alone the pattern differs from some other.
+    """
+    steps = {row.pattern: STEP.findall(row.pattern) for row in rows}
+    others = {
+        (pattern, at): (at, *each[:at], *each[at + 1 :])
+        for pattern, each in steps.items()
+        for at in range(len(each) - 1)
+        if LAST_WORD.search(each[at + 1])
+    }
+    uses = Counter(others.values())
+    varying = {place for place, rest in others.items() if uses[rest] > 1}
+    return {
+        row: [
+            LAST_WORD.sub("*", step) if (row.pattern, at) in varying else step
+            for at, step in enumerate(steps[row.pattern])
+        ]
+        for row in rows
+    }
 
 
 def _shared_pattern(rows: Siblings) -> str:
-    pieces = [re.findall(rf"<[\w ]+>|{WORD}|.", row.pattern) for row in rows]
+    outlines = ["".join(steps) for steps in _outlines(rows).values()]
+    pieces = [re.findall(rf"<[\w ]+>|{WORD}|.", outline) for outline in outlines]
     shared = takewhile(lambda column: len(set(column)) == 1, zip(*pieces, strict=False))
     prefix = "".join(column[0] for column in shared)
-    return prefix if all(row.pattern == prefix for row in rows) else f"{prefix}*"
+    return prefix if set(outlines) == {prefix} else f"{prefix.rstrip('*')}*"

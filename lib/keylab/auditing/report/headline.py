@@ -11,6 +11,7 @@ from keylab.auditing.sources.settings import POLICY
 from keylab.auditing.wording import moment, percent, size, why_it_stays
 
 NOT_KEYS_SHARE = 0.02  # of the memory in use, for a part that is not keys to be named
+LARGE_PART = 1 / 3  # of the leading siblings, for the first of them to be named as well
 MOST_TIED = 4
 
 
@@ -79,6 +80,9 @@ def _holders(found: Findings) -> Iterator[tuple[float, str]]:
         yield 0, "It holds no keys."
     if groups := leading(found.family_rows):
         yield total(groups[0]), _on_the_leader(found, groups[0])
+        # Under an application's own prefix, siblings may have little to do with each other.
+        if len(groups[0]) > 1 and total(groups[0][:1]) > LARGE_PART * total(groups[0]):
+            yield total(groups[0]), f"Among them, {_on_the_leader(found, groups[0][:1])}"
     if tied := [label(found, as_one(found, siblings)) for siblings in groups[1:]]:
         yield total(groups[0]), f"Close behind: {', '.join(tied[:MOST_TIED])}."
 

@@ -37,9 +37,7 @@ def without_names(found: F) -> F:
 
     def hidden(pattern: str, text: str = "") -> str:
         """The pattern, or a text that shows it, with stand-ins for the pattern's hidden words."""
-        words = stand_ins.keys() & _words(
-            [pattern] if pattern in learned or pattern.endswith("*") else []
-        )
+        words = stand_ins.keys() & _words([pattern] if pattern in learned or "*" in pattern else [])
         return VARIABLE_OR_WORD.sub(
             lambda at: stand_ins[at[0]] if at[0] in words else at[0], text or pattern
         )

@@ -70,7 +70,7 @@ class Audit(Findings):
     def questions(self) -> pd.DataFrame:
         """The facts about each large family, and what only its owner can decide, the largest first.
 
-        Siblings share a row, whose `pattern` is their prefix and `*`, and `families` lists them.
+        Siblings share a row, with `*` in its `pattern`, and `families` lists them.
         `bytes` is what the cleanups leave. `bytes_freed` is the memory that the first suggested
         change would free, and is empty if there is no such figure. Where that change goes by age,
         data newer than `keep` stays.

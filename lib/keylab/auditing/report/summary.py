@@ -13,7 +13,7 @@ from keylab.auditing.sources.releases import same_release
 from keylab.auditing.sources.settings import POLICY
 from keylab.auditing.wording import percent, size
 
-LONGEST_PATTERN, MOST_NAMED = 46, 4
+LONGEST_PATTERN, MOST_NAMED, MOST_PARTS = 46, 4, 3
 # A sentence that tells whoever runs the audit which option to give.
 HINT = re.compile(
     r"(?:^|(?<=\.) )(?:(?!\. ).)*?(?:--(?:config|keep|names|pattern)|binary=).*?\.(?= |$)"
@@ -71,10 +71,8 @@ def as_one(found: Findings, siblings: Siblings) -> FamilyRow:
 
 
 def _counted(found: Findings, pattern: str, count: int) -> str:
-    under = sum(
-        row.pattern.startswith(pattern[:-1]) if pattern.endswith("*") else row.pattern == pattern
-        for row in found.family_rows
-    )
+    fits = re.compile(".*".join(map(re.escape, pattern.split("*")))).fullmatch
+    under = sum(1 for row in found.family_rows if fits(row.pattern))
     return f"{pattern} ({count if count == under else f'{count} of {under}'} families)"
 
 
@@ -87,7 +85,7 @@ def shortened(text: str) -> str:
 def top(found: Findings, most: int) -> list[FamilyRow]:
     """The largest families with their siblings added up, and one row for all the others.
 
-    The row of some siblings is followed by a row for each that is a large part of them.
+    The row of some siblings is followed by the largest few that are a large part of them.
     """
     groups = together(found.family_rows) + [[row] for row in found.family_rows if not row.bytes]
     shown = []
@@ -95,7 +93,9 @@ def top(found: Findings, most: int) -> list[FamilyRow]:
         least = max(LARGE_SHARE * found.total_bytes, total(siblings) / 10)
         parts = [row for row in siblings if len(siblings) > 1 and total([row]) >= least]
         shown.append(as_one(found, siblings))
-        shown += [row._replace(pattern=PART + label(found, row), db=0) for row in parts]
+        shown += [
+            row._replace(pattern=PART + label(found, row), db=0) for row in parts[:MOST_PARTS]
+        ]
     rest = [row for siblings in groups[most:] for row in siblings]
     others = FamilyRow(
         f"… {len(rest)} more", 0, "", total(rest, "keys"), total(rest), total(rest, "bytes_after")
