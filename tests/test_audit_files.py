@@ -13,6 +13,7 @@ import pytest
 from faker.providers import person
 
 import keylab
+from keylab.auditing.report.headline import OLD_ADVICE
 from keylab.auditing.report.redaction import LISTED
 from keylab.cli import main
 from tests import incidents
@@ -206,6 +207,21 @@ def test_an_audit_of_format_3_opens_whole(name, tmp_path):
     assert "--keep" in repr(opened) and "--keep" not in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_an_earlier_audit_warns_of_its_advice_even_once_it_is_saved_again(version, tmp_path):
+    keylab.load(ROOT / f"tests/format-{version}/audit.json").save(tmp_path / "again.json")
+    opened = keylab.load(tmp_path / "again.json")
+    assert first_paragraph(opened).startswith(OLD_ADVICE)
+    for page in (tmp_path / "report.html", tmp_path / "report.md"):
+        opened.report(page)
+        assert page.read_text().count(OLD_ADVICE) == 1
+
+
+def test_a_new_audit_has_no_such_warning(r, tmp_path):
+    keylab.audit(r).save(tmp_path / "new.json")
+    assert "earlier keylab" not in repr(keylab.load(tmp_path / "new.json"))
+
+
 @pytest.mark.parametrize("name", ["report.html", "report.md"])
 def test_a_report_names_its_source_and_no_address_or_option(r, tmp_path, name):
     r.mset({f"views:{n}": 20_000 + n for n in range(2_000)})
@@ -239,7 +255,7 @@ def test_markdown_marks_a_saving_that_is_an_alternative(r, tmp_path):
 def test_either_suffix_gets_markdown(r, tmp_path, name):
     r.set("k", 1)
     assert main(["audit", url_of(r), "--out", str(tmp_path / name)]) == 0
-    assert (tmp_path / name).read_text().startswith("# Where the memory goes\n")
+    assert (tmp_path / name).read_text().startswith("# Audit of a Redis\n")
 
 
 def test_since_leads_with_a_small_family_that_grew(r):

@@ -189,6 +189,7 @@ def _setup(account: Account, since: float | None, source: Any) -> AuditSetup:
         fullest=facts.fullest,
         blind_spots=facts.blind_spots,
         has_questions=True,
+        has_current_advice=True,
         # A report is passed on, so it names neither a folder nor an address.
         source_name=", ".join(dict.fromkeys(Path(each).name for each in as_list(source)))
         if facts.kind == "dump"

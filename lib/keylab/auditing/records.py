@@ -72,7 +72,7 @@ class Question(NamedTuple):
     bytes: int  # that the cleanups leave
     evidence: str
     action: str  # a line for each question and its lever
-    bytes_freed: int | None = None  # if the answer to the first question in `action` is yes
+    bytes_freed: int | None = None  # by the first suggested change, if data newer than keep stays
     families: Sequence[str] = ()  # the siblings' patterns, the largest first
 
 
@@ -114,6 +114,7 @@ class AuditSetup(NamedTuple):
     blind_spots: Sequence[str] = ()  # sentences on data that could not be counted
     has_questions: bool = False  # False for an audit that was saved in format 1 or 2
     source_name: str = ""  # what tells it from other sources. It is never an address.
+    has_current_advice: bool = False  # False for an audit that was saved in format 1, 2 or 3
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,6 +13,10 @@ from keylab.auditing.wording import moment, percent, size, why_it_stays
 NOT_KEYS_SHARE = 0.02  # of the memory in use, for a part that is not keys to be named
 LARGE_PART = 1 / 3  # of the leading siblings, for the first of them to be named as well
 MOST_TIED = 4
+OLD_ADVICE = (
+    "An earlier keylab saved this audit, in format 1, 2 or 3, and some of its advice could cost "
+    "work or data, so audit the source again before you act on it."
+)
 
 
 def sentences(found: Findings) -> list[str]:
@@ -21,7 +25,7 @@ def sentences(found: Findings) -> list[str]:
     if found.cleanup_rows and found.setup.has_questions:
         causes = units.listing(list(dict.fromkeys(row.cause for row in found.cleanup_rows)))
         lines.append(f"Cleanups would free {size(found.cleanup_saving)}: {causes}.")
-    return [*lines, *doubts(found)]
+    return [*([] if found.setup.has_current_advice else [OLD_ADVICE]), *lines, *doubts(found)]
 
 
 def doubts(found: Findings) -> Iterator[str]:

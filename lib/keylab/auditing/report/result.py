@@ -72,8 +72,8 @@ class Audit(Findings):
 
         Siblings share a row, with `*` in its `pattern`, and `families` lists them.
         `bytes` is what the cleanups leave. `bytes_freed` is the memory that the first suggested
-        change would free, and is empty if there is no such figure. Where that change goes by age,
-        data newer than `keep` stays.
+        change would free, if data newer than `keep` stays. It is empty if there is no such figure.
+        A change that does not go by age, such as XACK, frees its bytes whatever `keep` is.
         """
         return pd.DataFrame(self.question_rows, columns=Question._fields).astype(
             {"bytes_freed": float}

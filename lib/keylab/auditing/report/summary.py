@@ -23,10 +23,7 @@ RESTART = (
     "A setting reaches existing keys only when they are loaded again. A restart can empty a "
     "server that does not persist, and a managed node such as ElastiCache's: fail over instead."
 )
-AUDIT_AGAIN = (
-    "Do not act on this before you have audited the source again. An earlier keylab saved it, "
-    "and may have judged by age or by name alone."
-)
+AUDIT_AGAIN = "Do not act on this: it may have been judged by age or by name alone."
 STEPS = (
     "A cleanup is something that the data itself records as over. A question states the facts "
     "about a large family, which only its owner can judge. The audit has changed nothing."
@@ -186,8 +183,6 @@ def notes(found: Findings) -> Iterator[str]:
             "recognised among them. --pattern or patterns= gives them a family."
         )
     yield from found.source_notes
-    if not setup.has_questions:
-        yield "This audit was saved in format 1 or 2, without questions. A new audit has them."
     if found.gap:
         yield (
             "Memory can go unexplained through settings that were not given, another release or "
