@@ -134,7 +134,7 @@ def test_siblings_that_are_asked_something_else_get_a_question_of_their_own(r):
     freed = freed_by(r, lambda: r.delete(*idle))
     for found in audits:
         assert "page:* (3 families) holds" in first_paragraph(found)
-        assert "Question on page:* (2 of 3 families)" in found.summary
+        assert "Question on page:* (2 families)" in found.summary
         assert found.summary.count("of which page:") == 3
         shared, own = found.questions.itertuples()
         assert sorted(shared.families) == ["page:de:<n>", "page:fr:<n>"]

@@ -112,10 +112,9 @@ def _outlines(rows: list[FamilyRow]) -> dict[FamilyRow, list[str]]:
         if LAST_WORD.search(each[at + 1])
     }
     uses = Counter(others.values())
-    varying = {place for place, rest in others.items() if uses[rest] > 1}
     return {
         row: [
-            LAST_WORD.sub("*", step) if (row.pattern, at) in varying else step
+            LAST_WORD.sub("*", step) if uses[others.get((row.pattern, at), ())] > 1 else step
             for at, step in enumerate(steps[row.pattern])
         ]
         for row in rows

@@ -62,7 +62,7 @@ def _at_the_limit(found: Findings) -> str:
         return f"{refuses}: under {policy} it has nothing that it may evict."
     return (
         f"{refuses} once it has evicted the {size(evictable)} in keys with a TTL ({policy}), "
-        f"chiefly of {label(found, as_one(found, together(exposed, 'expiring_bytes')[0]))}."
+        f"chiefly of {label(found, as_one(together(exposed, 'expiring_bytes')[0]))}."
     )
 
 
@@ -87,12 +87,12 @@ def _holders(found: Findings) -> Iterator[tuple[float, str]]:
         # Under an application's own prefix, siblings may have little to do with each other.
         if len(groups[0]) > 1 and total(groups[0][:1]) > LARGE_PART * total(groups[0]):
             yield total(groups[0]), f"Among them, {_on_the_leader(found, groups[0][:1])}"
-    if tied := [label(found, as_one(found, siblings)) for siblings in groups[1:]]:
+    if tied := [label(found, as_one(siblings)) for siblings in groups[1:]]:
         yield total(groups[0]), f"Close behind: {', '.join(tied[:MOST_TIED])}."
 
 
 def _on_the_leader(found: Findings, siblings: Siblings) -> str:
-    row, share = as_one(found, siblings), percent(total(siblings) / found.total_bytes)
+    row, share = as_one(siblings), percent(total(siblings) / found.total_bytes)
     text = f"holds {size(row.bytes)}, or ≈{share} of the keys' memory"
     if found.setup.since and grown(found.family_rows):
         text = f"has grown most since {moment(found.setup.since)}, by {size(row.growth)}. It {text}"

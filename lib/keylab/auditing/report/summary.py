@@ -55,22 +55,16 @@ def label(found: Findings, row: FamilyRow | LargeKey | Cleanup | Question | Savi
     if isinstance(row, LargeKey):
         text = row.key or (f"one of {text}" if variables(text) else text)
     elif isinstance(row, Question) and row.families:
-        text = _counted(found, text, len(row.families))
+        text += f" ({len(row.families)} families)"
     elif len({each.type for each in found.family_rows if each.pattern == row.pattern}) > 1:
         text += f" ({row.type})"
     return printable(f"{text} (db {row.db})" if row.db else text)
 
 
-def as_one(found: Findings, siblings: Siblings) -> FamilyRow:
+def as_one(siblings: Siblings) -> FamilyRow:
     """Their row in a table, whose name says how many families it adds up."""
     row, count = added_up(siblings), len(siblings)
-    return row._replace(pattern=_counted(found, row.pattern, count)) if count > 1 else row
-
-
-def _counted(found: Findings, pattern: str, count: int) -> str:
-    fits = re.compile(".*".join(map(re.escape, pattern.split("*")))).fullmatch
-    under = sum(1 for row in found.family_rows if fits(row.pattern))
-    return f"{pattern} ({count if count == under else f'{count} of {under}'} families)"
+    return row._replace(pattern=f"{row.pattern} ({count} families)") if count > 1 else row
 
 
 def shortened(text: str) -> str:
@@ -89,7 +83,7 @@ def top(found: Findings, most: int) -> list[FamilyRow]:
     for siblings in groups[:most]:
         least = max(LARGE_SHARE * found.total_bytes, total(siblings) / 10)
         parts = [row for row in siblings if len(siblings) > 1 and total([row]) >= least]
-        shown.append(as_one(found, siblings))
+        shown.append(as_one(siblings))
         shown += [
             row._replace(pattern=PART + label(found, row), db=0) for row in parts[:MOST_PARTS]
         ]
