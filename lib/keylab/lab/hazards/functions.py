@@ -136,8 +136,8 @@ class Search:
             scenes.values(),
             key=lambda scene: (
                 sum(steps[call.operation] for call in scene.calls),
-                len(set(scene.calls)),
                 len(scene.before),
+                len(set(scene.calls)),
             ),
         )
 
