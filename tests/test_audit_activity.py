@@ -102,14 +102,16 @@ def test_binary_and_cut_off_arguments_and_subcommands_are_no_error(shop):
     }.items()  # fmt: skip
 
 
-def test_the_commands_agree_with_the_statistics_and_no_time_has_two_shares(shop):
+def test_the_commands_agree_with_the_statistics_and_nothing_counts_twice(shop):
     _, found, statistics = shop
     table = found.commands.set_index("command")
     for name in ("keys", "smembers", "zrange", "eval", "exec"):
         row, truth = table.loc[name.upper()], statistics[f"cmdstat_{name}"]
-        assert (row.calls, row.seconds) == (truth["calls"], truth["usec"] / 1e6)
-    assert sorted(table.index[table.share.isna()]) == ["EVAL", "EXEC"]
-    whole = max(table.seconds.drop(["EVAL", "EXEC"]).sum(), *table.seconds[["EVAL", "EXEC"]])
+        assert (row.calls, row.inclusive_seconds) == (truth["calls"], truth["usec"] / 1e6)
+    plain = table.drop(["EVAL", "EXEC"])
+    whole = max(plain.seconds.sum(), *table.inclusive_seconds[["EVAL", "EXEC"]])
+    assert plain.seconds.equals(plain.inclusive_seconds)
+    assert table.seconds.sum() == pytest.approx(whole)
     assert table.share["KEYS"] == pytest.approx(table.seconds["KEYS"] / whole)
     assert table.share.sum() < 1.000_001 and table.seconds.is_monotonic_decreasing
 
@@ -117,7 +119,7 @@ def test_the_commands_agree_with_the_statistics_and_no_time_has_two_shares(shop)
 def test_a_script_that_only_computes_is_not_blamed_on_other_commands(new_server):
     new_server.eval("for i = 1, 6e7 do end", 0)
     found = keylab.audit(new_server)
-    assert found.commands.command[0] == "EVAL" and found.commands.share.sum() < 0.5
+    assert found.commands.command[0] == "EVAL" and found.commands.share[0] > 0.5
     assert re.search(r"slow log shows stalls of up to ≈.* from EVAL", first_paragraph(found))
 
 
@@ -131,7 +133,10 @@ def test_a_long_run_of_cheap_commands_in_one_call_is_named_and_needs_no_pipeline
             for _ in range(50_000):
                 transaction.incr("n")
             transaction.execute()
-        text = section(keylab.audit(r))
+        true_seconds = r.info("commandstats")[f"cmdstat_{wrapper.lower()}"]["usec"] / 1e6
+        text = section(found := keylab.audit(r))
+    assert found.commands.seconds.sum() == pytest.approx(true_seconds, rel=0.1)
+    assert found.commands.share.sum() == pytest.approx(1)
     assert re.search(rf"led by {wrapper} \(≈[^)]* in 1 call, including the commands inside\)", text)
     assert "pipeline" not in text
 
@@ -190,7 +195,13 @@ def test_a_reader_without_slowlog_gets_one_line_and_the_rest_of_the_audit(shop):
 def test_a_dump_says_what_it_lacks(r):
     r.set("user:1", 1)
     found = keylab.audit(dump_of(r))
-    assert found.commands.empty and list(found.commands) == ["command", "calls", "seconds", "share"]
+    assert found.commands.empty and list(found.commands) == [
+        "command",
+        "calls",
+        "seconds",
+        "share",
+        "inclusive_seconds",
+    ]
     assert found.slow.empty and sum("busy or slow" in note for note in found.notes) == 1
 
 
@@ -284,7 +295,10 @@ def test_the_first_paragraph_tells_of_stalls_and_of_nothing_less(shop, rows, sen
     ],
 )
 def test_a_pipeline_is_suggested_for_many_cheap_calls(shop, command, calls, share, uptime, is_said):
-    rows = [CommandRow(command, calls, 1, share), CommandRow("KEYS", 9, 1 / share - 1, 1 - share)]
+    rows = [
+        CommandRow(command, calls, 1, share, 1),
+        CommandRow("KEYS", 9, 1 / share - 1, 1 - share, 1 / share - 1),
+    ]
     assert ("pipeline" in section(with_activity(shop[1], rows, uptime=uptime))) == is_said
 
 

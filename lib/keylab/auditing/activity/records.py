@@ -7,8 +7,9 @@ from dataclasses import dataclass
 class CommandRow:
     command: str
     calls: int
-    seconds: float
-    share: float | None  # None for a script or EXEC, whose seconds include the commands inside
+    seconds: float  # for a script or EXEC, only what cannot be that of the commands inside it
+    share: float
+    inclusive_seconds: float  # as the server counts them, with any commands inside
 
 
 @dataclass(frozen=True)

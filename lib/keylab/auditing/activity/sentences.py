@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from keylab import units
-from keylab.auditing.activity.levers import MANY_CHEAP, NOTICED_MS
+from keylab.auditing.activity.levers import MANY_CHEAP, NOTICED_MS, WRAPPERS
 from keylab.auditing.activity.records import Activity, CommandRow, SlowRow
 from keylab.auditing.wording import percent, period, size
 
@@ -45,12 +45,14 @@ def label(row: SlowRow) -> str:
 
 
 def _on_the_statistics(activity: Activity) -> Iterator[str]:
-    rows = activity.commands
+    rows = sorted(activity.commands, key=lambda row: -row.inclusive_seconds)
     if not rows:
         yield "It gives no INFO commandstats, so its time by command is missing."
         return
-    costliest = [row for row in rows[:MOST_NAMED] if row.seconds >= rows[0].seconds / 100]
-    at_least = "at least " if any(row.share is None for row in rows) else ""
+    costliest = [
+        row for row in rows[:MOST_NAMED] if row.inclusive_seconds >= activity.seconds / 100
+    ]
+    at_least = "at least " if any(row.command in WRAPPERS for row in rows) else ""
     yield (
         f"Its statistics cover the ≈{period(activity.uptime)} since it started, or less if they "
         f"were reset. In that time, commands took {at_least}{_time(activity.seconds * 1_000)}, "
@@ -61,18 +63,19 @@ def _on_the_statistics(activity: Activity) -> Iterator[str]:
     cheap = [
         row
         for row in rows
-        if row.seconds < CHEAP_SECONDS * row.calls and not row.command.startswith(SENT_BY_AUDITS)
+        if row.inclusive_seconds < CHEAP_SECONDS * row.calls
+        and not row.command.startswith(SENT_BY_AUDITS)
     ]
     # A long script or transaction is among the others, however cheap each command inside it is.
-    in_others = sum(row.seconds for row in rows if row not in cheap)
+    in_others = sum(row.inclusive_seconds for row in rows if row not in cheap)
     are_many = sum(row.calls for row in cheap) >= max(MANY, MANY_A_SECOND * activity.uptime)
     if are_many and in_others < activity.seconds / 2:
         yield MANY_CHEAP
 
 
 def _cost(row: CommandRow) -> str:
-    if row.share is None:
-        time = _time(row.seconds * 1_000)
+    if row.command in WRAPPERS:
+        time = _time(row.inclusive_seconds * 1_000)
         return f"{row.command} ({time} in {_calls(row.calls)}, including the commands inside)"
     return f"{row.command} (≈{percent(row.share)} in {_calls(row.calls)})"
 

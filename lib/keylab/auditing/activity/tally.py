@@ -8,6 +8,7 @@ from keylab.auditing.families.patterns import OTHER
 from keylab.auditing.grouping import grouped
 from keylab.auditing.memory.accounting import Account
 from keylab.auditing.records import FamilyRow
+from keylab.auditing.sources.keys import Usage
 from keylab.auditing.sources.slow_log import SlowCall
 
 NO_KEY = FamilyRow("", 0, "", 0)
@@ -18,21 +19,13 @@ def activity(account: Account, rows: list[FamilyRow]) -> Activity | None:
     facts = account.source.facts
     if facts.kind == "dump":
         return None
-    # The statistics don't say which calls were inside a wrapper, so this is the least they took.
-    whole = max(
-        sum(usage.seconds for name, usage in facts.commands.items() if name in names)
-        for names in (facts.commands.keys() - WRAPPERS, SCRIPTS, ["EXEC"])
-    )
-    commands = [
-        CommandRow(name, calls, seconds, None if name in WRAPPERS else seconds / (whole or 1))
-        for name, (calls, seconds) in facts.commands.items()
-    ]
+    commands = _command_rows(facts.commands)
     logs = [log for log in facts.slow_logs if log]
     calls = [call for log in logs for call in log.calls]
     lengths = [log.length for log in logs if log.length is not None]
     return Activity(
         sorted(commands, key=lambda row: -row.seconds),
-        whole,
+        sum(row.seconds for row in commands),
         facts.uptime,
         sorted(_slow_rows(calls, account, rows), key=lambda row: -row.total_ms),
         refusals=facts.nodes - len(logs),
@@ -41,6 +34,21 @@ def activity(account: Account, rows: list[FamilyRow]) -> Activity | None:
         entries_read=sum(log.read for log in logs),
         entries=sum(lengths) if len(lengths) == len(logs) else None,
     )
+
+
+def _command_rows(used: dict[str, Usage]) -> list[CommandRow]:
+    """The statistics don't say which calls were inside a wrapper, so it gets the least it took."""
+    plain, scripts, transactions = (
+        sum(usage.seconds for name, usage in used.items() if name in names)
+        for names in (used.keys() - WRAPPERS, SCRIPTS, ["EXEC"])
+    )
+    whole, rows = max(plain, scripts, transactions), []
+    for name, (calls, inclusive) in used.items():
+        own = inclusive
+        if name in WRAPPERS and inclusive:
+            own *= (whole - plain) / (scripts + transactions)
+        rows.append(CommandRow(name, calls, own, own / (whole or 1), inclusive))
+    return rows
 
 
 def _slow_rows(calls: list[SlowCall], account: Account, rows: list[FamilyRow]) -> Iterator[SlowRow]:

@@ -93,8 +93,9 @@ class Audit(Findings):
     def commands(self) -> pd.DataFrame:
         """What took the server's time since it started or was reset, the costliest first.
 
-        The commands inside a script or a transaction have rows of their own. So a script and
-        EXEC, whose `seconds` include them, have no `share`. A dump gives no rows.
+        `seconds` and `share` count nothing twice. The commands inside a script or a transaction
+        have rows of their own, and count for the script or EXEC only in `inclusive_seconds`. A dump
+        gives no rows.
         """
         return _table(CommandRow, self.activity.commands if self.activity else [])
 
