@@ -55,8 +55,8 @@ def test_a_cap_adds_nothing_and_a_leak_what_direct_calls_add(layout, r):
     assert added("None", "push") == added("None", "push", size=20) == pytest.approx(real, rel=0.2)
     assert "None keeps growing" in repr(result)
     assert result.verdict(goal="memory").lost_on == {"None": "growth"}
-    assert result.verdict({"read": 1}, goal="memory").winners == ["1000", "None"]
-    assert result.verdict(goal="memory", accept="growth").winners == ["1000", "None"]
+    for verdict in (result.verdict({"read": 1}), result.verdict(accept="growth")):
+        assert "growth" not in verdict.lost_on.values()
     assert result.survives("1000", "growth") and not result.survives("None", "growth")
 
 

@@ -79,7 +79,7 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
                 )
     headline = headline or words.headline(running, wanted, where, set(cheaper.values()))
     notes = [f"{row.name} {row.run.reason}." for row in fit if row.run.reason]
-    grown = [row for row in fit if row.name in cheaper and lost_on[row.name] == "growth"]
+    grown = [row for row in fit if lost_on.get(row.name) == "growth"]
     notes += [note for row in grown for note in words.growth_notes(row.run, wanted.mix)]
     notes += [note for row in running for note in words.warnings(row, fit, wanted)]
     ordered = {name: losers[name] for name in names if name in losers}
