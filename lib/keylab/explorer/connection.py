@@ -15,6 +15,7 @@ from keylab.explorer.story import NO_REPLY_YET, Place
 from keylab.servers.wire import Request, SideLine, pack
 
 ENDS_MULTI = (b"EXEC", b"DISCARD")
+ENDS_WATCH = (*ENDS_MULTI, b"UNWATCH")
 TIMEOUT_POSITIONS = {
     b"BLPOP": -1, b"BRPOP": -1, b"BRPOPLPUSH": -1, b"BLMOVE": -1, b"BZPOPMIN": -1, b"BZPOPMAX": -1,
     b"WAIT": -1, b"WAITAOF": -1, b"BLMPOP": 1, b"BZMPOP": 1,
@@ -144,7 +145,7 @@ class HeldConnection:
             reply = self._collect()
             if name in (b"WATCH", b"MULTI", b"SELECT"):
                 self._state.add(name)
-            elif name in (*ENDS_MULTI, b"UNWATCH"):
+            elif name in ENDS_WATCH:
                 self._state &= {b"SELECT"}
         return reply
 

@@ -65,7 +65,7 @@ class Search:
         found = [each for starts in self._writers.values() for each in self._resend(starts)]
         self._rehearsal.limit_to(seconds)
         endings: Doubts = {}
-        for scene in self._scenes():
+        for scene in self._scenes() if doubts else ():
             blamed = [each for each in doubts if _concerns(scene, *each)]
             if blamed:
                 finding = self._finding(scene)._replace(operations=[name for _, name in blamed])

@@ -73,8 +73,9 @@ class Judge:
         whole = self.plain[:1] if self._scene.hazard == "crash" else self.plain
         expiring = {masked(name) for _, name in outcome.earlier_ttls}
         expiring.update(*(names(run, True) for run in whole))
+        lasting = [names(run, False) for run in whole]
         for name, count in names(outcome, False).items():
-            if name in expiring and all(names(run, False)[name] < count for run in whole):
+            if name in expiring and all(each[name] < count for each in lasting):
                 return f"{Wording().reply(name)} is left without its TTL, and never expires."
         return ""
 
@@ -108,9 +109,9 @@ class Judge:
                         f"{step.client} overwrites {Wording().request(list(place))}, which {other} "
                         "has written since it was read. If the two values differ, one is lost."
                     )
-                for reader, place in stale:
-                    if reader != step.client and set(place) <= set(request):
-                        stale[reader, place] = step.client
+                for reader, read in stale:
+                    if reader != step.client and set(read) <= set(request):
+                        stale[reader, read] = step.client
         return ""
 
     def _facts(self, outcome: Outcome) -> Facts:

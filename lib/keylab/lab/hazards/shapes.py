@@ -1,13 +1,15 @@
 """The proof by shape: a call is atomic if it writes in one step, and watched all that it read."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from redis.crc import key_slot
 from redis.exceptions import NoScriptError
 
 from keylab.errors import ServerError
+from keylab.explorer.connection import ENDS_WATCH
 from keylab.explorer.story import NO_REPLY_YET, TakenStep
-from keylab.servers.wire import Request, SideLine
+from keylab.servers.wire import SideLine
 
 # These touch no data. Any other command counts as a write, unless the server lists it as a read.
 BOOKKEEPING = {
@@ -15,7 +17,6 @@ BOOKKEEPING = {
     b"TIME", b"INFO", b"WAIT", b"WAITAOF", b"CLIENT", b"CLUSTER", b"COMMAND", b"ASKING",
 }  # fmt: skip
 READ_ONLY_SCRIPTS = {b"EVAL_RO", b"EVALSHA_RO", b"FCALL_RO"}
-ENDS_WATCH = (b"EXEC", b"DISCARD", b"UNWATCH")
 
 
 def commands(steps: Iterable[TakenStep]) -> set[bytes]:
@@ -38,6 +39,7 @@ class Shapes:
 
     def __init__(self, side: SideLine, clustered: bool) -> None:
         self._side, self._clustered = side, clustered
+        self._keys_of = cache(self._ask_for_keys)  # Every pair of calls needs them again.
         listed = side.ask("COMMAND", "LIST", "FILTERBY", "ACLCAT", "read")
         self.reads = READ_ONLY_SCRIPTS | {name.upper().partition(b"|")[0] for name in listed}
 
@@ -46,7 +48,7 @@ class Shapes:
 
     def keys(self, steps: Sequence[TakenStep]) -> set[bytes]:
         requests = (request for step in working(steps) for request in step.requests)
-        return {key for request in requests for key in self._keys_of(request)}
+        return {key for request in requests for key in self._keys_of(*request)}
 
     def doubts(self, steps: Sequence[TakenStep]) -> dict[str, str]:
         """For the race and the crash, why this call's shape is no proof, if it is not."""
@@ -82,7 +84,7 @@ class Shapes:
                 watched.clear()
         return not has_read or write.requests[-1][0].upper() == b"EXEC"
 
-    def _keys_of(self, request: Request) -> list[bytes]:
+    def _ask_for_keys(self, *request: bytes) -> list[bytes]:
         try:
             return list(self._side.ask("COMMAND", "GETKEYS", *request))
         except ServerError:  # The command names no key.
