@@ -13,6 +13,7 @@ from keylab.jobs.timers.rivals import NOTIFICATIONS_ON
 from keylab.lab.layouts.loading import load
 from keylab.shards import hash_tags
 from keylab.show.result import Result
+from tests.jobs.test_sets import assert_like_python
 from tests.support import (
     RECOMMENDED,
     TinyBuckets,
@@ -21,7 +22,6 @@ from tests.support import (
     utc,
     wait_until,
 )
-from tests.test_sets import assert_like_python
 
 JANUARY, MARCH = utc(2026, 1, 1), utc(2026, 3, 1)
 

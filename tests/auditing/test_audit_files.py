@@ -17,10 +17,10 @@ from keylab.auditing.report.headline import OLD_ADVICE
 from keylab.auditing.report.redaction import LISTED
 from keylab.cli import main
 from tests import incidents
+from tests.auditing.test_audit import shop
 from tests.benchmarks.audit_keyspace import write
 from tests.keyspaces import Dice, first_paragraph, ms_ago, url_of
 from tests.support import ROOT, dump_of
-from tests.test_audit import shop
 
 
 @pytest.fixture

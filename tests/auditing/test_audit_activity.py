@@ -12,10 +12,10 @@ from keylab.auditing.sources import slow_log
 from keylab.lab.layouts.loading import stream
 from keylab.layout import batched
 from keylab.servers.processes import find_binary
+from tests.auditing.test_audit_sources import READER
 from tests.keyspaces import first_paragraph
 from tests.notebooks import numbered, run_again
 from tests.support import ROOT, dump_of
-from tests.test_audit_sources import READER
 
 EVERY_CALL = {"slowlog-log-slower-than": 0, "slowlog-max-len": 10_000}
 SCRIPT = "return #redis.call('ZRANGE', KEYS[1], 0, -1) -- hush"

@@ -14,9 +14,9 @@ from keylab.auditing.sources import packed, rdb
 from keylab.auditing.sources.live import Live
 from keylab.servers.dump_files import CRC
 from keylab.servers.wire import pack
+from tests.auditing.test_audit_sources import contents, every_type, keys_of, opened
 from tests.keyspaces import first_paragraph, ms_ago
 from tests.support import dump_of, wait_until
-from tests.test_audit_sources import contents, every_type, keys_of, opened
 
 
 def signed(body):
