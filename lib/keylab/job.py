@@ -160,7 +160,7 @@ class Job(ABC):
     operations: Sequence[str]  # `value` reads the first one by default
     layouts: Sequence[type[Layout]] = ()
     palette: Sequence[type[Layout]] = ()  # fixes each layout's colour, if `layouts` varies
-    base: type[Layout] = Layout
+    base: type[Layout] = Layout  # tells the jobs apart, if a package has several
     item = "item"  # as in "bytes per item"
     size_unit = "items"  # as in "10k items"
     sizes: Sequence[int] = (1_000, 10_000, 100_000)

@@ -8,7 +8,7 @@ from typing import Any
 
 from keylab.arguments import MILLISECOND
 from keylab.job import AnyOrder, Build, Call, Job, Scenario, confusable_ids
-from keylab.jobs.activity.base import HOUR, Tracker
+from keylab.jobs.activity.base import HOUR
 from keylab.jobs.activity.recommended import Indexed
 from keylab.jobs.activity.rivals import FieldExpiry, FoundByKeys, FoundByScan
 from keylab.jobs.activity.workload import NOON, UsersWithLogins
@@ -44,7 +44,6 @@ class TrackerModel:
 class Activity(Job):
     name, item, size_unit = "activity", "user", "users"
     operations = ("active", "login", "like", "last_login", "profile")
-    base = Tracker
     model, workload = TrackerModel, UsersWithLogins
     layouts = (FoundByKeys, FoundByScan, FieldExpiry, Indexed)
 

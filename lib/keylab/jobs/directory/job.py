@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from keylab.job import AnyOrder, Build, Call, Job, Scenario, confusable_ids
-from keylab.jobs.directory.base import FIELDS, People, Person
+from keylab.jobs.directory.base import FIELDS, Person
 from keylab.jobs.directory.recommended import Directory
 from keylab.jobs.directory.rivals import (
     NoIndex,
@@ -42,7 +42,6 @@ class Staff(Job):
 
     name, item, size_unit = "directory", "person", "people"
     operations = ("by_job", "add", "get", "delete")
-    base = People
     model = PeopleModel
     layouts = (SeparateCalls, Pipelined, WatchMulti, OneScript, SortGet, Directory, NoIndex)
     sizes = (1_000, 10_000)

@@ -49,7 +49,6 @@ class Records(Job):
 
     name, item, size_unit = "records", "record", "records"
     operations = ("read", "read_field", "update_field", "write", "delete")
-    base = Store
     model = StoreModel
     palette = (
         JsonString,

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from keylab.job import Build, Call, Job, Scenario, confusable_ids
-from keylab.jobs.reminders.base import MONTH, Period, Pool
+from keylab.jobs.reminders.base import MONTH
 from keylab.jobs.reminders.recommended import Buckets, SortedSet
 from keylab.jobs.reminders.rivals import HashPerUser, JoinedSet, OneHash, PlainKeys
 from keylab.jobs.reminders.workload import Cohorts
@@ -16,12 +16,11 @@ JANUARY, FEBRUARY, MARCH = (datetime(2026, month, 1, tzinfo=UTC) for month in (1
 
 
 class PoolModel:
-    def __init__(self, cooldown: Period = MONTH) -> None:
-        self.cooldown = cooldown
+    def __init__(self) -> None:
         self.due: dict[str, datetime] = {}
 
     def visit(self, user: str | int, now: datetime) -> None:
-        self.due[str(user)] = now.astimezone(UTC).replace(microsecond=0) + self.cooldown
+        self.due[str(user)] = now.astimezone(UTC).replace(microsecond=0) + MONTH
 
     def convert(self, user: str | int) -> None:
         self.due.pop(str(user), None)
@@ -41,7 +40,6 @@ class PoolModel:
 class Reminders(Job):
     name, item, size_unit = "reminders", "user", "users"
     operations = ("claim_due", "visit", "convert", "due_at")
-    base = Pool
     model, workload = PoolModel, Cohorts
     smallest_sample = 5_200  # Below this, the index of Buckets is still in the compact encoding.
     layouts = (PlainKeys, JoinedSet, HashPerUser, OneHash, SortedSet, Buckets)
