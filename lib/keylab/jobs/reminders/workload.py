@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import chain, count
+from itertools import count
 
 from keylab.job import AnyOrder, Call, Trial, Workload
 from keylab.jobs.reminders.base import MONTH, Pool, seconds
-from keylab.layout import PAGE
 
 COHORT = 100
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -24,16 +23,8 @@ class Cohorts(Workload):
 
     def items(self) -> Iterator[tuple[str, int]]:
         first = seconds(START, MONTH)
-
-        def page(start: int) -> Iterator[tuple[str, int]]:
-            stop = min(start + PAGE, self.size)
-            return zip(
-                self.ids.between(start, stop),
-                [first + n * self.spacing // COHORT for n in range(start, stop)],
-                strict=True,
-            )
-
-        return chain.from_iterable(map(page, range(0, self.size, PAGE)))
+        dues = (first + index * self.spacing // COHORT for index in range(self.size))
+        return zip(self.ids.first(self.size), dues, strict=True)
 
     def add(self, layout: Pool, item: tuple[str, int]) -> None:
         user, due = item

@@ -1,13 +1,14 @@
 """Put a workload into a layout, as fast as the server takes it and in constant memory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from redis import RedisCluster, ResponseError
+from redis import ResponseError
 
 from keylab.job import Workload
 from keylab.layout import Client, Command
+from keylab.servers.cluster import Cluster
 from keylab.servers.wire import pack
 
 # Well under a socket's buffer, so the server works on one chunk while we make the next.
@@ -31,9 +32,9 @@ def stream(r: Client, commands: Iterable[Command]) -> None:
             node.config_resetstat()
             connection.send_command("CLIENT", "REPLY", "OFF")
         chunks = [bytearray() for _ in nodes]
-        route = _router(r)
+        ports = list(r.processes) if isinstance(r, Cluster) else []  # in the order of `nodes`
         for command in commands:
-            index = route(command[1]) if route else 0
+            index = ports.index(r.get_node_from_key(command[1]).port) if ports else 0
             chunk = chunks[index]
             chunk += pack(command)
             if len(chunk) > CHUNK_BYTES:
@@ -49,11 +50,3 @@ def stream(r: Client, commands: Iterable[Command]) -> None:
                     raise ResponseError(
                         f"the server refused {failed:,} {command_name} commands of the bulk load"
                     )
-
-
-def _router(r: Client) -> Callable[[Any], int] | None:
-    if not isinstance(r, RedisCluster):
-        return None
-    ports = list(r.processes)  # type: ignore[attr-defined]
-    owners = {slot: ports.index(at[0].port) for slot, at in r.nodes_manager.slots_cache.items()}
-    return lambda key: owners[r.keyslot(key)]
