@@ -177,12 +177,17 @@ def _advise(arguments: argparse.Namespace) -> int:
         command = shlex.join(["keylab", "audit", str(arguments.file)])
         raise ValueError(f"advise reads records, and this is a Redis dump. Run: {command}")
     _check_out(arguments.out, arguments.file)
-    options = {
-        name: getattr(arguments, name)
-        for name in ("key", "size", "prefix", "encoding", "delimiter")
-    }
     ttl = None if arguments.ttl is None else timedelta(seconds=min(arguments.ttl, 10**10))
-    advice = keylab.advise(arguments.file, ttl=ttl, **options, **_constraints(arguments))
+    advice = keylab.advise(
+        arguments.file,
+        arguments.key,
+        arguments.size,
+        arguments.prefix,
+        ttl=ttl,
+        encoding=arguments.encoding,
+        delimiter=arguments.delimiter,
+        **_constraints(arguments),
+    )
     print(advice)
     return _finish(advice, arguments.out)
 

@@ -54,9 +54,7 @@ class Sharded(Formatted):
             )
         self._asked = shards
         # This count is used until the stored one has been read. 0 means keys without hash tags.
-        self.shard_count = CLUSTER_SHARDS if self.clustered else 0
-        if shards:
-            self.shard_count = shards
+        self.shard_count = shards or (CLUSTER_SHARDS if self.clustered else 0)
 
     def own_format(self) -> str:
         return f"{self.stored_as} shards={self.shard_count}"

@@ -3,7 +3,6 @@
 import asyncio
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import redis.asyncio
@@ -33,10 +32,8 @@ class PooledFunction:
         if retry := options["retry"]:  # The plain and asyncio Retry are not interchangeable.
             kind = AsyncRetry if self._is_async else Retry
             options["retry"] = kind(retry._backoff, retry._retries, retry._supported_errors)
-        connect_asyncio = partial(redis.asyncio.Redis, unix_socket_path=r.process.socket_path)
-        self._pool: Any = (connect_asyncio if self._is_async else r.connect)(
-            **options
-        ).connection_pool
+        connect = r.connect_async if self._is_async else r.connect
+        self._pool: Any = connect(**options).connection_pool
 
     def as_client(self, name: str) -> RunningClient:
         kind = AsyncioClient if self._is_async else RunningClient

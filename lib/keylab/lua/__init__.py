@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from redis import RedisCluster
 from redis.exceptions import NoPermissionError, NoScriptError, ResponseError
@@ -23,6 +23,7 @@ ARGUMENTS = {
     "GET": 1, "HGET": 2, "HGETALL": 1, "HKEYS": 1, "HLEN": 1, "PERSIST": 1, "PEXPIRETIME": 1,
     "PTTL": 1, "SCARD": 1, "SMEMBERS": 1, "TYPE": 1, "ZCARD": 1, "ZSCORE": 2,
 }  # fmt: skip
+SCRIPT_NAMES: dict[bytes, str] = {}  # the file of each script, by its SHA-1 and by its source
 
 
 class Script:
@@ -33,8 +34,6 @@ class Script:
     every command that it calls. A `read_only` script also works for a user who may only read its
     keys.
     """
-
-    _names: ClassVar[dict[bytes, str]] = {}
 
     def __init__(self, beside: str, name: str, *, read_only: bool = False) -> None:
         self.path = Path(beside).parent / name
@@ -52,11 +51,7 @@ class Script:
         ]
         self.source = source.replace("__COMMANDS__", ", ".join(commands))
         self.sha = hashlib.sha1(self.source.encode()).hexdigest()
-        self._names[self.sha.encode()] = self._names[self.source.encode()] = self.name
-
-    @classmethod
-    def name_of(cls, sha_or_source: bytes) -> str | None:
-        return cls._names.get(sha_or_source)
+        SCRIPT_NAMES[self.sha.encode()] = SCRIPT_NAMES[self.source.encode()] = self.name
 
     def request(self, keys: Sequence[Any], *args: Any) -> Callable[[Client], Any]:
         """Return a function that runs the script with these arguments on a client or a pipeline."""

@@ -30,20 +30,21 @@ class Cluster(redis.RedisCluster):
 
     def __init__(self, processes: dict[int, Process], password: str, **options: Any) -> None:
         self.processes, self._password = processes, password
-        self.url = f"redis://:{password}@{HOST}:{next(iter(processes))}"  # of the first node
-        super().__init__(HOST, next(iter(processes)), password=password, **options)
+        self._first_port = next(iter(processes))
+        self.url = f"redis://:{password}@{HOST}:{self._first_port}"
+        super().__init__(HOST, self._first_port, password=password, **options)
 
     def connect(self, **options: Any) -> redis.RedisCluster:
         """Another client, with redis-py's defaults unless `options` say otherwise."""
-        port = next(iter(self.processes))
-        client = redis.RedisCluster(HOST, port, password=self._password, **options)
+        client = redis.RedisCluster(HOST, self._first_port, password=self._password, **options)
         vars(client)["keylab_cluster"] = self  # it keeps the nodes alive
         return client
 
     def connect_async(self, **options: Any) -> Client:
         """Like `connect`, for asyncio. The client works only while this cluster is open."""
-        port = next(iter(self.processes))
-        client: Any = redis.asyncio.RedisCluster(HOST, port, password=self._password, **options)
+        client: Any = redis.asyncio.RedisCluster(
+            HOST, self._first_port, password=self._password, **options
+        )
         client.url = self.url
         return client
 

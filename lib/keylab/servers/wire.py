@@ -18,7 +18,7 @@ from redis.connection import AbstractConnection
 
 from keylab.errors import ServerError
 from keylab.layout import Client
-from keylab.lua import Script
+from keylab.lua import SCRIPT_NAMES
 
 Request = list[bytes]
 SCRIPT_COMMANDS = (b"EVAL", b"EVALSHA", b"EVAL_RO", b"EVALSHA_RO")
@@ -216,7 +216,7 @@ class Wording:
     def request(self, request: Request, most: int = 12) -> str:
         words = [self._word(word) for word in request[:most]]
         if request[0].upper() in SCRIPT_COMMANDS and len(request) > 1:
-            words[1] = Script.name_of(request[1]) or words[1]
+            words[1] = SCRIPT_NAMES.get(request[1], words[1])
         return " ".join(words + _more(len(request), most))
 
     def reply(self, reply: Any, most: int = 8) -> str:

@@ -101,6 +101,7 @@ class Store(Layout, ABC):
     ) -> None:
         super().__init__(r, prefix)
         self.schema, self.ttl = schema, None if ttl is None else as_ms(ttl, "ttl")
+        self.expiry = ("PX", self.ttl) if self.ttl else ()  # the arguments that end a SET
 
     def write(self, record_id: str | int, record: Mapping[str, Any]) -> None:
         """Add the record, or replace it whole."""
@@ -162,7 +163,3 @@ class Store(Layout, ABC):
 
     def fetch(self, command: str, key: str, *args: Any) -> Any:
         return self.send(command, key, *args, **AS_BYTES)
-
-    @property
-    def expiry(self) -> tuple[Any, ...]:
-        return ("PX", self.ttl) if self.ttl else ()

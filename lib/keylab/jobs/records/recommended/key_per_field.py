@@ -139,11 +139,10 @@ class KeyPerField(MarkedStore):
             ]
 
         self.check_format(write=True)
-        expiry = self.expiry
         for name, values in encoded(records, encode):
             start = self._start(name)
             for ending, value in values:
-                yield "SET", start + ending, value, *expiry
+                yield "SET", start + ending, value, *self.expiry
 
 
 def _escaped(text: str, character: str) -> str:

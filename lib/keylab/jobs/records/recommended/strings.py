@@ -48,9 +48,9 @@ class PackedString(KeyPerRecord):
 
     def bulk(self, records: Iterable[tuple[str, Record]], size: int) -> Iterator[Command]:
         self.check_format(write=True)
-        expiry = self.expiry
         return (
-            ("SET", self.key(name), packed, *expiry) for name, packed in encoded(records, self.pack)
+            ("SET", self.key(name), packed, *self.expiry)
+            for name, packed in encoded(records, self.pack)
         )
 
 
