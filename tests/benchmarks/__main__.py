@@ -1,22 +1,19 @@
 """`make bench`: every target as a ratio within one run. Run nothing else meanwhile."""
 
 import sys
+from importlib import import_module
 
 import keylab
 from keylab.lab.machine import origin
 from keylab.servers.single import describe
-from tests.benchmarks import (  # noqa: F401
-    audit,
-    cluster,
-    explore_asyncio,
-    lab_accuracy,
-    lab_speed,
-    layouts,
-    load,
-    plain_functions,
-    slow_log,
-)
-from tests.benchmarks.targets import BENCHMARKS
+from tests.benchmarks.targets import BENCHMARKS, table_lines
+
+IN_THE_ORDER_OF_THE_PAGE = (
+    "layouts", "cluster", "load", "audit", "slow_log", "lab_accuracy", "lab_speed",
+    "explore_asyncio", "plain_functions",
+)  # fmt: skip
+for module in IN_THE_ORDER_OF_THE_PAGE:
+    import_module(f"tests.benchmarks.{module}")
 
 chosen = [
     run
@@ -30,7 +27,7 @@ with keylab.server() as r:
         describe(r), *(f"{name} {value}" for name, value in origin({}).items() if value), sep="; "
     )
 for heading in dict.fromkeys(run.heading for run in chosen):
-    print(f"\n## {heading}\n\n| work | against | measured | target | |\n|---|---|---|---|---|")
+    print(f"\n## {heading}\n\n| work | against | measured | target |\n|---|---|---|---|")
     for run in (run for run in chosen if run.heading == heading):
-        for row in run():
-            print("|", " | ".join(row), "|", flush=True)
+        for line in table_lines(run()):
+            print(line, flush=True)

@@ -75,21 +75,19 @@ def audit_accuracy(own=80_000, by_each_library=2_500):
         patterns = {start: {found.family_of(key[0]) for key in written[start]} for start in WRITERS}
         split = sum(len(each) > 1 for each in patterns.values())
         merged = sum(map(len, patterns.values())) - len(set().union(*patterns.values()))
-        yield at_most(
-            f"{name}: patterns split or merged", "the writers' own", split + merged, 0, ""
-        )
+        yield at_most("patterns split or merged", "the writers' own", split + merged, 0, "", name)
         priced = found.families.groupby("pattern")["bytes"].sum()
-        yield worst(
-            f"{name}: families over 3%",
-            "their share of `used_memory`",
-            {
-                min(patterns[start]): (priced[list(patterns[start])].sum(), truth[start])
-                for start in WRITERS
-                if truth[start] > 0.03 * today
-            },
-            3 if name == "dump" else 5,
-        )
-        yield within(f"{name}: all families", "`used_memory`", priced.sum(), used, 2)
+        for start in WRITERS:
+            if truth[start] > 0.03 * today:
+                yield within(
+                    "families over 3%",
+                    "their share of `used_memory`",
+                    priced[list(patterns[start])].sum(),
+                    truth[start],
+                    3 if name == "dump" else 5,
+                    f"{name}, `{min(patterns[start])}`",
+                )
+        yield within("all families", "`used_memory`", priced.sum(), used, 2, name)
         yield from savings(name, found, keys, today, truths)
 
 
@@ -104,7 +102,7 @@ def savings(name, found, keys, today, truths):
             changed[row.pattern] = REWRITES[row.change](changed[row.pattern], row)
         return today - cost([key for each in changed.values() for key in each], config)
 
-    pairs = {}
+    really = "the real change"
     for row in found.savings.itertuples():
         case = row.pattern, row.change
         if case not in truths and row.kind == "setting":
@@ -112,21 +110,12 @@ def savings(name, found, keys, today, truths):
             truths[case] = cost(families[row.pattern]) - cost(families[row.pattern], config)
         elif case not in truths:
             truths[case] = saved([row])
-        pairs[f"{row.pattern}`, `{row.change}"] = row.bytes_saved, truths[case]
-    really = "making the change to all the data"
-    yield worst(f"{name}: savings", really, pairs, 5)
-    yield within(
-        f"{name}: settings together", really, found.config_saving, saved([], found.config), 5
-    )
+        about = f"{name}, `{row.pattern}`, {row.change}"
+        yield within("each saving", really, row.bytes_saved, truths[case], 5, about)
+    yield within("settings together", really, found.config_saving, saved([], found.config), 5, name)
     chosen = found.savings.query("in_total and kind == 'rewrite'").itertuples()
-    yield within(
-        f"{name}: all changes together", really, found.total_saving, saved(chosen, found.config), 5
-    )
-
-
-def worst(work, against, pairs, percent):
-    name = max(pairs, key=lambda name: abs(pairs[name][0] / pairs[name][1] - 1))
-    return within(f"{work}, the worst of {len(pairs)} (`{name}`)", against, *pairs[name], percent)
+    everything_changed = saved(chosen, found.config)
+    yield within("all changes together", really, found.total_saving, everything_changed, 5, name)
 
 
 # The changes as a user would make them from the report, sharing no code with the audit.
@@ -163,37 +152,32 @@ def audit_sweep(seeds=32, members=30_000):
     for program in [None, *filter(None, os.environ.get("AUDIT_SOURCES", "").split(","))]:
         with keylab.server(binary=program) as r:
             version = describe(r)
-        rows = [
-            row
-            for seed in range(seeds // 4 if program else seeds)
-            for row in errors(seed, members, program)
-        ]
-        for name in ("live", "dump"):
-            ratios = [ratio for source, _, ratio in rows if source == name]
-            yield within(
-                f"{name}, from {version}: the worst of {len(ratios)} generated families",
-                "a direct load",
-                max(ratios, key=lambda ratio: abs(ratio - 1)),
-                1,
-                35 if program else 10,
-            )
+        work, percent = f"generated families from {version}", 35 if program else 10
+        for seed in range(seeds // 4 if program else seeds):
+            for source, _, ratio in errors(seed, members, program):
+                yield within(work, "a direct load", ratio, 1, percent, source)
 
 
 @benchmark
 def audit_cleanups():
-    pairs = {}
     for library in (queues.real_bullmq, queues.real_rq, queues.real_celery):
         with keylab.server() as r:
             queue = library(r, days=30, n=2_000)
-            pairs[library.__name__] = keylab.audit(r).cleanup_saving, freed_by(r, queue.clean)
-    yield worst("`cleanup_saving`", "the library's own clean-up call", pairs, 15)
-    pairs = {}
+            ours, real = keylab.audit(r).cleanup_saving, freed_by(r, queue.clean)
+        against = "the library's own clean-up call"
+        yield within("`cleanup_saving`", against, ours, real, 15, f"`{library.__name__}`")
     for write_keys in incidents.QUESTIONS:
         with keylab.server() as r:
             if (incident := write_keys(r)).pull:
                 figures = keylab.audit(r).questions.set_index("pattern").bytes_freed
-                pairs[write_keys.__name__] = figures[incident.guilty], freed_by(r, incident.pull)
-    yield worst("a question's `bytes_freed`", "doing what it asks about", pairs, 15)
+                yield within(
+                    "a question's `bytes_freed`",
+                    "doing what it asks about",
+                    figures[incident.guilty],
+                    freed_by(r, incident.pull),
+                    15,
+                    f"`{write_keys.__name__}`",
+                )
 
 
 @benchmark
@@ -209,11 +193,10 @@ def audit_speed():
                 for _ in range(3)
             ]
         for name in ("dump", "live"):
-            work = f"{name}: {units.count(size)} {keys.__name__.replace('_', ' ')}"
+            work = f"{units.count(size)} {keys.__name__.replace('_', ' ')}: time"
             limit = min(target, 2) if name == "dump" else target
-            yield at_most(
-                work, "`redis-cli --memkeys`", median(each[name] for each in rounds), limit
-            )
+            ratio = median(each[name] for each in rounds)
+            yield at_most(work, "`redis-cli --memkeys`", ratio, limit, case=name)
 
 
 @benchmark
@@ -221,8 +204,8 @@ def audit_memory(size=10_000_000):
     with keylab.server() as r:
         mixed_keys(r, size)
         for name, source in sources(r).items():
-            work = f"{name}: {units.count(size)} mixed keys"
-            yield at_most(work, "peak, with its servers", command(source)[1] / 1e6, 400, " MB")
+            work, peak = f"{units.count(size)} mixed keys", command(source)[1] / 1e6
+            yield at_most(work, "peak, with its servers", peak, 400, " MB", name)
 
 
 def small_keys(r, size):

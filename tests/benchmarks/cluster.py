@@ -4,7 +4,7 @@ import keylab
 from keylab.jobs import activity, directory, records, reminders, timers
 from tests.benchmarks.targets import at_most, gain, section
 
-benchmark = section("On a cluster")
+benchmark = section("The recommended layouts")
 
 RECOMMENDED = [
     (reminders, reminders.SortedSet),
@@ -23,14 +23,9 @@ def cluster_spread():
         servers = {"one": {}, "cluster": {"nodes": 3}}
         result = keylab.compare(job, [layout], [100_000], servers=servers, safety=False, rounds=1)
         spread, single = (f"{layout.__name__} ({server})" for server in ("cluster", "one"))
-        work = f"`{job.__name__.rpartition('.')[2]}.{layout.__name__}`, 100k on 3 nodes"
-        yield at_most(
-            f"{work}: fullest node",
-            "all three",
-            result.value(spread, metric="fullest_node_share") * 100,
-            40,
-            "%",
-        )
-        yield at_most(
-            f"{work}: memory", "one server", gain(result, single, spread, metric="bytes"), 1.2
-        )
+        case = f"`{job.__name__.rpartition('.')[2]}.{layout.__name__}`"
+        work = "100k items on 3 nodes"
+        fullest = result.value(spread, metric="fullest_node_share") * 100
+        yield at_most(f"{work}: fullest node", "all three", fullest, 40, "%", case)
+        memory = gain(result, single, spread, metric="bytes")
+        yield at_most(f"{work}: memory", "one server", memory, 1.2, case=case)

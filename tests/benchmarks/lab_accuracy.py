@@ -46,11 +46,12 @@ def server_time():
                 theirs.append(row["usec"] / row["calls"])
             name = command[0] + (f" of {command[-1] + 1:,}" if command[0] == "ZRANGE" else "")
             yield within(
-                f"`server_us` of {name}",
+                "`server_us`",
                 "commandstats under redis-benchmark",
                 median(ours),
                 median(theirs),
                 20,
+                name,
             )
 
 
@@ -69,7 +70,7 @@ def stall():
         for name, step in long_steps.items():
             ours = lab_figure(r, step, "stall_us")
             theirs = median(longest_ping(r, step) for _ in range(5))
-            yield within(f"`stall_us` of a long {name}", "a second client's PING", ours, theirs, 20)
+            yield within("`stall_us`", "a second client's PING", ours, theirs, 20, f"a long {name}")
 
 
 @benchmark
@@ -86,11 +87,12 @@ def bytes_per_item():
             settle_by_reading(r)
             theirs = r.info("memory")["used_memory"] - before
         yield within(
-            f"bytes per item, `{layout.__name__}` at 1M",
+            "bytes of 1M users",
             "a fresh server loaded by redis-cli",
             ours,
             theirs,
             1,
+            f"`{layout.__name__}`",
         )
 
 
@@ -103,10 +105,10 @@ def forecasts():
     )
     for name in (layout.__name__ for layout in layouts):
         ours, theirs = (each.value(name, metric="bytes", size=size) for each in (sampled, real))
-        yield within(f"memory of 3M users in `{name}`, from 30k", "a real load", ours, theirs, 2)
+        yield within("memory of 3M users, from 30k", "a real load", ours, theirs, 2, f"`{name}`")
     for name, forecast, real in forecast_errors(size):
-        work = f"`advise`, memory of 3M records in `{name}`"
-        yield within(work, "a real load", forecast, real, 2)
+        work = "`advise`, memory of 3M records"
+        yield within(work, "a real load", forecast, real, 2, f"`{name}`")
 
 
 class Copy(reminders.SortedSet):

@@ -16,7 +16,7 @@ from tests.benchmarks.targets import at_most, pipe, seconds, section, write_comm
 benchmark = section("The lab's own speed")
 
 MILLION = 1_000_000
-CLI = "`redis-cli --pipe`, same commands"
+CLI = "`redis-cli --pipe`"
 ONE_VALUE = records.Records([{"owner": 7 * n} for n in range(1, 101)])
 # One layout for each different way of loading, and the size that makes 1M items.
 LOADS = [
@@ -63,11 +63,10 @@ def loading():
                 continue
         ours, theirs = load_times(job, layout, size)
         ratios[f"{job.name}, `{layout.__name__}`"] = ours / theirs
-    middle, slowest = median(ratios.values()), max(ratios, key=ratios.get)
+    middle = median(ratios.values())
     yield at_most(f"loading 1M items, the median of {len(ratios)} loaders: time", CLI, middle, 1.5)
     for name, ratio in ratios.items():
-        if ratio > 1.5 or name == slowest:
-            yield at_most(f"the same, {name}", CLI, ratio, 1.5)
+        yield at_most("the same", CLI, ratio, 1.5, case=name)
 
 
 def compare_in_own_process(size):

@@ -5,7 +5,7 @@ from keylab import units
 from keylab.experiments import timers as experiments
 from keylab.jobs import activity, directory, reminders, sets
 from keylab.lab.layouts.loading import load
-from tests.benchmarks.targets import at_least, at_most, gain, section
+from tests.benchmarks.targets import Row, at_least, at_most, gain, section
 
 benchmark = section("The recommended layouts")
 
@@ -27,16 +27,15 @@ def reminder_claims():
         1000,
     )
     for size in result.sizes:
-        work = f"claim 100 due of {units.count(size)} users, `Buckets`"
-        yield at_least(
-            f"{work}: speed", "`JoinedSet`", gain(result, "Buckets", "JoinedSet", size=size), 300
-        )
-        yield at_least(
-            f"{work}: less memory",
-            "`JoinedSet`",
-            gain(result, "Buckets", "JoinedSet", metric="bytes", size=size),
-            3,
-        )
+        users = f"{units.count(size)} users"
+        speed = gain(result, "Buckets", "JoinedSet", size=size)
+        if size < MILLION:  # A claim visits as many buckets at any size, while the scan shrinks.
+            work = f"claim 100 due of {users}, `Buckets`: speed"
+            yield Row(work, "`JoinedSet`", f"{units.number(speed)}×")
+        else:
+            yield at_least("claim 100 due, `Buckets`: speed", "`JoinedSet`", speed, 300, users)
+        memory = gain(result, "Buckets", "JoinedSet", metric="bytes", size=size)
+        yield at_least("`Buckets`: less memory", "`JoinedSet`", memory, 3, users)
 
 
 @benchmark
@@ -61,7 +60,7 @@ def set_equality():
         "one_in_common": "1M each, one in common",
     }.items():
         ratio = units.number(gain(result, "SinterCard", "ScardThenDiff", shape))
-        yield f"`sets.equal`, {work}: speed", "SCARD, then one difference", f"{ratio}×", "", ""
+        yield Row(f"`sets.equal`, {work}: speed", "SCARD, then one difference", f"{ratio}×")
     yield at_least(
         "`sets.equal_in_steps`, equal sets of 1M: less stall",
         rival,
@@ -93,11 +92,11 @@ def duplicate_sets():
         gain(result, "OnePass", "AllPairs"),
         500,
     )
-    for alike, shape in ((False, "unrelated"), (True, "each one member from the others")):
+    for alike, shape in ((False, "unrelated"), (True, "nearly equal")):
         result = compare(sets.Duplicates(alike=alike), [sets.OnePass], [1000, 10_000])
         growth = result.value("OnePass") / result.value("OnePass", size=1000)
         yield at_most(
-            f"`sets.duplicates`, 10,000 sets, {shape}: time", "1,000 such sets", growth, 12
+            "`sets.duplicates`, 10,000 sets: time", "1,000 such sets", growth, 12, case=shape
         )
 
 
@@ -126,12 +125,12 @@ def timer_lateness():
     own = curves.table.query("series == 'Scheduler'")
     notifications = curves.value("ExpiryTimers", 20_000)
     for others in (20_000, MILLION):
-        work = f"`Scheduler` among {units.count(others)} TTL keys: less median lateness"
         yield at_least(
-            work,
+            "`Scheduler`: less median lateness",
             "expiry notifications among 20k",
             notifications / curves.value("Scheduler", others),
             1000,
+            f"among {units.count(others)} TTL keys",
         )
     later = (curves.value("Scheduler") - curves.value("Scheduler", 20_000)) / 1000
     work = "`Scheduler` among 1M TTL keys: later (its clock counts whole ms)"

@@ -46,9 +46,13 @@ def holding(microseconds, pause=0):
 def load_accuracy():
     for milliseconds in (50, 300):
         row = figures(holding(milliseconds * 1000, pause=0.1), seconds=2)  # so none waits for two
-        against = f"a script of {milliseconds} ms"
         yield within(
-            "neighbours' longest wait", against, row.neighbour_max_us, milliseconds * 1e3, 10
+            "neighbours' longest wait",
+            "a script's known length",
+            row.neighbour_max_us,
+            milliseconds * 1e3,
+            10,
+            f"{milliseconds} ms",
         )
     theirs = median(
         float(redis_benchmark(1, 20_000, "GET", "k")["p50_latency_ms"]) for _ in range(3)
@@ -82,7 +86,7 @@ def load_neighbours():
             100_000,
         ),
     }
-    for work, (layout, size) in cases.items():
+    for case, (layout, size) in cases.items():
         # Any other process's burst on a shared machine shows in a p99.
         p99 = median(figures(layout, size).neighbour_p99_us for _ in range(5)) / 1000
-        yield at_most(f"{work}: neighbours' p99", "2,000 GETs a second, median of 5", p99, 2, " ms")
+        yield at_most("neighbours' p99", "2,000 GETs a second, median of 5", p99, 2, " ms", case)

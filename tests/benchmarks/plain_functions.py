@@ -11,7 +11,7 @@ from keylab.results.runs import Growth
 from tests.benchmarks.targets import at_most, gain, seconds, section, within
 from tests.crosschecks import settle_by_reading
 
-benchmark = section("bench")
+benchmark = section("`bench`")
 
 # In a new process, which has yet to import the lab and to measure the server's hash tables.
 PROGRAM = """
@@ -72,8 +72,8 @@ COUNTERS = [counting_by_hand, counting_in_a_hash, counting_in_a_sorted_set]
 def bench_cost():
     for name, what in {"LAYOUTS": "two reads each", "COUNTERS": "one write each"}.items():
         extra = float(subprocess.check_output([sys.executable, "-c", PROGRAM, name]))
-        work = f"three layouts with {what}, at 1k and 10k: time beyond"
-        yield at_most(work, "their own loading", extra, 4, " s")
+        work = "three layouts at 1k and 10k: time beyond"
+        yield at_most(work, "their own loading", extra, 4, " s", what)
     result = keylab.bench(LAYOUTS, [200_000], rounds=1, safety=False)
     for layout in LAYOUTS:
         with keylab.server() as r:
@@ -84,7 +84,7 @@ def bench_cost():
             real = r.info("memory")["used_memory"] - before
         name = layout.__name__
         ours = result.value(name, metric="bytes")
-        yield within(f"bytes of 200k items, `{name}`", "a direct load", ours, real, 1)
+        yield within("bytes of 200k items", "a direct load", ours, real, 1, f"`{name}`")
 
 
 def ten_operations(r, n):
@@ -160,4 +160,4 @@ def bench_asyncio():
         ratio = median(
             gain(each, "ranked", "ranked_async", operation, "server_us") for each in results
         )
-        yield within(f"`server_us` of {operation}, asyncio", "its plain twin", ratio, 1, 15)
+        yield within("`server_us` with asyncio", "its plain twin", ratio, 1, 15, operation)

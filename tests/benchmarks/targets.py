@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import time
+from collections import defaultdict
+from typing import NamedTuple
 
 from keylab import units
 from keylab.servers.wire import pack
@@ -21,27 +23,50 @@ def section(heading):
     return register
 
 
-def at_least(work, against, ratio, target):
-    return work, against, f"{units.number(ratio)}×", f"≥ {target:,}×", _met(ratio >= target)
+class Row(NamedTuple):
+    """A figure. Rows of one `work` and `against` are alike, and differ in `case`."""
+
+    work: str
+    against: str
+    measured: str
+    target: str = ""
+    shortfall: float = 0  # by how much it misses the target; negative if it has room to spare
+    case: str = ""
 
 
-def at_most(work, against, value, target, unit="×"):
-    return (
-        work,
-        against,
-        f"{units.number(value)}{unit}",
-        f"≤ {units.number(target)}{unit}",
-        _met(value <= target),
-    )
+def at_least(work, against, ratio, target, case=""):
+    return Row(work, against, f"{units.number(ratio)}×", f"≥{target:,}×", target - ratio, case)
 
 
-def within(work, against, ours, theirs, percent):
+def at_most(work, against, value, target, unit="×", case=""):
+    measured, most = (f"{units.number(each)}{unit}" for each in (value, target))
+    return Row(work, against, measured, f"≤{most}", value - target, case)
+
+
+def within(work, against, ours, theirs, percent, case=""):
     off = (ours / theirs - 1) * 100
-    return work, against, f"{off:+.2f}%", f"± {percent}%", _met(abs(off) <= percent)
+    return Row(work, against, f"{off:+.2f}%", f"±{percent}%", abs(off) - percent, case)
 
 
-def _met(met):
-    return "met" if met else "**missed**"
+def table_lines(rows):
+    """The lines of docs/figures.md: of like rows, the worst and every other miss."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.work, row.against].append(row)
+    for group in groups.values():
+        worst, *rest = sorted(group, key=lambda row: row.shortfall, reverse=True)
+        yield _line(worst, f", worst of {len(group)}" if rest else "")
+        yield from (_line(row) for row in rest if _missed(row))
+
+
+def _line(row, among=""):
+    work = row.work + among + (f" ({row.case})" if row.case else "")
+    target = f"{row.target} **missed**" if _missed(row) else row.target
+    return f"| {work} | {row.against} | {row.measured} | {target} |"
+
+
+def _missed(row):
+    return not row.shortfall <= 0  # so that a figure which is not a number misses too
 
 
 def gain(result, ours, theirs, operation=None, metric="latency_us", size=None):
