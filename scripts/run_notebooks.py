@@ -1,12 +1,14 @@
 """Run the notebooks and save their outputs: all, or those whose name holds one of the arguments."""
 
 import sys
+from base64 import b64decode
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 
 NOTEBOOKS = Path(__file__).resolve().parent.parent / "notebooks"
+HEADLINE = NOTEBOOKS.parent / "docs/headline.png"
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 for path in sorted(NOTEBOOKS.glob("*.ipynb")):
@@ -28,3 +30,5 @@ for path in sorted(NOTEBOOKS.glob("*.ipynb")):
                 output.get("data", {}).pop(WIDGET, None)
             cell.outputs = [output for output in cell.outputs if output.get("data", True)]
     nbformat.write(notebook, path)
+    if path.name.startswith("02-"):  # The README shows this notebook's opening chart.
+        HEADLINE.write_bytes(b64decode(notebook.cells[1].outputs[0].data["image/png"]))

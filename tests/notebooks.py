@@ -14,10 +14,11 @@ def numbered(number):
 
 def turn(notebook, knobs):
     """Set the knobs to the small sizes in the notebook's metadata, and then to these values."""
-    first = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    cells = (cell for cell in notebook.cells if cell.cell_type == "code")
+    first = next(cell for cell in cells if re.search(r"(?m)^[A-Z_]+ = ", cell.source))
     for knob, value in {**notebook.metadata.edited_knobs, **knobs}.items():
         first.source, found = re.subn(rf"(?m)^{knob} = .*", f"{knob} = {value}", first.source)
-        assert found == 1, f"{knob} is not set in the first code cell"
+        assert found == 1, f"{knob} is not set beside the other knobs"
 
 
 def run_again(notebook, folder):

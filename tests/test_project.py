@@ -2,6 +2,7 @@ import re
 import runpy
 import tomllib
 
+import nbformat
 import pandas as pd
 import pytest
 import yaml
@@ -82,6 +83,18 @@ def test_the_samples_are_what_their_seeds_make():
     ids=lambda path: path.name,
 )
 def test_links_lead_somewhere(path):
-    links = re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", path.read_text())
-    links = [link for link in links if not link.endswith(".html")]  # made by running it
-    assert [link for link in links if not (path.parent / link).exists()] == []
+    links = re.findall(r"\]\(([\w./-]+\.\w+)?(?:#([^)\s]+))?\)", path.read_text())
+    for link, anchor in links:
+        target = path.parent / link if link else path
+        assert target.exists() or link.endswith(".html"), link  # made by running it
+        assert not anchor or anchor in anchors_of(target), f"{link}#{anchor}"
+
+
+def anchors_of(path):
+    """JupyterLab keeps a heading's case and punctuation in its anchor, and GitHub does not."""
+    if path.suffix == ".md":
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text().lower())
+        return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+    cells = nbformat.read(path, 4).cells
+    text = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    return [heading.replace(" ", "-") for heading in re.findall(r"(?m)^#+ (.*)", text)]

@@ -66,8 +66,8 @@ def forecast_rows(runs: list[Run], setup: Setup, size: int) -> list[Row]:
             sizes = f"from {smallest:,} to {size:,}" if smallest < size else f"of {size:,}"
             raise ValueError(
                 f"cannot forecast a size of {size:,} from the {nearest.size:,} that were measured: "
-                f"measure a size {sizes} first (in a notebook, set SIZE or SIZES in the first "
-                "cell, and run all cells)"
+                f"measure a size {sizes} first (in a notebook, set SIZE or SIZES near the "
+                "top, and run all cells)"
             )
         run.memory, remark = _by_growth(run.memory, smaller, tables, size, size / nearest.size)
         run.reason = remark or run.reason

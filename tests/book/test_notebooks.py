@@ -15,6 +15,7 @@ from tests.notebooks import run_again, text_of, turn
 from tests.support import ROOT
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+*CHAPTERS, APPENDIX = NOTEBOOKS
 
 
 def faults(notebook):
@@ -68,21 +69,28 @@ import keylab
 def hurried(measure, **fewer):
     return lambda *args, **options: measure(*args, **{**options, **fewer})
 
-keylab.compare = hurried(keylab.compare, rounds=3, safety=False)
-keylab.bench = hurried(keylab.bench, rounds=3)
+keylab.compare = hurried(keylab.compare, rounds=3, budget=0.02, safety=False)
+keylab.bench = hurried(keylab.bench, rounds=3, budget=0.02)
 keylab.under_load = hurried(keylab.under_load, seconds=0.2)
+"""
+# The growth of each slow operation takes seconds to give up on, and most notebooks never show it.
+LITTLE_TIME_FOR_GROWTH = """
+from unittest.mock import patch
+patch("keylab.lab.memory.growth.SECONDS", 0.5).start()
 """
 # Claims that the prose makes for any settings, and not only for the defaults.
 ALWAYS_TRUE = {"04-duplicate-sets.ipynb": ["sets.duplicates holds under half as much"]}
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.name)
 def test_runs_to_its_end_with_its_try_it_values(path, tmp_path):
     notebook = nbformat.read(path, 4)
     saved = pictures(notebook)
     assert suggested(notebook)
     turn(notebook, suggested(notebook))
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(IN_A_HURRY))
+    shows_growth = any("bytes_per_call" in cell.source for cell in notebook.cells)
+    hurry = IN_A_HURRY if shows_growth else IN_A_HURRY + LITTLE_TIME_FOR_GROWTH
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(hurry))
     text = run_again(notebook, tmp_path)
     assert len(pictures(notebook)) == len(saved) and pictures(notebook) != saved
     for words in ALWAYS_TRUE.get(path.name, []):
@@ -106,7 +114,11 @@ def test_nbval_fails_when_a_layout_leaves_something_behind(tmp_path):
     source, removal = script.read_text(), "redis.call('ZREM', KEYS[2], unpack(unchanged))"
     assert removal in source
     script.write_text(source.replace(removal, ""))
-    options = ["-x", "-p", "no:cacheprovider", "--nbval", "notebooks/07-shadow-keys.ipynb"]
+    notebook = nbformat.read(APPENDIX, 4)
+    start = next(n for n, cell in enumerate(notebook.cells) if "## Counters" in cell.source)
+    del notebook.cells[2:start]  # all between the set-up and that layout's section
+    nbformat.write(notebook, path := tmp_path / "from_the_counters.ipynb")
+    options = ["-x", "-p", "no:cacheprovider", "-c", "pyproject.toml", "--nbval", path]
     run = subprocess.run(
         [sys.executable, "-m", "pytest", *options],
         cwd=ROOT,

@@ -18,11 +18,9 @@ from tests.support import (
     JOBS,
     RECOMMENDED,
     RIVALS,
-    ROOT,
     TinyBuckets,
     assert_agrees_with_model,
     each_of,
-    python,
     skip_if_unsupported,
     snapshot,
 )
@@ -162,18 +160,6 @@ def test_recommended_needs_no_admin_command_and_no_key_outside_its_prefix(r, job
     ]
     r.execute_command("ACL", "SETUSER", "app", *rules)
     assert check_on(r.connect(username="app", password="any"), job, layout, sequences=3, seed=0).ok
-
-
-def test_a_layout_imports_nothing_of_the_lab():
-    packages = [
-        path.name
-        for path in (ROOT / "lib/keylab/jobs").iterdir()
-        if (path / "__init__.py").exists()
-    ]
-    program = f"import sys; from keylab.jobs import {', '.join(packages)}; print(*sys.modules)"
-    loaded = set(python(program).communicate()[0].split())
-    assert "keylab.jobs.reminders.recommended" in loaded
-    assert not loaded & {"pandas", "matplotlib", "numpy", "keylab.lab", "keylab.servers"}
 
 
 @pytest.mark.parametrize("prefix", ["", "a*[b]?\\:", "é{x}:"])

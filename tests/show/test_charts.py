@@ -178,6 +178,17 @@ def test_the_title_can_contrast_two_named_layouts():
         RIVALS.plot(contrast=["Nobody"])
 
 
+def test_the_thick_line_is_the_best_of_those_that_are_contrasted():
+    times = {"Quick": 10, "Fair": 100, "Slow": 1_000}
+    rivals = result(*(run(name, n, read=us) for name, us in times.items() for n in (10, 100)))
+
+    def thickest(contrast):
+        lines = rivals.plot("latency_us", "read", contrast=contrast).axes[0].lines
+        return max(lines, key=lambda line: line.get_linewidth()).get_ydata()[-1]
+
+    assert (thickest(None), thickest(["Fair", "Slow"])) == (10, 100)
+
+
 def test_a_line_under_another_still_shows():
     (axes,) = (
         result(run("Under"), run("Over"), run("Under", 2_000), run("Over", 2_000))

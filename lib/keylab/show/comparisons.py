@@ -100,8 +100,8 @@ class View:
         spread = max(values) / max(min(values), 1e-9)
         return 0 if self.metric.startswith("neighbour") else spread, max(values)
 
-    def _lines(self) -> list[Line]:
-        sound = [row for row in self.fullest()[1] if not row.run.pitfall]
+    def _lines(self, contrast: Sequence[str] | None) -> list[Line]:
+        sound = [row for row in self.fullest(contrast)[1] if not row.run.pitfall]
         best = best_of(sound, self.metric)
         stands_out = self.series(best[0]) if len(best) == 1 and not self.by_operation else None
         servers = list(dict.fromkeys(row.run.server for row in self.rows))
@@ -123,11 +123,13 @@ class View:
                     )
         return lines
 
-    def plot(self, sharing_a_scale: Sequence["View"]) -> Plot:
+    def plot(
+        self, sharing_a_scale: Sequence["View"], contrast: Sequence[str] | None = None
+    ) -> Plot:
         values = [row.figures[self.metric].value for view in sharing_a_scale for row in view.drawn]
         scale = "log" if panels.spans_decades(values) else "linear"
         x = self.results[-1].setup["size_unit"], "count", "log"
-        return Plot(self._lines(), x, (self.label, self.unit, scale))
+        return Plot(self._lines(contrast), x, (self.label, self.unit, scale))
 
     def bars(self) -> list[Bar]:
         return [
@@ -178,7 +180,7 @@ def comparison(
         footer[0] = f"{at}. {footer[0]}"
         shown = [(view.metric, view.label, view.bars()) for view in views]
         return _bar_chart(shown, subject, title, footer)
-    return _line_chart(views, subject, title, footer)
+    return _line_chart(views, contrast, subject, title, footer)
 
 
 def default_title(views: Sequence[View], contrast: Sequence[str] | None) -> str:
@@ -210,10 +212,15 @@ def _bar_chart(
     return chart
 
 
-def _line_chart(views: list[View], subject: str, title: str, footer: list[str]) -> Chart:
+def _line_chart(
+    views: list[View], contrast: Sequence[str] | None, subject: str, title: str, footer: list[str]
+) -> Chart:
     if any(row.basis == "forecast" for view in views for row in view.drawn):
         footer = [*footer, "Dotted lines and hollow points are forecasts."]
-    plots = [view.plot([each for each in views if each.metric == view.metric]) for view in views]
+    plots = [
+        view.plot([each for each in views if each.metric == view.metric], contrast)
+        for view in views
+    ]
     rows = math.ceil(len(views) / panels.PLOT_COLUMNS)
     chart = Chart(subject, title, footer, (panels.PLOT_INCHES + 0.7) * rows + 0.7)
     panels.draw_plots(chart, plots, share_y=len({view.metric for view in views}) == 1)

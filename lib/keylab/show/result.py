@@ -42,7 +42,8 @@ class Result(Measurements):
         There is a panel for each operation, or for those in `operation`. With `layout`, the chart
         shows that layout alone, with a line for each operation. With `recorded`, this result is
         drawn as points on the recorded one's lines, or beside its bars. The default title compares
-        the best layout with the worst, among all of them or among those in `contrast`.
+        the best layout with the worst, among all of them or among those in `contrast`, and the
+        line of that best layout is the thick one.
 
         For a result of `under_load`, the default chart is a timeline of the neighbours' waits.
         """
