@@ -177,7 +177,7 @@ def test_an_uneven_key_is_priced_along_its_whole_length(r, fill):
 
 
 def test_large_keys_are_read_further_when_the_total_is_not_explained(r, monkeypatch):
-    monkeypatch.setattr("keylab.auditing.sources.live_values.MOST_READ_MEMBERS", 8_000)
+    monkeypatch.setattr("keylab.auditing.sources.live.values.MOST_READ_MEMBERS", 8_000)
     r.rpush("log", *("x" * (5_000_000 if n == 10_007 else 50) for n in range(40_000)))
     used = r.memory_usage("log", samples=0)
     assert keylab.audit(r).families.bytes.sum() == pytest.approx(used, rel=0.1)

@@ -8,7 +8,7 @@ import pytest
 import keylab
 from keylab.auditing.activity import levers
 from keylab.auditing.activity.records import Activity, CommandRow, SlowRow
-from keylab.auditing.sources import slow_log
+from keylab.auditing.sources.live import slow_log
 from keylab.lab.layouts.loading import stream
 from keylab.layout import batched
 from keylab.servers.processes import find_binary

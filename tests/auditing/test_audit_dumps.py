@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 import keylab
-from keylab.auditing.sources import packed, rdb
-from keylab.auditing.sources.live import Live
+from keylab.auditing.sources.dump import packed, rdb
+from keylab.auditing.sources.live.server import Live
 from keylab.servers.dump_files import CRC
 from keylab.servers.wire import pack
 from tests.auditing.test_audit_sources import contents, every_type, keys_of, opened
@@ -221,7 +221,7 @@ def small_dump():
 
 
 def test_the_reader_refuses_damage_or_reads_a_likely_dump(small_dump, tmp_path, monkeypatch):
-    monkeypatch.setattr("keylab.auditing.sources.dumps.loaded", lambda *_: None)  # it is slow
+    monkeypatch.setattr("keylab.auditing.sources.dump.files.loaded", lambda *_: None)  # it is slow
     refused = 0
     for damaged in mutations(small_dump, 1_000, seed=0):
         (path := tmp_path / "dump.rdb").write_bytes(damaged)

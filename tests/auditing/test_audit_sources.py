@@ -11,11 +11,11 @@ import pytest
 import redis
 
 import keylab
-from keylab.auditing.sources.dumps import Dumps
+from keylab.auditing.sources.dump.files import Dumps
 from keylab.auditing.sources.keys import Key
-from keylab.auditing.sources.live import Live
-from keylab.auditing.sources.nodes import _a_key_in_each_slot, from_url
-from keylab.auditing.sources.read_only import COMMANDS, RateLimit, ReadOnlyConnection
+from keylab.auditing.sources.live.nodes import _a_key_in_each_slot, from_url
+from keylab.auditing.sources.live.read_only import COMMANDS, RateLimit, ReadOnlyConnection
+from keylab.auditing.sources.live.server import Live
 from keylab.lab.layouts.loading import stream
 from keylab.lab.memory.readings import bytes_of
 from keylab.layout import batched
@@ -227,7 +227,7 @@ def test_every_slot_is_asked_for_its_node():
 
 def test_a_sentinel_is_refused(r, monkeypatch):
     monkeypatch.setattr(
-        "keylab.auditing.sources.nodes.info_of", lambda node: {"redis_mode": "sentinel"}
+        "keylab.auditing.sources.live.nodes.info_of", lambda node: {"redis_mode": "sentinel"}
     )
     with pytest.raises(keylab.ServerError, match="This is a Sentinel"):
         keylab.audit(r)

@@ -2,7 +2,7 @@
 
 `audit.py` runs the stages in this order. Each returns its result, and the next takes it.
 
-    sources/    read keys from a server or a dump
+    sources/    read keys from a server (live/) or a dump (dump/)
     families/   count the keys into families by name, and sample each family
     memory/     price each family, and hold the sum against the source's own total
     cleanups/   find what the data itself records as over

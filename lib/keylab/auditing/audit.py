@@ -24,7 +24,7 @@ from keylab.auditing.memory.rows import family_rows, largest_keys
 from keylab.auditing.questions.asking import questions
 from keylab.auditing.records import AuditSetup, FamilyRow
 from keylab.auditing.report.result import Audit, from_saved
-from keylab.auditing.sources.dumps import Dumps
+from keylab.auditing.sources.dump.files import Dumps
 from keylab.auditing.sources.keys import Source
 from keylab.auditing.sources.opening import as_texts, open_source
 from keylab.auditing.sources.settings import relevant

@@ -9,7 +9,7 @@ from keylab.auditing.grouping import grouped
 from keylab.auditing.memory.accounting import Account
 from keylab.auditing.records import FamilyRow
 from keylab.auditing.sources.keys import Usage
-from keylab.auditing.sources.slow_log import SlowCall
+from keylab.auditing.sources.live.slow_log import SlowCall
 
 NO_KEY = FamilyRow("", 0, "", 0)
 

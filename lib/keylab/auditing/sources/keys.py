@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from keylab.auditing.sources.slow_log import SlowLog
+from keylab.auditing.sources.live.slow_log import SlowLog
 
 REBUILT = ("string", "list", "set", "zset", "hash", "stream")  # the types that the lab can store
 COMPACT = ("listpack", "listpackex", "ziplist", "intset")

@@ -6,10 +6,10 @@ from typing import Any
 
 import redis
 
-from keylab.auditing.sources.dumps import Dumps
+from keylab.auditing.sources.dump.files import Dumps
 from keylab.auditing.sources.keys import Source
-from keylab.auditing.sources.live import Live
-from keylab.auditing.sources.nodes import from_url
+from keylab.auditing.sources.live.nodes import from_url
+from keylab.auditing.sources.live.server import Live
 
 
 def open_source(source: Any, rate: int | None, keep: float, program: str) -> Source:

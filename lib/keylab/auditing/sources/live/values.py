@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from keylab.auditing.sources.keys import LARGE, ConsumerGroup, Facts, Item, Key, Member
-from keylab.auditing.sources.read_only import ReadOnlyConnection, refused
+from keylab.auditing.sources.live.read_only import ReadOnlyConnection, refused
 from keylab.auditing.sources.releases import is_lean
 from keylab.auditing.sources.weights import (
     MOST_BYTES,

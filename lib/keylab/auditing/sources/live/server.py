@@ -8,12 +8,18 @@ from typing import Any
 import redis
 
 from keylab.auditing.sources.keys import UNKNOWN_IDLE, Entry, Item, Key, Place
-from keylab.auditing.sources.live_values import LiveValues, in_brief_batches
-from keylab.auditing.sources.nodes import connect, databases, info_of
-from keylab.auditing.sources.read_only import NEEDS, RateLimit, ReadOnlyConnection, code_of, refused
+from keylab.auditing.sources.live.nodes import connect, databases, info_of
+from keylab.auditing.sources.live.read_only import (
+    NEEDS,
+    RateLimit,
+    ReadOnlyConnection,
+    code_of,
+    refused,
+)
+from keylab.auditing.sources.live.slow_log import read_slow_log
+from keylab.auditing.sources.live.values import LiveValues, in_brief_batches
+from keylab.auditing.sources.live.vitals import commands_in, facts_from, refuse_a_change
 from keylab.auditing.sources.settings import ASKED, relevant
-from keylab.auditing.sources.slow_log import read_slow_log
-from keylab.auditing.sources.vitals import commands_in, facts_from, refuse_a_change
 from keylab.auditing.sources.weights import LOOKED_AT
 from keylab.errors import ServerError
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from keylab.auditing.sources.read_only import CLIENT_NAME, ReadOnlyConnection, refused
+from keylab.auditing.sources.live.read_only import CLIENT_NAME, ReadOnlyConnection, refused
 
 # SLOWLOG GET has no cursor, and gives only the newest entries. More are asked for only if the first
 # ones were short, so that no reply takes the server more than a few milliseconds.

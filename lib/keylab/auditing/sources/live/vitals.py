@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 
 from keylab.auditing.sources.keys import Facts, Usage
-from keylab.auditing.sources.nodes import Info, databases
+from keylab.auditing.sources.live.nodes import Info, databases
+from keylab.auditing.sources.live.slow_log import SlowLog
 from keylab.auditing.sources.releases import is_from
 from keylab.auditing.sources.settings import EVICTION
-from keylab.auditing.sources.slow_log import SlowLog
 from keylab.auditing.wording import count, percent, size
 from keylab.errors import ServerError
 

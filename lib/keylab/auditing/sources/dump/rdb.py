@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import lzf
 
-from keylab.auditing.sources import packed
+from keylab.auditing.sources.dump import packed
 from keylab.auditing.sources.keys import UNKNOWN_IDLE, ConsumerGroup, Entry, Item, Key, Member
 from keylab.auditing.sources.releases import is_lean
 from keylab.auditing.sources.weights import (

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from keylab.auditing.sources.dump.rdb import MALFORMED, Rdb, UnknownType
+from keylab.auditing.sources.dump.through_a_server import loaded
 from keylab.auditing.sources.keys import UNKNOWN_IDLE, Entry, Facts, Item, Key, Place
-from keylab.auditing.sources.live import Live
-from keylab.auditing.sources.rdb import MALFORMED, Rdb, UnknownType
+from keylab.auditing.sources.live.server import Live
 from keylab.auditing.sources.releases import is_from
-from keylab.auditing.sources.through_a_server import loaded
 from keylab.errors import FormatError
 from keylab.layout import batched
 from keylab.servers.dump_files import CHUNK, LACKS_WRITES, DumpFile, mapped

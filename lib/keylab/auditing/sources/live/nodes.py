@@ -8,7 +8,13 @@ from functools import cache
 import redis
 from redis.crc import key_slot
 
-from keylab.auditing.sources.read_only import NEEDS, RateLimit, ReadOnlyConnection, code_of, refused
+from keylab.auditing.sources.live.read_only import (
+    NEEDS,
+    RateLimit,
+    ReadOnlyConnection,
+    code_of,
+    refused,
+)
 from keylab.errors import ServerError
 
 Info = dict[str, str]
