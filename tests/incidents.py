@@ -28,10 +28,13 @@ def young_leak(r, n=800):
 
 def stale_cache(r, n=500):
     dice = Dice()
-    names = [f"it's cache*:v{v}:{dice.getrandbits(128):032x}" for v in (1, 2, 3) for _ in range(n)]
+    versions = [1] * (n + n // 5) + [2] * n + [3] * n
+    names = [f"it's cache*:v{v}:{dice.getrandbits(128):032x}" for v in versions]
     stream(r, (("SET", name, dice.randbytes(250).hex()) for name in names))
     leave_idle(r, names[:-n])
-    return Incident("it's cache*:*", "TTL", running(r, (("DEL", k) for k in names[:-n])))
+    return Incident(
+        "it's cache*:v1:<hex> with 1 sibling", "TTL", running(r, (("DEL", k) for k in names[:-n]))
+    )
 
 
 def lost_ttls(r, n=2_000):

@@ -88,7 +88,12 @@ def _parser() -> Parser:
     audit.add_argument(
         "--names",
         action="store_true",
-        help="show key names in --out, where it would have stand-ins",
+        help="show all key names in --out, where it would have stand-ins",
+    )
+    audit.add_argument(
+        "--words",
+        action="append",
+        help="show only these words of key names in --out, as in fare,seatmap; may be repeated",
     )
 
     advise = commands.add_parser("advise", help="choose a layout for the records in a file")
@@ -166,9 +171,9 @@ def _audit(arguments: argparse.Namespace) -> int:
     if out is None:
         print("Add --out report.html for the chart, every family, and each change in full.")
     elif out.suffix.lower() == ".json":
-        found.save(out, arguments.names)
+        found.save(out, arguments.names or arguments.words)
     else:
-        found.report(out, arguments.names)
+        found.report(out, arguments.names or arguments.words)
     return 0
 
 

@@ -227,13 +227,10 @@ def test_a_limit_stops_at_its_ceiling_and_is_not_raised_for_places(r):
     assert keylab.audit(r).config == {}
 
 
-def test_a_long_log_is_offered_list_compression(r):
-    lines = [f"GET /products/{n} 200 from the cache in {n % 9} ms" for n in range(40_000)]
-    keys = [("log", "list", lines, None)]
-    write(r, keys)
+def test_a_long_list_is_not_offered_the_compression_that_slows_every_walk_of_it(r):
+    r.rpush("log", *(f"GET /products/{n} 200 from the cache" for n in range(20_000)))
     found = keylab.audit(r)
-    assert found.config == {"list-compress-depth": "1"}
-    assert found.config_saving == pytest.approx(cost(keys) - cost(keys, found.config), rel=0.05)
+    assert found.config == {} and "list-compress-depth" not in repr(found)
 
 
 def test_strings_that_the_server_reads_get_no_rewrite(r):

@@ -1,14 +1,17 @@
 """What keeps a server busy: its statistics, and its slow log by command and family."""
 
 import re
+from ast import literal_eval
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 import keylab
 from keylab.auditing.activity import levers
-from keylab.auditing.activity.records import Activity, CommandRow, SlowRow
+from keylab.auditing.activity.records import NOT_LOGGED, Activity, SlowRow
 from keylab.auditing.sources.live import slow_log
+from keylab.auditing.sources.live.server import Live
 from keylab.lab.layouts.loading import stream
 from keylab.layout import batched
 from keylab.servers.processes import find_binary
@@ -74,7 +77,7 @@ def test_each_slow_command_is_named_with_its_family_and_its_lever(shop):
         ("KEYS", "", 4, "SCAN", "05"),
         ("SMEMBERS", "zebra:<n>", 2, "SSCAN", "03"),
         ("EVAL", "ranks:<n>", 1, "bounded piece", "08"),
-        ("ZRANGE", "ranks:<n>", 1, "short ranges", "03"),
+        ("ZRANGE", "ranks:<n>", 1, "LIMIT", "03"),
         ("SDIFFSTORE", "zebra:<n>", 1, "whole sets", "03"),
         ("DEL", "user:<n>", 1, "UNLINK", "05"),
     ]:
@@ -113,7 +116,7 @@ def test_the_commands_agree_with_the_statistics_and_nothing_counts_twice(shop):
     assert plain.seconds.equals(plain.inclusive_seconds)
     assert table.seconds.sum() == pytest.approx(whole)
     assert table.share["KEYS"] == pytest.approx(table.seconds["KEYS"] / whole)
-    assert table.share.sum() < 1.000_001 and table.seconds.is_monotonic_decreasing
+    assert table.share.sum() < 1.000_001 and table.inclusive_seconds.is_monotonic_decreasing
 
 
 def test_a_script_that_only_computes_is_not_blamed_on_other_commands(new_server):
@@ -252,11 +255,8 @@ def test_a_clusters_nodes_are_added_up_before_the_search_for_them_fills_a_log():
     assert calls["SMEMBERS"] == 40 and "EXISTS" not in calls
 
 
-def with_activity(found, commands=(), slow=(), uptime=100):
-    seconds = sum(row.seconds for row in commands)
-    return replace(
-        found, activity=Activity(list(commands), seconds, uptime, list(slow), 0, 10, 60, 0, 0)
-    )
+def with_activity(found, slow=()):
+    return replace(found, activity=Activity([], 0, 100, list(slow), 0, 10, 60, 0, 0))
 
 
 def slow_row(command, pattern, calls, ms):
@@ -281,41 +281,107 @@ def test_the_first_paragraph_tells_of_stalls_and_of_nothing_less(shop, rows, sen
     assert sentence in paragraph if sentence else "slow log" not in paragraph
 
 
-@pytest.mark.parametrize(
-    ("command", "calls", "share", "uptime", "is_said"),
-    [
-        ("GET", 1_000_000, 0.9, 100, True),
-        ("EXISTS", 1_000_000, 0.9, 100, True),  # an audit sends these too, but few of them
-        ("ZRANGE", 1_000_000, 0.9, 100, True),
-        ("LRANGE", 1_000_000, 0.9, 100, True),
-        ("GET", 1_000_000, 0.2, 100, False),
-        ("GET", 1_000_000, 0.9, 86_400, False),  # about twelve a second
-        ("GET", 15_000, 0.9, 100, False),  # each took 67 µs
-        ("MEMORY USAGE", 1_000_000, 0.9, 100, False),  # an earlier audit's
-    ],
-)
-def test_a_pipeline_is_suggested_for_many_cheap_calls(shop, command, calls, share, uptime, is_said):
-    rows = [
-        CommandRow(command, calls, 1, share, 1),
-        CommandRow("KEYS", 9, 1 / share - 1, 1 - share, 1 / share - 1),
-    ]
-    assert ("pipeline" in section(with_activity(shop[1], rows, uptime=uptime))) == is_said
-
-
-def test_a_quick_call_needs_no_lever_and_a_key_that_has_shrunk_is_given_as_it_is_now(shop):
+def test_a_quick_call_needs_no_lever(shop):
     quick = shop[1].slow.query("worst_ms < 1 and command in ('GET', 'SET', 'MGET')")
     assert set(quick.action) == {""}
-    row = replace(slow_row("DEL", "cart:<n>", 1, 116), largest_bytes=91, largest_members=1)
-    assert section(with_activity(shop[1], slow=[row])).endswith(
-        "DEL on cart:<n>: ≈116 ms in 1 call, the longest ≈116 ms. "
-        "The family's largest key now takes ≈91 B."
-    )
 
 
-def test_each_lever_names_a_notebook_that_exists():
-    for text in {*levers.LEVERS.values(), levers.ANY_OTHER, levers.MANY_CHEAP}:
-        [name] = re.findall(r"notebook ([\w-]+)", text)
-        assert (ROOT / f"notebooks/{name}.ipynb").exists()
+@pytest.mark.parametrize(
+    ("command", "size", "members", "may_be_gone"),
+    [
+        ("SMEMBERS", 10**7, 200_000, False),
+        ("SMEMBERS", 91, 1, True),
+        ("SMEMBERS", None, None, True),
+        ("GET", 5 * 10**7, None, False),
+        ("EVAL", 91, 1, False),
+    ],
+)
+def test_a_key_too_small_to_explain_the_call_may_be_gone(shop, command, size, members, may_be_gone):
+    row = replace(slow_row(command, "cart:<n>", 1, 50), largest_bytes=size, largest_members=members)
+    assert ("may be gone" in section(with_activity(shop[1], [row]))) == may_be_gone
+
+
+def test_a_call_is_explained_only_by_a_family_of_its_type_that_holds_its_key():
+    with keylab.server(EVERY_CALL) as r:
+        other = r.connect(db=5)
+        for client, size in ((r, 20), (other, 900)):
+            client.hset(f"user:{size}", mapping=dict.fromkeys(range(size), 1))
+            client.rpush(f"feed:{size}", *range(size))
+        other.sadd("user:20", *map("m{}".format, range(2_000)))
+        forget(r)
+        r.hgetall("user:20"), other.smembers("user:20"), r.delete("feed:20")
+        members = keylab.audit(r).slow.set_index("command").largest_members.fillna(0)
+    assert members.to_dict() == {"HGETALL": 20, "SMEMBERS": 2_000, "DEL": 0}
+
+
+def test_the_rows_that_are_not_shown_are_counted(shop, tmp_path):
+    found = with_activity(shop[1], [slow_row("DEL", f"cart{n}", 1, 20) for n in range(7)])
+    found.report(tmp_path / "a.md", names=True)
+    assert section(found).count("DEL on") == 5 and "Not shown: 2 more rows" in section(found)
+    assert (tmp_path / "a.md").read_text().count("- DEL on") == 7
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("SCAN", "index"),
+        ("LREM", "walks the list"),
+        ("GET", "large string"),
+        ("SAVE", "BGSAVE"),
+        ("ZRANGEBYSCORE", "ZSCAN"),
+        ("SORT", "A sorted set keeps the order"),
+        ("ZREMRANGEBYSCORE", 'complexity as "O(log(N)+M) with N being'),
+        ("XINFO STREAM", 'complexity as "O(1)"'),
+        ("JSON.GET", "does not give its complexity"),
+    ],
+)
+def test_a_command_has_a_lever_or_the_servers_word_on_its_cost(complexities, command, words):
+    assert words in levers.lever(command, complexities)
+
+
+@pytest.fixture(scope="module")
+def complexities():
+    with keylab.server() as r:
+        r.zremrangebyscore("k", 0, 1), r.xadd("s", {"a": 1}), r.xinfo_stream("s")
+        with closing(Live(as_reader(r))) as source:
+            return source.facts.complexities
+
+
+def test_each_notebook_that_a_lever_names_exists():
+    source = "".join(path.read_text() for path in ROOT.glob("lib/keylab/auditing/activity/*.py"))
+    names = set(re.findall(r"\(notebook ([\w-]+)", source))
+    assert len(names) == 3 and all((ROOT / f"notebooks/{name}.ipynb").exists() for name in names)
+
+
+@pytest.mark.parametrize("as_the_reader", [False, True])
+def test_a_full_log_is_said_to_be_full_and_the_statistics_stand_in_for_a_lost_call(as_the_reader):
+    with keylab.server({"slowlog-log-slower-than": 0, "slowlog-max-len": 200}) as r:
+        client = as_reader(r, "+slowlog|get") if as_the_reader else r
+        r.eval("for i = 1, 1e7 do end", 0)
+        true_ms = r.info("commandstats")["cmdstat_eval"]["usec"] / 1_000
+        for n in range(250):
+            r.set(n, n)
+        first, second = keylab.audit(client), keylab.audit(client)
+    assert "It is full" in section(first) and "It is full" in section(second)
+    assert second.activity.entries_of_audits > 150 and "are an audit's own" in section(second)
+    lost = first.slow.set_index(["command", "pattern"]).loc["EVAL", NOT_LOGGED]
+    assert lost.worst_ms == true_ms and "the longest at least" in section(first)
+    assert re.search(r"was full.* at least .*\(EVAL", first.plot_slow().finding)
+
+
+def test_a_trial_finds_one_slow_call_among_a_million():
+    trial = next(cell.source for cell in numbered(16).cells if cell.source.startswith("TRIAL ="))
+    with keylab.server(literal_eval(trial.splitlines()[0].removeprefix("TRIAL = "))) as r:
+        r.eval("for i = 1, 1e5 do redis.call('SADD', 'board', 'm' .. i) end", 0)
+        forget(r)
+        r.sunionstore("copy", "board")
+        r.unlink("copy")
+        for _ in range(1_000):  # Each call inside a script is logged as any other, and is quicker.
+            r.eval("for i = 1, 1000 do redis.call('PING') end", 0)
+        true_ms = r.info("commandstats")["cmdstat_sunionstore"]["usec"] / 1_000
+        found = keylab.audit(r)
+    assert found.commands.calls.sum() > 1_000_000 and not found.activity.misses_calls
+    assert found.slow.set_index(["command", "pattern"]).worst_ms["SUNIONSTORE", "board"] == true_ms
 
 
 def test_the_chart_has_both_logs_on_one_scale(shop):
@@ -330,7 +396,9 @@ def test_the_chart_has_both_logs_on_one_scale(shop):
         [46_000, 20_000], [5_000]
     ]  # fmt: skip
     assert chart.axes[0].get_xlim() == chart.axes[1].get_xlim()
-    assert "the audit saw no call" in with_activity(after).plot_slow().finding
+    assert (
+        "no call reached the log's threshold of 10 ms" in with_activity(after).plot_slow().finding
+    )
 
 
 def test_the_notebooks_last_cells_run_alone_and_a_wrong_source_gets_one_line(shop, tmp_path):
@@ -348,6 +416,5 @@ def test_the_notebooks_last_cells_run_alone_and_a_wrong_source_gets_one_line(sho
     ]
     text = run_again(notebook, tmp_path)
     assert "What keeps it busy" in text and text.count("<Chart") == 2 and "hush" not in text
-    assert re.search(r"\n0 +KEYS +1 ", notebook.cells[1].outputs[0].data["text/plain"])
     for wrong in notebook.cells[2:]:
         assert [output.text.count("\n") for output in wrong.outputs] == [1]

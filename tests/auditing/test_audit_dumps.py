@@ -86,7 +86,11 @@ def test_a_type_that_only_the_server_knows_is_read_through_it(r, monkeypatch):
     live, path = contents(Live(r)), without_streams(monkeypatch, r)
     then, now = ((2**bits + 1).to_bytes(8, "little") for bits in (40, 42))
     path.write_bytes(signed(path.read_bytes().replace(now, then)[:-8]))  # it has expired since
-    assert contents(opened(path)) == live
+    with closing(opened(path)) as dump:
+        assert contents(dump) == live
+    with closing(opened(path)) as dump:
+        [expiry] = [key.expiry for key in keys_of(dump) if key.name == b"stream"]
+    assert expiry == pytest.approx(2**40 / 1_000, abs=5)
 
 
 def test_where_no_server_can_load_it_the_audit_says_what_it_read(r, monkeypatch):
@@ -221,7 +225,7 @@ def small_dump():
 
 
 def test_the_reader_refuses_damage_or_reads_a_likely_dump(small_dump, tmp_path, monkeypatch):
-    monkeypatch.setattr("keylab.auditing.sources.dump.files.loaded", lambda *_: None)  # it is slow
+    monkeypatch.setattr("keylab.servers.copies.free_memory", lambda: 0)  # a server is slow to start
     refused = 0
     for damaged in mutations(small_dump, 1_000, seed=0):
         (path := tmp_path / "dump.rdb").write_bytes(damaged)

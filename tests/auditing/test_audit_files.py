@@ -74,6 +74,31 @@ def test_a_file_holds_only_listed_words_unless_names_are_asked_for(r, tmp_path):
     assert "zorblat" in written()[0]
 
 
+def test_a_file_shows_the_words_that_the_screen_offers_and_no_others(r, tmp_path):
+    r.mset({f"fare:seatmap:{n}": bytes(900) for n in range(90)} | {"okafor:1": 1})
+    dump = shutil.copy(dump_of(r), tmp_path / "quenby-prod.rdb")
+    found = keylab.audit(dump)
+    assert "--words fare,seatmap or names=['fare', 'seatmap']." in " ".join(repr(found).split())
+    stand_in = {word: each for each, word in found.legend.items()}
+    found.save(tmp_path / "a.json", names=["fare", "seatmap"])
+    found.report(tmp_path / "a.html", names=("fare:seatmap", "absent"))
+    assert (
+        main(["audit", str(dump), "--out", str(tmp_path / "a.md"), "--words", "fare,seatmap"]) == 0
+    )
+    for file in tmp_path.glob("a.*"):
+        text = re.sub(r"base64,[^\"]*", "", file.read_text())
+        assert "fare:seatmap:" in text and "okafor" not in text and "quenby" not in text
+    opened = keylab.load(tmp_path / "a.json")
+    assert opened.setup.source_name == f"{stand_in['quenby']}-prod.rdb"
+    assert opened.families.pattern[1].startswith(stand_in["okafor"])
+    found.save(tmp_path / "one.json", names="fare")  # which is one word, and not True
+    assert (
+        keylab.load(tmp_path / "one.json").families.pattern[0] == f"fare:{stand_in['seatmap']}:<n>"
+    )
+    with pytest.raises(TypeError):
+        found.save(tmp_path / "one.json", names=1)
+
+
 def test_a_saved_audit_opens_whole(r, tmp_path):
     with_private_names(r)
     found = keylab.audit(r)
@@ -204,10 +229,34 @@ def test_an_audit_of_format_3_opens_whole(name, tmp_path):
         pd.testing.assert_frame_equal(getattr(opened, table)[saved.columns], saved)
     assert "shop_horizon:<uuid> has grown most" in first_paragraph(opened)
     opened.report(tmp_path / "report.html")
-    assert "--keep" in repr(opened) and "--keep" not in (tmp_path / "report.html").read_text()
+    assert opened.notes == content["source_notes"]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("name", ["audit.json", "audit-without-names.json"])
+def test_an_audit_of_format_4_opens_whole(name, tmp_path):
+    path = ROOT / "tests/format-4" / name
+    content = json.loads(path.read_text())
+    keylab.load(path).save(tmp_path / "again.json", names=True)
+    tables = content | content["activity"]
+    for opened in (keylab.load(path), keylab.load(tmp_path / "again.json")):
+        for table in (
+            "families",
+            "largest_keys",
+            "cleanups",
+            "questions",
+            "savings",
+            "commands",
+            "slow",
+        ):
+            saved = pd.DataFrame(tables[table]).dropna(axis="columns", how="all")
+            pd.testing.assert_frame_equal(
+                getattr(opened, table)[saved.columns], saved, check_dtype=False
+            )
+        assert opened.config == {"list-compress-depth": "1"}
+        assert opened.notes == content["source_notes"] and "LRANGE on log" in opened.summary
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_an_earlier_audit_warns_of_its_advice_even_once_it_is_saved_again(version, tmp_path):
     keylab.load(ROOT / f"tests/format-{version}/audit.json").save(tmp_path / "again.json")
     opened = keylab.load(tmp_path / "again.json")
@@ -222,23 +271,23 @@ def test_a_new_audit_has_no_such_warning(r, tmp_path):
     assert "earlier keylab" not in repr(keylab.load(tmp_path / "new.json"))
 
 
-@pytest.mark.parametrize("name", ["report.html", "report.md"])
-def test_a_report_names_its_source_and_no_address_or_option(r, tmp_path, name):
+def test_a_report_names_its_source_and_no_address_or_option(r, tmp_path):
     r.mset({f"views:{n}": 20_000 + n for n in range(2_000)})
     r.mset({Dice().randbytes(n).hex() + "!?": bytes(900) for n in range(1, 60)})
     dump = shutil.copy(dump_of(r), tmp_path / "monday.rdb")
     keylab.audit(dump).save(earlier := tmp_path / "earlier.json")
-    pages = []
-    for source in (dump, url_of(r)):
-        found = keylab.audit(source, since=earlier)
-        found.report(tmp_path / name)
-        pages.append(re.sub(r"base64,[^\"]*", "", (tmp_path / name).read_text()))
-        assert re.search(r"--\w", repr(found))
-        assert not re.search(r"(?<!-)--[a-z]|\b(config|binary|patterns|names)=", pages[-1])
-        assert str(tmp_path) not in pages[-1] and str(r.process.socket_path) not in pages[-1]
-    assert re.search(r"This is about a dump from [\w .]+ \(monday.rdb\), as of 2\d", pages[0])
-    assert "These settings were assumed: hash-max" in pages[0]
-    assert "This is about a running" in pages[1] and f"id {r.info()['run_id'][:8]})" in pages[1]
+    audits = [keylab.audit(source, since=earlier) for source in (dump, url_of(r))]
+    for path in (tmp_path / "report.html", tmp_path / "report.md"):
+        pages = []
+        for found in audits:
+            found.report(path)
+            pages.append(re.sub(r"base64,[^\"]*", "", path.read_text()))
+            assert re.search(r"--\w", repr(found))
+            assert not re.search(r"(?<!-)--[a-z]|\b(config|binary|patterns|names)=", pages[-1])
+            assert str(tmp_path) not in pages[-1] and str(r.process.socket_path) not in pages[-1]
+        assert re.search(r"about a dump from [\w .]+ \(.*word\d.*\.rdb\), as of 2\d", pages[0])
+        assert "These settings were assumed: hash-max" in pages[0]
+        assert "about a running" in pages[1] and f"id {r.info()['run_id'][:8]})" in pages[1]
 
 
 def test_markdown_marks_a_saving_that_is_an_alternative(r, tmp_path):

@@ -7,9 +7,10 @@ import re
 import pytest
 
 import keylab
-from keylab.auditing.families.libraries import LIBRARIES, library_of
+from keylab.auditing.families.libraries import LIBRARIES, WORKERS, library_of
 from keylab.auditing.sources.keys import Item
 from keylab.lab.layouts.loading import stream
+from keylab.layout import flat
 from tests.keyspaces import DAY, Dice, ago, ms_ago
 from tests.support import dump_of
 
@@ -20,7 +21,7 @@ KOMBU_MESSAGE = json.dumps(
 )
 TASKIQ_MESSAGE = '{"task_id": "7", "task_name": "send", "labels": {}, "args": [], "kwargs": {}}'
 TASKIQ_RESULT = '{"is_err": false, "return_value": 1, "execution_time": 0.1, "labels": {}}'
-WAITS = "must stay"
+WAITS = WORKERS
 
 
 @pytest.fixture
@@ -42,7 +43,27 @@ def whose(name, text):
         ("rq:results:7", "1-0", "RQ", "Result.delete_all"),
         ("app:celery-task-meta-7", "{}", "Celery", "outlast the longest chord"),
         ("mail", KOMBU_MESSAGE, "Celery", WAITS),
-        ("redbeat:report", "definition", "Celery", WAITS),
+        ("redbeat:report", "definition", "RedBeat", "beat reads"),
+        ("_kombu.binding.celery", "celery", "Celery", "routing table"),
+        ("app:_kombu.binding.reply.celery.pidbox", "7", "Celery", "routing table"),
+        ("7f.reply.celery.pidbox", KOMBU_MESSAGE, "Celery", "caller that was killed"),
+        ("rq:queue:crawl", "7", "RQ", WAITS),
+        ("rq:queue:failed", "7", "RQ", WAITS),
+        ("rq:scheduled:mail", "7", "RQ", WAITS),
+        ("rq:scheduler:scheduled_jobs", "7", "RQ", WAITS),
+        ("rq:failed:mail", "7", "RQ", "`unique=True` keeps out duplicates only while"),
+        ("bull:mail:wait", "7", "BullMQ", WAITS),
+        ("bull:mail:delayed", "7", "BullMQ", WAITS),
+        ("asynq:{default}:pending", "7", "asynq", WAITS),
+        ("asynq:{default}:completed", "7", "asynq", "`TaskID` keeps out duplicates only while"),
+        ("queue:dead", SIDEKIQ_JOB, "Sidekiq", WAITS),
+        ("resque:mail_failed", "{}", "Resque", "Failure.clear"),
+        ("resque:shop:failed", "{}", "Resque", "Failure.clear"),
+        ("resque:stat:failed", "7", "Resque", "counters"),
+        ("resque:shop:stat:failed", "7", "Resque", "counters"),
+        ("resque:queue:failed", "{}", "Resque", WAITS),
+        ("resque:shop:queue:payment_failed", "{}", "Resque", WAITS),
+        ("huey.results.mailer", "7", "Huey", "a revoked task runs after"),
         ("queue:mail", SIDEKIQ_JOB, "Sidekiq", WAITS),
         ("shop:retry", SIDEKIQ_JOB, "Sidekiq", WAITS),
         ("dead", SIDEKIQ_JOB, "Sidekiq", "dead_max_jobs"),
@@ -76,7 +97,7 @@ def whose(name, text):
 )
 def test_whose_keys_they_are_and_what_their_owner_is_told(name, text, library, says):
     found = whose(name, text)
-    assert found.name == library and says in found.advice
+    assert found.name == library and says in found.question_on(name.encode())
 
 
 @pytest.mark.parametrize(
@@ -103,6 +124,13 @@ def test_whose_keys_they_are_and_what_their_owner_is_told(name, text, library, s
 )
 def test_a_likeness_is_not_enough(name, text):
     assert whose(name, text) is None
+
+
+def test_a_queue_under_a_prefix_of_its_own_is_waiting_work_too(r):
+    job = {"created_at": "", "origin": "mail", "data": "x", "status": "finished"}
+    stream(r, (("HSET", f"shop:job:{n}", *flat(job.items())) for n in range(30)))
+    r.rpush("shop:queue:mail", *range(20_000))
+    assert keylab.audit(r).questions.set_index("pattern").action["shop:queue:mail"] == WORKERS
 
 
 def test_no_librarys_advice_has_a_command_to_run_by_hand():

@@ -25,10 +25,25 @@ def test_the_source_cell_runs_alone_and_a_wrong_source_gets_one_line(r, tmp_path
         assert [output.text.count("\n") for output in wrong.outputs] == [1]
 
 
-def test_the_cure_and_its_check_may_be_run_twice(tmp_path):
+def test_the_cure_takes_the_name_of_siblings_and_may_be_run_twice(tmp_path):
     notebook = numbered(14)
     turn(notebook, {})
-    again = [each for each in notebook.cells if each.source.startswith(("def leaked", "after ="))]
-    notebook.cells += [type(each)(each, id=f"again-{n}") for n, each in enumerate(again)]
+    [cure] = [each for each in notebook.cells if "def leaked" in each.source]
+    [check] = [each for each in notebook.cells if each.source.startswith("after =")]
+    siblings = """
+r.config_set("maxmemory", 0)
+r.mset({f"memo:{n}:{code}": bytes(5_000) for n in range(90) for code in ("de", "fr", "it")})
+found = keylab.audit(r)
+name = next(line for line in found.summary.splitlines() if " holds " in line).split(" holds ")[0]
+print(name)
+"""
+    for_them = (
+        siblings + cure.source.replace('"recs:<n>:<n>"', "name") + '\nprint(r.keys("memo:*"))'
+    )
+    sources = [cure.source, check.source, for_them]
+    notebook.cells += [type(cure)(cure, id=f"more-{n}", source=s) for n, s in enumerate(sources)]
     text = run_again(notebook, tmp_path)
     assert text.count("✓ Writes are accepted again") == 2 and BROKEN not in text
+    assert text.endswith(
+        "memo:<n>:* (3 families)\nThe loop finds 270 keys, and the audit counted 270.\n[]\n"
+    )

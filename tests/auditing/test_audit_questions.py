@@ -41,7 +41,7 @@ def test_the_guilty_family_is_in_the_headline_and_its_row_has_the_lever(r, fill)
     freed = incident.pull and freed_by(r, incident.pull)
     for found in audits:
         row = question(found, incident.guilty)
-        assert incident.guilty in first_paragraph(found) and found.cleanups.empty
+        assert incident.guilty.split(" with ")[0] in first_paragraph(found) and found.cleanups.empty
         assert incident.lever in row.action and "?" in row.action
         assert (
             row.bytes_freed == pytest.approx(freed, rel=0.15) if freed else not row.bytes_freed > 0

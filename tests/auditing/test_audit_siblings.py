@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keylab
-from keylab.auditing.memory.siblings import added_up, together
+from keylab.auditing.memory.siblings import added_up, together, total
 from keylab.auditing.records import FamilyRow
 from keylab.lab.layouts.loading import stream
 from tests.keyspaces import LRU, Dice, accounts, ago, first_paragraph, freed_by, leave_idle
@@ -45,7 +45,7 @@ def for_each_locale(pattern, size):
         ),
         ({"<word1>:page:<n>": 50, "<word2>:page:<n>": 50}, {"*:page:<n>": 100}),
         ({"user:<n>:log": 50, "order:<n>:log": 50}, {"user:<n>:log": 50, "order:<n>:log": 50}),
-        ({"cache:en:<n>": 50, "cache:es:<n>": 30}, {"cache:*": 80}),
+        ({"cache:en:<n>": 50, "cache:es:<n>": 30}, {"cache:*:<n>": 80}),
         (
             {"app:user:<n>": 45, "app:sess:<hex>": 10, **for_each_locale("app:page:<n>:{}", 3)},
             {"app:user:<n>": 45, "app:sess:<hex>": 10, "app:page:<n>:*": 45},
@@ -60,7 +60,7 @@ def for_each_locale(pattern, size):
         ),
         (
             {"cache:<n>:us": 85, **for_each_locale("cache:<n>:{}", 1)},
-            {"cache:<n>:us": 85, "cache:<n>:*": 15},
+            {"cache:<n>:us": 85, "cache:<n>:de with 14 siblings": 15},
         ),
         (
             {"user:<n>": 96, "tmp:a:<n>": 2, "tmp:b:<n>": 2},
@@ -71,21 +71,37 @@ def for_each_locale(pattern, size):
             {"user:<n>": 94, "tmp:*": 6},
         ),
         ({"user:<n>": 50, "order:<n>": 50}, {"user:<n>": 50, "order:<n>": 50}),
-        ({"a:<word1>:<n>": 50, "a:<word2>:<n>": 50}, {"a:*": 100}),
+        ({"a:<word1>:<n>": 50, "a:<word2>:<n>": 50}, {"a:*:<n>": 100}),
+        (
+            {"shop:idem:<hex>": 35, **for_each_locale("shop:{}:<n>", 4)},
+            {"shop:idem:<hex>": 35, "shop:*:<n>": 60},
+        ),
+        (
+            {
+                "app:user:<n>": 40, "app:page:<n>:de ttl": 15, "app:page:<n>:fr ttl": 15,
+                "app:tag:red:<n> ttl": 10, "app:tag:blue:<n> ttl": 10, "app:tag:sale:<n>": 10,
+            },
+            {
+                "app:user:<n>": 40, "app:page:<n>:*": 30, "app:tag:red:<n> with 1 sibling": 20,
+                "app:tag:sale:<n>": 10,
+            },
+        ),
     ],
     ids=[
         "locales", "a locale before the id", "a version first", "tenants", "hidden tenants",
         "only a last word shared", "two locales", "under one namespace",
         "a record and its parts", "other types", "one holds most", "too small together",
-        "small and unlike", "no shared word", "stand-ins",
+        "small and unlike", "no shared word", "stand-ins", "a leak beside them",
+        "the module's example",
     ],
 )  # fmt: skip
 def test_which_families_are_added_up(sizes, expected):
     rows = [
-        FamilyRow(name.split()[0], 0, name.partition(" ")[2] or "string", 1, size)
+        FamilyRow(pattern, 0, kind if kind != "ttl" else "", 1, size, ttl_share=kind == "ttl")
         for name, size in sizes.items()
+        for pattern, _, kind in [name.partition(" ")]
     ]
-    assert {row.pattern: row.bytes for row in map(added_up, together(rows))} == expected
+    assert {added_up(group, rows).pattern: total(group) for group in together(rows)} == expected
 
 
 WORDS = st.lists(st.sampled_from(["a", "ab", "b", "<n>", "{c}", ""]), min_size=1, max_size=4)
@@ -93,13 +109,16 @@ IDS = st.tuples(WORDS.map(":".join), st.sampled_from([0, 1]), st.sampled_from(["
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.dictionaries(IDS, st.integers(1, 99), max_size=12))
-def test_each_family_is_counted_once_under_a_pattern_that_it_fits(sizes):
-    rows = [FamilyRow(*identity, 1, size) for identity, size in sizes.items()]
+@given(st.dictionaries(IDS, st.tuples(st.integers(1, 99), st.sampled_from([0, 1])), max_size=12))
+def test_each_family_is_counted_once_and_a_name_fits_just_its_own_group(families):
+    rows = [FamilyRow(*each, 1, size, ttl_share=ttl) for each, (size, ttl) in families.items()]
     groups = together(rows)
     assert sorted(row for group in groups for row in group) == sorted(rows)
-    for group in groups:
-        assert all(fnmatchcase(row.pattern, added_up(group).pattern) for row in group)
+    for group in (each for each in groups if len(each) > 1):
+        name = added_up(group, rows).pattern
+        assert len({row.ttl_share for row in group}) == 1
+        if " with " not in name:
+            assert {row for row in rows if fnmatchcase(row.pattern, name)} == set(group)
 
 
 def cache_in_every_locale(r, ids=range(40)):
@@ -133,8 +152,8 @@ def test_siblings_that_are_asked_something_else_get_a_question_of_their_own(r):
     audits = keylab.audit(dump_of(r)), keylab.audit(r)
     freed = freed_by(r, lambda: r.delete(*idle))
     for found in audits:
-        assert "page:* (3 families) holds" in first_paragraph(found)
-        assert "Question on page:* (2 families)" in found.summary
+        assert "page:*:<n> (3 families) holds" in first_paragraph(found)
+        assert re.search(r"Question on page:(de|fr):<n> with 1 sibling,", found.summary)
         assert found.summary.count("of which page:") == 3
         shared, own = found.questions.itertuples()
         assert sorted(shared.families) == ["page:de:<n>", "page:fr:<n>"]
@@ -155,15 +174,43 @@ def test_tenants_at_the_start_of_a_name_are_added_up_on_the_screen_and_in_a_file
     assert "*:<word2>:<n> (4 families) holds" in first_paragraph(keylab.load(path))
 
 
-def test_an_applications_prefix_does_not_hide_its_largest_family(r):
+@pytest.mark.parametrize(
+    ("leak", "ttl", "leader"),
+    [
+        ("app:recs:{}", None, r"app:\*:<n> \(6 families\)"),
+        ("app:recs:{}:v2", None, r"app:\*:<n> \(5 families\)"),
+        ("app:recs:{}", 999, r"app:\w+:<n> with 4 siblings"),
+    ],
+    ids=["among them", "beside them", "unlike them"],
+)
+def test_siblings_do_not_hide_the_largest_family(r, tmp_path, leak, ttl, leader):
+    for n in range(60):
+        for word in ("okafor", "quenby", "zorblat", "oddvar", "yurt"):
+            r.set(f"app:{word}:{n}", bytes(900), ex=ttl)
+        r.set(leak.format(n), bytes(1_500))
+    found = keylab.audit(r)
+    [name] = re.findall(f"({leader}) holds", first_paragraph(found))
+    largest = r"The largest single family, app:recs:\S+, holds .* and none of it expires"
+    assert re.search(largest, first_paragraph(found)) and f"Question on {name}," in found.summary
+    assert set(found.families_in(name).pattern) == set(found.questions.families[0])
+    assert len(found.families_in(found.families.pattern[0])) == 1
+    with pytest.raises(ValueError, match="is not the name of a family"):
+        found.families_in("app:*")
+    found.save(path := tmp_path / "audit.json")
+    assert not re.search("okafor|quenby|zorblat|oddvar", path.read_text())
+    opened = keylab.load(path)
+    assert len(opened.families_in(opened.questions.pattern[0])) == len(found.families_in(name))
+
+
+def test_an_index_among_sets_is_asked_about_by_itself(r):
     dice = Dice()
-    for name, keys, ttl in [("recs", 170, None), ("token", 70, 999), ("draft", 70, 999)]:
-        for n in range(keys):
-            r.set(f"app:{name}:{n}", dice.randbytes(900), ex=ttl)
-    sentence = (
-        r"Among them, app:recs:<n> holds .* ≈5\d% of the keys' memory, and none of it expires"
-    )
-    assert re.search(sentence, first_paragraph(keylab.audit(r)))
+    ids = [dice.token() for _ in range(600)]
+    r.mset({f"item:{each}": 1 for each in ids[:30]})
+    for n, each in enumerate(ids):
+        r.sadd(f"app:tags:{n % 30}", each)
+        r.sadd(f"app:fans:{n % 30}", dice.token())
+    asked = keylab.audit(r).questions.set_index("pattern").action
+    assert "prune" in asked["app:tags:<n>"] and "prune" not in asked["app:fans:<n>"]
 
 
 def test_a_shared_question_has_the_figure_of_all_its_families(r):

@@ -11,7 +11,7 @@ from jupyter_client.manager import start_new_kernel
 
 import keylab
 from keylab.servers.dump_files import CRC, mapped
-from keylab.servers.single import describe
+from keylab.servers.single import describe, has_command
 from tests.support import dump_of, python, wait_until
 
 
@@ -165,7 +165,10 @@ def test_a_dump_is_copied_and_never_changed(dump, config, caplog):
     before = dump.read_bytes()
     with keylab.server(config, dump=dump, decode_responses=True) as copy:
         assert copy.dbsize() == 101 and copy.hgetall("cart") == {"pear": "1", "fig": "2"}
-        assert copy.connect(db=3).expiretime("elsewhere") == 2**32
+        assert copy.connect(db=3).expiretime("elsewhere") == pytest.approx(2**32, abs=60)
+        assert copy.config_get("appendonly") == {
+            "appendonly": "yes" if config.get("appendonly") else "no"
+        }
         copy.flushall()
         copy.save()
     assert dump.read_bytes() == before and list(dump.parent.iterdir()) == [dump]
@@ -178,16 +181,49 @@ def test_a_dump_is_loaded_under_the_given_settings_and_its_loading_leaves_no_tra
     with keylab.server(config, dump=str(dump)) as copy:
         assert copy.object("encoding", "cart") == b"hashtable"
         assert "cmdstat_debug" not in copy.info("commandstats")
+        assert copy.info("memory")["number_of_cached_scripts"] == 0
         assert not any(b"DEBUG" in entry["command"] for entry in copy.slowlog_get(100))
 
 
-def test_it_says_how_many_keys_had_expired_and_what_a_base_file_lacks(dump, caplog):
-    rewrite(dump, *((seconds * 1_000).to_bytes(8, "little") for seconds in (2**32, 10**9)))
-    base = dump.rename(dump.with_name("appendonly.aof.1.base.rdb"))
-    with keylab.server(dump=base) as copy:
-        assert copy.info("persistence")["rdb_last_load_keys_expired"] == 1
-    expired, lacking = caplog.messages
-    assert expired == f"{base}: 1 of its 102 keys had expired, and were not loaded."
+def test_last_years_dump_has_its_keys_with_the_ttls_and_idle_times_that_they_had(tmp_path):
+    with keylab.server({"maxmemory": "1gb", "maxmemory-policy": "allkeys-lru"}) as r:
+        now, year = r.time()[0], 365 * 86_400
+        r.set("lasting", "for ever")
+        r.set("far off", 1, pxat=2**62)
+        r.connect(db=3).set("cached", 1, exat=now + 300)
+        r.restore("idle", (now + 900) * 1_000, r.dump("lasting"), absttl=True, idletime=50_000)
+        dump = dump_of(r).rename(tmp_path / "old.rdb")
+    written = mapped(dump).written
+    rewrite(dump, *(b"ctime\xc2" + at.to_bytes(4, "little") for at in (written, written - year)))
+    for ttl in (300, 900):
+        rewrite(dump, *(((at + ttl) * 1_000).to_bytes(8, "little") for at in (now, now - year)))
+    with keylab.server(dump=dump) as copy:
+        assert copy.connect(db=3).ttl("cached") == pytest.approx(300, abs=30)
+        assert copy.ttl("idle") == pytest.approx(900, abs=30)
+        assert copy.object("idletime", "idle") == pytest.approx(50_000, abs=30)
+        assert copy.ttl("lasting") == -1 and copy.ttl("far off") > 100 * year
+
+
+def test_a_hash_keeps_the_fields_that_have_expired_since(r, tmp_path):
+    if not has_command(r, "hexpire"):
+        pytest.skip("this server has no TTLs on fields")
+    now = r.time()[0]
+    r.hset("cart", mapping={"pear": 1, "fig": 2})
+    r.hexpireat("cart", now + 300, "pear")
+    dump = dump_of(r).rename(tmp_path / "old.rdb")
+    written = mapped(dump).written
+    rewrite(dump, *(b"ctime\xc2" + at.to_bytes(4, "little") for at in (written, written - 1_000)))
+    body = dump.read_bytes()[:-8].replace(
+        *(((at + 300) * 1_000).to_bytes(8, "little") for at in (now, now - 1_000))
+    )
+    dump.write_bytes(body + CRC.calc(body).to_bytes(8, "little"))
+    with keylab.server(dump=dump) as copy:
+        assert copy.hlen("cart") == 2 and 250 < copy.httl("cart", "pear")[0] < 1_100
+
+
+def test_it_says_what_a_base_file_lacks(dump, caplog):
+    keylab.server(dump=dump.rename(dump.with_name("appendonly.aof.1.base.rdb"))).close()
+    [lacking] = caplog.messages
     assert "every later write is missing" in lacking
 
 

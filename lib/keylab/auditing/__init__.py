@@ -8,7 +8,7 @@
     cleanups/   find what the data itself records as over
     questions/  state the facts about every other large family, for its owner to judge
     tuning/     try settings and rewrites on what the cleanups leave
-    activity/   add up a server's statistics by command, and its slow log by command and family
+    activity/   add up a server's statistics and its slow log, and name the lever for each cost
     report/     show and save the rows that `records.py` defines
 
 A *weight* is a source's own figure for some keys' bytes. A *rebuild* is what a sample of them takes

@@ -22,7 +22,7 @@ from keylab.auditing.memory.growth import with_growth
 from keylab.auditing.memory.rebuilding import Rebuilder, Settings, checked
 from keylab.auditing.memory.rows import family_rows, largest_keys
 from keylab.auditing.questions.asking import questions
-from keylab.auditing.records import AuditSetup, FamilyRow
+from keylab.auditing.records import AuditSetup, FamilyRow, Note
 from keylab.auditing.report.result import Audit, from_saved
 from keylab.auditing.sources.dump.files import Dumps
 from keylab.auditing.sources.keys import Source
@@ -75,7 +75,7 @@ def audit(
     given = checked(relevant(config or {}), program)
     notes = []
     if ignored := len(config or {}) - len(given):
-        notes.append(f"{ignored} of the given settings don't bear on an audit.")
+        notes.append(Note(f"{ignored} of the given settings don't bear on an audit."))
     with ExitStack() as stack:
         opened = stack.enter_context(closing(open_source(source, per_second, seconds, program)))
         earlier = None if since is None else _earlier(since, program, stack)
@@ -115,7 +115,7 @@ def _measure(
 
 
 def _findings(
-    account: Account, setup: AuditSetup, rows: list[FamilyRow], notes: list[str]
+    account: Account, setup: AuditSetup, rows: list[FamilyRow], notes: list[Note]
 ) -> Audit:
     least = max(LEAST_BYTES, LEAST_OF_ALL * account.total)
     jobs = survey_jobs(account)
@@ -126,7 +126,7 @@ def _findings(
     tuning = Tuner(account, left, least).savings()
     account.source.confirm()
     if account.no_idle_times and rows:
-        notes = [*notes, f"Idle times are not known: {account.no_idle_times}."]
+        notes = [*notes, Note(f"Idle times are not known: {account.no_idle_times}.")]
     after = {family.id[:]: round(left[family] - tuning.saved.get(family, 0)) for family in left}
     return Audit(
         setup,

@@ -66,7 +66,7 @@ class Cleanup(NamedTuple):
 class Question(NamedTuple):
     """The facts about a large family or about siblings, and what their owner must decide."""
 
-    pattern: str  # of siblings, with * where theirs differ
+    pattern: str  # or the name of the siblings
     db: int
     type: str
     bytes: int  # that the cleanups leave
@@ -91,6 +91,13 @@ class Saving(NamedTuple):
     in_total: bool = True  # False for an alternative to a better change
 
 
+class Note(NamedTuple):
+    """Something that the audit could not see, or assumed."""
+
+    text: str
+    hint: str = ""  # the option that would help. A report leaves it out: its reader ran no audit.
+
+
 class AuditSetup(NamedTuple):
     source: str  # "dump" or "server"
     source_version: str
@@ -113,8 +120,8 @@ class AuditSetup(NamedTuple):
     fullest: int | None = None  # the most bytes that count against any one node's maxmemory
     blind_spots: Sequence[str] = ()  # sentences on data that could not be counted
     has_questions: bool = False  # False for an audit that was saved in format 1 or 2
-    source_name: str = ""  # what tells it from other sources. It is never an address.
-    has_current_advice: bool = False  # False for an audit that was saved in format 1, 2 or 3
+    source_name: str = ""  # a dump's file name, or a server's run_id. It is never an address.
+    has_current_advice: bool = False  # False for an audit that was saved in formats 1 to 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,7 +136,7 @@ class Findings:
     config: dict[str, str]
     config_saving: int
     total_saving: int
-    source_notes: list[str]
+    source_notes: list[Note]
     activity: Activity | None = None  # None for a dump, and in formats 1 to 3
     recorded: bool = False
 

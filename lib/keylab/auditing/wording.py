@@ -16,6 +16,14 @@ def count(amount: float) -> str:
     return f"≈{units.count(amount)}"
 
 
+def duration(ms: float) -> str:
+    return f"≈{units.duration(ms * 1_000)}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def percent(fraction: float) -> str:
     """Only none is 0%, and only all is 100%."""
     exact = round(fraction, 9)  # shares that are added up must still come to all

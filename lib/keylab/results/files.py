@@ -11,7 +11,7 @@ import msgspec
 from keylab.errors import FormatError
 
 FilePath = str | os.PathLike[str]
-NEWEST = {"audit": 4, "result": 2}  # Curves are at version 1.
+NEWEST = {"audit": 5, "result": 2}  # Curves are at version 1.
 
 
 def write_atomically(path: FilePath, text: str) -> None:

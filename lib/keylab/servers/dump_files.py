@@ -51,8 +51,8 @@ class DumpFile(NamedTuple):
 
     @property
     def written(self) -> int:
-        """The Unix time at which it was written, or 0 if the dump does not say."""
-        return int(_field(self.data, b"ctime", rb"\d{1,10}") or 0)
+        """The Unix time at which it was written. Without one in its header, that of its file."""
+        return int(_field(self.data, b"ctime", rb"\d{1,10}") or self.path.stat().st_mtime)
 
 
 def is_a_dump(path: Path) -> bool:

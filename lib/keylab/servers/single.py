@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -12,8 +11,8 @@ import redis
 import redis.asyncio
 
 from keylab.layout import Client
-from keylab.servers.copies import FOR_LOADING, load
-from keylab.servers.dump_files import LACKS_WRITES, DumpFile, mapped
+from keylab.servers.copies import holding
+from keylab.servers.dump_files import LACKS_WRITES, mapped
 from keylab.servers.processes import Binary, Process
 from keylab.servers.wire import node_clients
 
@@ -92,36 +91,19 @@ def server(
     Its `url` is for a library that makes its own connections.
 
     With `dump`, the server starts with a copy of that file's data, and the file is never changed.
-    Keys that have expired since are not loaded. They are counted in a warning of the logger
-    `keylab.server`, and in INFO's `rdb_last_load_keys_expired`.
+    Keys and hash fields have the TTLs that they had when it was written, which run on from there.
+    The logger `keylab.server` warns if it is only the start of an append-only file.
     """
     if dump is None:
         process = Process(binary, settings(config))
     else:
-        process = _holding(mapped(Path(dump)), settings(config), binary)
+        file = mapped(Path(dump))
+        process = holding(file, settings(config), binary, then=file.written)
+        if file.lacks_writes:
+            log.warning("%s: %s", file.path, LACKS_WRITES)
     client = Server(unix_socket_path=process.socket_path, **{**PATIENT, **client_options})
     client.process, client._owner = process, True
     return _attached(process, client)
-
-
-def _holding(dump: DumpFile, config: dict[str, Any], binary: Binary) -> Process:
-    process = Process(binary, config | FOR_LOADING)
-    with ExitStack() as on_failure:
-        on_failure.callback(process.stop)
-        load(process, dump, copy := process.folder / "dump.rdb", "RELOAD", "NOSAVE")
-        on_failure.pop_all()
-    copy.unlink()
-    with redis.Redis(unix_socket_path=process.socket_path, protocol=2, **PATIENT) as client:
-        loaded = client.info("persistence")
-        # An audit of the copy must not find the loading among the costly commands.
-        client.config_resetstat()
-        client.slowlog_reset()
-    if expired := loaded["rdb_last_load_keys_expired"]:
-        keys = f"{expired:,} of its {expired + loaded['rdb_last_load_keys_loaded']:,} keys"
-        log.warning("%s: %s had expired, and were not loaded.", dump.path, keys)
-    if dump.lacks_writes:
-        log.warning("%s: %s", dump.path, LACKS_WRITES)
-    return process
 
 
 def url_of(process: Process, options: Mapping[str, Any]) -> str:

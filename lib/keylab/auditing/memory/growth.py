@@ -3,13 +3,13 @@
 import re
 
 from keylab.auditing.families.patterns import OTHER, STAND_IN, WORD, Patterns
-from keylab.auditing.records import FamilyRow
+from keylab.auditing.records import FamilyRow, Note
 from keylab.auditing.wording import size
 
 
 def with_growth(
     rows: list[FamilyRow], earlier: list[FamilyRow], patterns: Patterns
-) -> tuple[list[FamilyRow], list[str]]:
+) -> tuple[list[FamilyRow], list[Note]]:
     """The rows with their growth, and notes on it.
 
     A family's growth is left unknown if a stand-in makes it unclear which one it was.
@@ -23,11 +23,16 @@ def with_growth(
         growth = (row.bytes or 0) - sum(old.bytes or 0 for old in before)
         grown.append(row._replace(growth=growth) if is_clear and row.bytes is not None else row)
     gone = sum(old.bytes or 0 for old in earlier if not successors[old])
-    notes = [f"Families that took {size(gone)} in the earlier audit are gone."] if gone else []
+    notes = (
+        [Note(f"Families that took {size(gone)} in the earlier audit are gone.")] if gone else []
+    )
     if any(STAND_IN.search(old.pattern) for old in earlier):
         notes.append(
-            "The earlier audit was saved without names, so families were matched by their shape, "
-            "and those that share a shape show no growth. Save it with --names or names=True."
+            Note(
+                "The earlier audit was saved without names, so families were matched by their "
+                "shape, and those that share a shape show no growth.",
+                "Save it with --names or names=True.",
+            )
         )
     return grown, notes
 

@@ -29,7 +29,7 @@ def ages(account: Account, family: Family) -> Iterator[Evidence]:
         return
     lever = "shorten its library's retention" if library else LEVERS[kind]
     question = f"Is this a log, or the data itself? If it is a log, {lever}, keeping"
-    unit, size = _unit_of_time(account, family), account.sizes[family]
+    unit, size = unit_of_time(account, family), account.sizes[family]
     # There may be hundreds of small siblings, whose samples together are wide enough.
     is_thin = size.bytes >= account.total / 50 and len(family.items) < WIDER_KEYS
     source = account.source if is_thin else None
@@ -47,9 +47,10 @@ def ages(account: Account, family: Family) -> Iterator[Evidence]:
         yield Evidence("", f"{question} {WAITING_WORK}.")
 
 
-def _unit_of_time(account: Account, family: Family) -> int:
+def unit_of_time(account: Account, family: Family) -> int:
     """The parts of a second in which the sampled ids or scores are past times, or else 0."""
-    numbers = [_number(member) for item in family.items for member in item.members]
+    items = family.items if family.id.type in LEVERS else []
+    numbers = [_number(member) for item in items for member in item.members]
     for unit in UNITS:
         times = [number for number in numbers if _is_past(account, number / unit)]
         # GEO scores in North America pass for microseconds, so some of those must be recent.

@@ -16,14 +16,13 @@ LEAST_EXISTING = 3  # keys of a pattern that members must name, for the link to 
 SHORTEST_ID = 9  # characters. A shorter member matches another family's ids by accident.
 TRIED, PROBED = 50, 4_000  # members: against the patterns, and then against the keys
 
+# A pattern that sampled members name keys of, those members, and those of them that have a key.
+Link = tuple[str, set[bytes], set[bytes]]
 
-def missing_keys(account: Account, index: Family) -> Iterator[Evidence]:
+
+def missing_keys(account: Account, index: Family, links: list[Link]) -> Iterator[Evidence]:
     """A member counts if it names keys of some family, and no key that it names exists."""
-    if (
-        index.id.type not in ("set", "zset")
-        or index.is_queue
-        or not (links := list(_links(account, index)))
-    ):
+    if not links:
         return
     patterns, named, alive = zip(*links, strict=True)
     missing = set().union(*named).difference(*alive)
@@ -47,8 +46,9 @@ def _missing_in(missing: set[bytes], item: Item) -> tuple[float, float]:
     return len(without) / len(item.members), share_freed(item, without)
 
 
-def _links(account: Account, index: Family) -> Iterator[tuple[str, set[bytes], set[bytes]]]:
-    """Each pattern that sampled members name keys of, those members, and those with a key."""
+def links_of(account: Account, index: Family) -> Iterator[Link]:
+    if index.id.type not in ("set", "zset") or index.is_queue:
+        return
     db, pattern_of = index.id.db, account.census.patterns.of
     members = dict.fromkeys(member[0] for item in index.items for member in item.members)
     ids = [member for member in members if len(member) >= SHORTEST_ID]

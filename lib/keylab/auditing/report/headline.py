@@ -3,24 +3,24 @@
 from collections.abc import Iterator
 
 from keylab import units
-from keylab.auditing.activity.sentences import stalls
+from keylab.auditing.activity.sentences import leading_costs, stalls
 from keylab.auditing.memory.siblings import Siblings, grown, leading, together, total
-from keylab.auditing.records import LEAST_GAP, Findings
+from keylab.auditing.records import LEAST_GAP, FamilyRow, Findings
 from keylab.auditing.report.summary import as_one, label
 from keylab.auditing.sources.settings import POLICY
 from keylab.auditing.wording import moment, percent, size, why_it_stays
 
 NOT_KEYS_SHARE = 0.02  # of the memory in use, for a part that is not keys to be named
-LARGE_PART = 1 / 3  # of the leading siblings, for the first of them to be named as well
 MOST_TIED = 4
 OLD_ADVICE = (
-    "An earlier keylab saved this audit, in format 1, 2 or 3, and some of its advice could cost "
-    "work or data, so audit the source again before you act on it."
+    "An earlier keylab saved this audit, in format 1, 2, 3 or 4, and some of its advice could cost "
+    "work, data or time, so audit the source again before you act on it."
 )
 
 
 def sentences(found: Findings) -> list[str]:
-    lines = [_use(found), _at_the_limit(found), *found.setup.health, *stalls(found.activity)]
+    lines = [*leading_costs(found.activity), _use(found), _at_the_limit(found)]
+    lines += [*found.setup.health, *stalls(found.activity)]
     lines += [sentence for _, sentence in sorted(_holders(found), key=lambda each: -each[0])]
     if found.cleanup_rows and found.setup.has_questions:
         causes = units.listing(list(dict.fromkeys(row.cause for row in found.cleanup_rows)))
@@ -60,9 +60,10 @@ def _at_the_limit(found: Findings) -> str:
     refuses = "It is refusing writes" if is_over else "At the limit it refuses writes"
     if not exposed:
         return f"{refuses}: under {policy} it has nothing that it may evict."
+    most = max(together(found.family_rows), key=lambda each: total(each, "expiring_bytes"))
     return (
         f"{refuses} once it has evicted the {size(evictable)} in keys with a TTL ({policy}), "
-        f"chiefly of {label(found, as_one(together(exposed, 'expiring_bytes')[0]))}."
+        f"chiefly of {label(found, as_one(found, most))}."
     )
 
 
@@ -83,17 +84,22 @@ def _holders(found: Findings) -> Iterator[tuple[float, str]]:
     if not found.family_rows:
         yield 0, "It holds no keys."
     if groups := leading(found.family_rows):
-        yield total(groups[0]), _on_the_leader(found, groups[0])
-        # Under an application's own prefix, siblings may have little to do with each other.
-        if len(groups[0]) > 1 and total(groups[0][:1]) > LARGE_PART * total(groups[0]):
-            yield total(groups[0]), f"Among them, {_on_the_leader(found, groups[0][:1])}"
-    if tied := [label(found, as_one(siblings)) for siblings in groups[1:]]:
-        yield total(groups[0]), f"Close behind: {', '.join(tied[:MOST_TIED])}."
+        yield from ((total(groups[0]), each) for each in _on_the_leaders(found, groups))
 
 
-def _on_the_leader(found: Findings, siblings: Siblings) -> str:
-    row, share = as_one(siblings), percent(total(siblings) / found.total_bytes)
-    text = f"holds {size(row.bytes)}, or ≈{share} of the keys' memory"
+def _on_the_leaders(found: Findings, groups: list[Siblings]) -> Iterator[str]:
+    leader, *tied = (as_one(found, siblings) for siblings in groups[: 1 + MOST_TIED])
+    grew = ""
     if found.setup.since and grown(found.family_rows):
-        text = f"has grown most since {moment(found.setup.since)}, by {size(row.growth)}. It {text}"
-    return f"{label(found, row)} {text}, and {why_it_stays(row)}."
+        grew = f"has grown most since {moment(found.setup.since)}, by {size(leader.growth)}. It "
+    yield f"{label(found, leader)} {grew}{_holds(found, leader)}"
+    if tied:
+        yield f"Close behind: {', '.join(label(found, row) for row in tied)}."
+    # Names cannot show that siblings belong together, so adding them up must not hide a family.
+    if (largest := found.family_rows[0]) not in (leader, *tied):
+        yield f"The largest single family, {label(found, largest)}, {_holds(found, largest)}"
+
+
+def _holds(found: Findings, row: FamilyRow) -> str:
+    share = percent(total([row]) / found.total_bytes)
+    return f"holds {size(row.bytes)}, or ≈{share} of the keys' memory, and {why_it_stays(row)}."

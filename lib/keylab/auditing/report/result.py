@@ -11,17 +11,19 @@ from keylab.auditing.activity import sentences as busy
 from keylab.auditing.activity.chart import longest_calls
 from keylab.auditing.activity.records import Activity, CommandRow, SlowRow
 from keylab.auditing.families.patterns import Patterns
+from keylab.auditing.memory.siblings import added_up, together
 from keylab.auditing.records import (
     AuditSetup,
     Cleanup,
     FamilyRow,
     Findings,
     LargeKey,
+    Note,
     Question,
     Saving,
 )
 from keylab.auditing.report import chart, headline, screen, summary
-from keylab.auditing.report.redaction import legend, without_names
+from keylab.auditing.report.redaction import Names, legend, redacted
 from keylab.auditing.wording import moment
 from keylab.results import files
 from keylab.show.figure import Chart
@@ -29,8 +31,9 @@ from keylab.show.pages import is_markdown, render
 
 SAVED: Any = tuple[
     AuditSetup, list[FamilyRow], list[LargeKey], list[Cleanup], list[Question], list[Saving],
-    dict[str, str], int, int, list[str], Activity | None,
+    dict[str, str], int, int, list[Note], Activity | None,
 ]  # fmt: skip
+NO_ACTIVITY = Activity([], 0, 0, [], 0, None, 0, 0, 0)
 FIGURES = [
     "bytes", "bytes_after", "ttl_share", "largest_bytes", "largest_members", "lasting_bytes",
     "growth", "median_ttl",
@@ -70,7 +73,7 @@ class Audit(Findings):
     def questions(self) -> pd.DataFrame:
         """The facts about each large family, and what only its owner can decide, the largest first.
 
-        Siblings share a row, with `*` in its `pattern`, and `families` lists them.
+        Siblings share a row, with their name as its `pattern`, and `families` lists them.
         `bytes` is what the cleanups leave. `bytes_freed` is the memory that the first suggested
         change would free, if data newer than `keep` stays. It is empty if there is no such figure.
         A change that does not go by age, such as XACK, frees its bytes whatever `keep` is.
@@ -94,10 +97,10 @@ class Audit(Findings):
         """What took the server's time since it started or was reset, the costliest first.
 
         `seconds` and `share` count nothing twice. The commands inside a script or a transaction
-        have rows of their own, and count for the script or EXEC only in `inclusive_seconds`. A dump
-        gives no rows.
+        have rows of their own, and count for the script or EXEC only in `inclusive_seconds`, by
+        which the rows are ordered. A dump gives no rows.
         """
-        return _table(CommandRow, self.activity.commands if self.activity else [])
+        return _table(CommandRow, (self.activity or NO_ACTIVITY).commands)
 
     @property
     def slow(self) -> pd.DataFrame:
@@ -105,8 +108,10 @@ class Audit(Findings):
 
         A script's time includes the commands inside it, which have rows too if they were slow.
         `largest_bytes` and `largest_members` are of the family's largest key. A dump gives no rows.
+        A slow command that a full log has lost has the pattern "(keys not in the log)". Its row
+        is from the statistics, and its `worst_ms` is its average call.
         """
-        return _table(SlowRow, self.activity.slow if self.activity else [])
+        return _table(SlowRow, (self.activity or NO_ACTIVITY).slow)
 
     @property
     def summary(self) -> str:
@@ -116,12 +121,25 @@ class Audit(Findings):
     @property
     def notes(self) -> list[str]:
         """What the audit could not see, and what it assumed."""
-        return list(summary.notes(self))
+        return [" ".join(note).strip() for note in summary.notes(self)]
 
     @property
     def legend(self) -> dict[str, str]:
         """The word behind each stand-in of a report or a saved audit."""
         return {stand_in: word for word, stand_in in legend(self).items()}
+
+    def families_in(self, name: str) -> pd.DataFrame:
+        """The rows of `families` that a name in the first paragraph, or in its table, counts."""
+        rows = self.family_rows
+        counted = {
+            row
+            for group in [*together(rows), *([row] for row in rows)]
+            if name in (summary.label(self, summary.as_one(self, group)), added_up(group, rows)[0])
+            for row in group
+        }
+        if not counted:
+            raise ValueError(f"{name!r} is not the name of a family, or of siblings, in this audit")
+        return self.families[[row in counted for row in rows]]
 
     def family_of(self, key: str | bytes) -> str:
         """The pattern that a key's name falls under. A stand-in fits any word."""
@@ -135,15 +153,15 @@ class Audit(Findings):
     def plot_slow(self, before: "Audit | None" = None) -> Chart:
         """The longest calls in the slow log. With `before`, that audit's are drawn above them."""
         audits = {"Before": before, "After": self} if before else {"In the slow log": self}
-        logs = {when: each.activity.slow if each.activity else [] for when, each in audits.items()}
+        logs = {when: each.activity or NO_ACTIVITY for when, each in audits.items()}
         return longest_calls(logs, summary.provenance(self))
 
-    def report(self, path: files.FilePath, names: bool = False) -> None:
+    def report(self, path: files.FilePath, names: Names = False) -> None:
         """Write a page to pass on: Markdown if the name ends in .md or .markdown, or else HTML.
 
-        With `names`, it shows all that the screen does.
+        `names` is a list of words that it may show too, or True for all that the screen shows.
         """
-        found = self if names else without_names(self)
+        found = redacted(self, names)
         template = "audit.md" if is_markdown(path) else "audit.html"
         page = render(
             template,
@@ -151,13 +169,14 @@ class Audit(Findings):
             words=summary,
             busy=busy,
             headline=headline.sentences(found),
+            notes=[note.text for note in summary.notes(found) if note.text],
             moment=moment,
         )
         files.write_atomically(path, page)
 
-    def save(self, path: files.FilePath, names: bool = False) -> None:
-        """Write what `keylab.load` and `since=` open. With `names`, no word has a stand-in."""
-        found = self if names else without_names(self)
+    def save(self, path: files.FilePath, names: Names = False) -> None:
+        """Write what `keylab.load` and `since=` open. `names` is as for `report`."""
+        found = redacted(self, names)
         content = {
             "setup": found.setup._asdict(),
             "patterns": {"given": found.patterns.given, "found": found.patterns.found},
@@ -172,7 +191,7 @@ class Audit(Findings):
             "config": found.config,
             "config_saving": found.config_saving,
             "total_saving": found.total_saving,
-            "source_notes": found.source_notes,
+            "notes": [note._asdict() for note in found.source_notes],
             "activity": found.activity,
         }
         files.save(path, "audit", content)
@@ -191,6 +210,9 @@ def _table(kind: Any, rows: list[Any]) -> pd.DataFrame:
 
 def from_saved(content: dict[str, Any]) -> Audit:
     """The audit whose `save` wrote this content. Earlier formats lack some tables and fields."""
+    if "source_notes" in content:  # as up to format 4
+        content["notes"] = [{"text": text} for text in content["source_notes"]]
+        content["setup"]["has_current_advice"] = False
     members = (
         AuditSetup(**content["setup"]),
         [FamilyRow(**row) for row in content["families"]],
@@ -198,7 +220,8 @@ def from_saved(content: dict[str, Any]) -> Audit:
         [Cleanup(**row) for row in content.get("cleanups", [])],
         [Question(**row) for row in content.get("questions", [])],
         [Saving(**row) for row in content["savings"]],
-        *(content[name] for name in ("config", "config_saving", "total_saving", "source_notes")),
+        *(content[name] for name in ("config", "config_saving", "total_saving")),
+        [Note(**note) for note in content["notes"]],
         content.get("activity"),
     )
     setup, *rest = msgspec.convert(members, SAVED)

@@ -6,7 +6,7 @@ import textwrap
 from keylab.auditing.activity import sentences as busy
 from keylab.auditing.records import Findings
 from keylab.auditing.report import headline, summary
-from keylab.auditing.report.redaction import legend
+from keylab.auditing.report.redaction import legend, redacted
 from keylab.auditing.report.summary import families_of, label, shortened
 from keylab.auditing.wording import size
 
@@ -18,14 +18,23 @@ def first(found: Findings) -> str:
     blocks = ["\n".join(map(_wrapped, headline.sentences(found)))]
     if found.family_rows:
         blocks.append("\n".join([*_families(found), *_largest_keys(found)]))
-    return "\n\n".join(filter(None, [*blocks, _steps(found), _busy(found), _changes(found)]))
+    sections = [_steps(found), _busy(found)]
+    blocks += reversed(sections) if busy.is_the_finding(found.activity) else sections
+    return "\n\n".join(filter(None, [*blocks, _changes(found)]))
 
 
 def whole(found: Findings) -> str:
-    notes = list(summary.notes(found))
+    notes = [" ".join(note).strip() for note in summary.notes(found)]
     hidden = [f"{stand_in} {word}" for word, stand_in in legend(found).items()]
     if hidden and found.setup.names:
         notes.append(f"A file without names has these stand-ins: {', '.join(hidden)}.")
+    in_a_file = " ".join(headline.sentences(redacted(found)))
+    words = [word for word, stand_in in legend(found).items() if stand_in in in_a_file]
+    if words and found.setup.names:
+        notes.append(
+            "If these words are not private, they make a file's first paragraph readable: "
+            f"--words {','.join(words)} or names={words}."
+        )
     lines = [_wrapped(note, "- ") for note in notes]
     return "\n\n".join([first(found), "\n".join([*lines, summary.provenance(found)])])
 
@@ -66,7 +75,7 @@ def _busy(found: Findings) -> str:
     if not found.activity:
         return ""
     lines = list(map(_wrapped, busy.overview(found.activity)))
-    for facts, lever in busy.findings(found.activity):
+    for facts, lever in busy.findings(found.activity, MOST_STEPS):
         lines += [_wrapped(facts, "- "), _wrapped(lever, "  ")]
     return "\n".join(["What keeps it busy:", *filter(None, lines)])
 

@@ -7,17 +7,20 @@ from typing import NamedTuple
 from keylab import units
 from keylab.auditing.families.patterns import OTHER, variables
 from keylab.auditing.grouping import grouped
-from keylab.auditing.memory.siblings import LARGE_SHARE, Siblings, added_up, together, total
-from keylab.auditing.records import Cleanup, FamilyRow, Findings, LargeKey, Question, Saving
+from keylab.auditing.memory.siblings import (
+    LARGE_SHARE,
+    WITH_SIBLINGS,
+    Siblings,
+    added_up,
+    together,
+    total,
+)
+from keylab.auditing.records import Cleanup, FamilyRow, Findings, LargeKey, Note, Question, Saving
 from keylab.auditing.sources.releases import same_release
 from keylab.auditing.sources.settings import POLICY
 from keylab.auditing.wording import percent, size
 
 LONGEST_PATTERN, MOST_NAMED, MOST_PARTS = 46, 4, 3
-# A sentence that tells whoever runs the audit which option to give.
-HINT = re.compile(
-    r"(?:^|(?<=\.) )(?:(?!\. ).)*?(?:--(?:config|keep|names|pattern)|binary=).*?\.(?= |$)"
-)
 PART = "  of which "
 RESTART = (
     "A setting reaches existing keys only when they are loaded again. A restart can empty a "
@@ -31,8 +34,8 @@ STEPS = (
 NAMES = {
     True: "This page shows the names of key families and of the largest keys. It holds no value.",
     False: "Of the keys' names, this page shows only common words from a fixed list, and any "
-    "pattern that was chosen for the audit. Whoever ran it has the word behind each stand-in, such "
-    "as <word1>. The page holds no value.",
+    "word or pattern that was chosen for the audit. Whoever ran it has the word behind each "
+    "stand-in, such as <word1>. The page holds no value.",
 }
 
 
@@ -55,16 +58,22 @@ def label(found: Findings, row: FamilyRow | LargeKey | Cleanup | Question | Savi
     if isinstance(row, LargeKey):
         text = row.key or (f"one of {text}" if variables(text) else text)
     elif isinstance(row, Question) and row.families:
-        text += f" ({len(row.families)} families)"
+        text = _counted(text, len(row.families))
     elif len({each.type for each in found.family_rows if each.pattern == row.pattern}) > 1:
         text += f" ({row.type})"
     return printable(f"{text} (db {row.db})" if row.db else text)
 
 
-def as_one(siblings: Siblings) -> FamilyRow:
-    """Their row in a table, whose name says how many families it adds up."""
-    row, count = added_up(siblings), len(siblings)
-    return row._replace(pattern=f"{row.pattern} ({count} families)") if count > 1 else row
+def as_one(found: Findings, siblings: Siblings) -> FamilyRow:
+    """Their row in a table."""
+    row = added_up(siblings, found.family_rows)
+    return row._replace(pattern=_counted(row.pattern, len(siblings)))
+
+
+def _counted(name: str, families: int) -> str:
+    """The name, which says how many families it adds up."""
+    says_so = families == 1 or re.search(WITH_SIBLINGS, name)
+    return name if says_so else f"{name} ({families} families)"
 
 
 def shortened(text: str) -> str:
@@ -83,7 +92,7 @@ def top(found: Findings, most: int) -> list[FamilyRow]:
     for siblings in groups[:most]:
         least = max(LARGE_SHARE * found.total_bytes, total(siblings) / 10)
         parts = [row for row in siblings if len(siblings) > 1 and total([row]) >= least]
-        shown.append(as_one(siblings))
+        shown.append(as_one(found, siblings))
         shown += [
             row._replace(pattern=PART + label(found, row), db=0) for row in parts[:MOST_PARTS]
         ]
@@ -135,7 +144,7 @@ def steps(found: Findings) -> list[Step]:
 
 
 def _members(row: Question) -> str:
-    """Its prefix may reach other families too, so a shared question names its own."""
+    """A shared question names its families."""
     names = [printable(each) for each in row.families]
     if len(names) > MOST_NAMED:
         names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1} more"]
@@ -165,40 +174,36 @@ def families_of(found: Findings, rows: Sequence[Cleanup | Saving]) -> str:
     return first if len(rows) == 1 else f"{first} and {len(rows) - 1} more"
 
 
-def notes(found: Findings) -> Iterator[str]:
+def notes(found: Findings) -> Iterator[Note]:
     setup = found.setup
     for row in found.family_rows:
         if row.remark:
-            yield f"{shortened(label(found, row))}: {row.remark}"
+            yield Note(f"{shortened(label(found, row))}: {row.remark}")
     unnamed = sum(row.bytes or 0 for row in found.family_rows if row.pattern == OTHER)
     if unnamed > found.total_bytes / 10:
-        yield (
+        yield Note(
             f"{size(unnamed)} is in keys whose names fit no pattern, so no library's keys are "
-            "recognised among them. --pattern or patterns= gives them a family."
+            "recognised among them.",
+            "--pattern or patterns= gives them a family.",
         )
     yield from found.source_notes
     if found.gap:
-        yield (
+        yield Note(
             "Memory can go unexplained through settings that were not given, another release or "
             "allocator, spare room in tables and strings, and search indexes."
         )
     if POLICY not in setup.settings:
-        yield "--config or config= gives the source's maxmemory and eviction policy."
+        yield Note("", "--config or config= gives the source's maxmemory and eviction policy.")
     if setup.assumed and found.saving_rows:
         values = ", ".join(f"{name} {setup.settings[name]}" for name in setup.assumed)
-        yield f"These settings were assumed: {values}. --config or config= gives others."
+        yield Note(f"These settings were assumed: {values}.", "--config or config= gives others.")
     if not same_release(setup.source_version, setup.measured_on):
-        yield (
+        yield Note(
             f"The source is {setup.source_version} and the server here is {setup.measured_on}, so "
             "most sizes are the source's own, good to about a third, and changes are tried only "
-            f"where the two agree. For more, name the program of {setup.source_version} with "
-            "binary= or KEYLAB_SERVER."
+            "where the two agree.",
+            f"For more, name the program of {setup.source_version} with binary= or KEYLAB_SERVER.",
         )
-
-
-def notes_without_hints(found: Findings) -> list[str]:
-    """The notes for a report, whose reader did not run the audit."""
-    return list(filter(None, (HINT.sub("", note).strip() for note in notes(found))))
 
 
 def subject(found: Findings) -> str:

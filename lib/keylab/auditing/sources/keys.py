@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from keylab.auditing.sources.live.slow_log import SlowLog
+from keylab.auditing.records import Note
+from keylab.auditing.sources.commands import SlowLog, Usage
 
 REBUILT = ("string", "list", "set", "zset", "hash", "stream")  # the types that the lab can store
 COMPACT = ("listpack", "listpackex", "ziplist", "intset")
@@ -59,11 +60,6 @@ class Item(NamedTuple):
     groups: tuple[ConsumerGroup, ...] = ()
 
 
-class Usage(NamedTuple):
-    calls: int
-    seconds: float
-
-
 @dataclass
 class Facts:
     """What a source says about itself."""
@@ -86,10 +82,12 @@ class Facts:
     unchecked: bool = False  # whether it is a dump that has no checksum
     uptime: float = 0
     commands: dict[str, Usage] = field(default_factory=dict)
+    complexities: dict[str, str] = field(default_factory=dict)  # by command, in the server's words
+    counters: dict[str, int] = field(default_factory=dict)  # of INFO, added up over the nodes
     slow_logs: list[SlowLog | None] = field(default_factory=list)  # None for a node that refused
     health: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)  # data that could not be counted
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 class Source(Protocol):

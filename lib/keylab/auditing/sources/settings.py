@@ -52,14 +52,7 @@ def evident(items: Iterable[Item], assumed: Mapping[str, str]) -> dict[str, str]
         for name, least in needs(item).items() if item.encoding in COMPACT else ():
             if name in settings and least > int(settings[name]):
                 settings[name] = str(1 << (least - 1).bit_length())  # the next power of two
-        if item.type == "list" and COMPRESS_DEPTH in settings and _looks_compressed(item):
-            settings[COMPRESS_DEPTH] = "1"
     return settings
-
-
-def _looks_compressed(item: Item) -> bool:
-    text = item.times * sum(len(member) for (member,) in item.members if len(member) > 20)
-    return not item.misjudged and item.weight < 0.75 * text
 
 
 def all_integers(texts: list[bytes]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 
 from keylab.auditing.families.sampling import Family
-from keylab.auditing.sources.settings import COMPRESS_DEPTH, LIMITS, fits
+from keylab.auditing.sources.settings import LIMITS, fits
 
 CEILINGS = {"hash": (1_024, 256), "zset": (256, 128), "set": (256, 128), "intset": (8_192,)}
 ENOUGH = 0.97  # of the most that could be saved. The rest is not worth a higher limit.
@@ -17,7 +17,6 @@ SEARCHED_WHOLE = "server time: each command searches a compact key from its star
 GIVES_UP = {
     **dict.fromkeys(("hash", "zset", "set"), SEARCHED_WHOLE),
     "intset": "server time: each write moves the members after it",
-    "list": "server time: reading or changing a list away from its two ends unpacks a node",
 }
 
 
@@ -31,8 +30,6 @@ def settings_to_try(
         # GEOSEARCH reads a compact key several times over, and takes tens of times as long.
         if names[0] in settings and not (kind == "zset" and has_places):
             yield kind, _higher_limits(kind, families, settings, least)
-    if settings[COMPRESS_DEPTH] == "0":
-        yield "list", {COMPRESS_DEPTH: "1"}
 
 
 def _higher_limits(

@@ -1,7 +1,6 @@
 """A dump as a source, or the dumps of all of a cluster's shards."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import groupby
@@ -9,19 +8,24 @@ from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
+import redis
 
+from keylab.auditing.records import Note
 from keylab.auditing.sources.dump.rdb import MALFORMED, Rdb, UnknownType
-from keylab.auditing.sources.dump.through_a_server import loaded
 from keylab.auditing.sources.keys import UNKNOWN_IDLE, Entry, Facts, Item, Key, Place
 from keylab.auditing.sources.live.server import Live
 from keylab.auditing.sources.releases import is_from
-from keylab.errors import FormatError
+from keylab.errors import FormatError, TooBig
 from keylab.layout import batched
+from keylab.servers.copies import holding
 from keylab.servers.dump_files import CHUNK, LACKS_WRITES, DumpFile, mapped
+from keylab.servers.single import settings
 
 EMPTY_SERVER_BYTES = 1_000_000
-NO_CHECKSUM = "The dump has no checksum, so a few wrong bytes could go unnoticed."
-NO_COMMANDS = "A dump does not show what keeps a server busy or slow. An audit of its URL does."
+NO_CHECKSUM = Note("The dump has no checksum, so a few wrong bytes could go unnoticed.")
+NO_COMMANDS = Note(
+    "A dump does not show what keeps a server busy or slow. An audit of its URL does."
+)
 IN_A_SERVER = 0  # the offset of a key that is read from a server's copy of the dump
 
 
@@ -87,21 +91,26 @@ class Dumps:
                 if not shard.file.checked and shard.declared_keys not in (0, counted):
                     raise ValueError("it has another number of keys than it declares")
         except UnknownType as unknown:
-            if server := loaded(shard.file, self._program):
-                copy = Live(self._stack.enter_context(server))
+            try:
+                # With the TTLs that they had at the start of 1970, no keys expire meanwhile.
+                process = holding(shard.file, settings({"databases": 1_024}), self._program, then=0)
+            except (FormatError, TooBig):
+                self.facts.blind_spots.append(_what_was_missed(shard, unknown.args[0], counted))
+                self.facts.notes.append(Note("", hint=_how_to_read(shard)))
+            else:
+                self._stack.callback(lambda: process.stop())  # it runs while it is referred to
+                copy = Live(redis.Redis(unix_socket_path=process.socket_path))
                 self._copies[node] = self._stack.enter_context(closing(copy))
                 yield from self._not_yet_counted(copy)
-            else:
-                self.facts.blind_spots.append(_what_was_missed(shard, unknown.args[0], counted))
-                self.facts.notes.append(_how_to_read(shard))
 
     def _not_yet_counted(self, copy: Live) -> Iterator[tuple[int, list[Entry]]]:
+        moved = copy.facts.now  # the seconds by which its expiry times are later than the dump's
         entries = ((place.db, entry) for place, page in copy.entries() for entry in page)
         for db, in_db in groupby(entries, itemgetter(0)):
             for batch in batched(in_db, 100_000):  # each look-up reads all the hashes
                 counted = self.existing(db, [entry[0] for _, entry in batch])
                 rest = (entry for _, entry in batch if entry[0] not in counted)
-                yield db, [(*entry[:4], UNKNOWN_IDLE, IN_A_SERVER) for entry in rest]
+                yield db, [(*e[:3], e[3] and e[3] - moved, UNKNOWN_IDLE, IN_A_SERVER) for e in rest]
 
 
 def _what_was_missed(shard: Rdb, code: int, counted: int) -> str:
@@ -147,7 +156,7 @@ def _facts(shards: list[Rdb]) -> Facts:
     return Facts(
         "dump",
         shards[0].version,
-        now=min(shard.file.written for shard in shards) or time.time(),
+        now=min(shard.file.written for shard in shards),
         nodes=len(shards),
         clustered=len(shards) > 1,
         used_memory=sum(used) if all(used) else None,

@@ -20,7 +20,7 @@ COMMANDS = frozenset({
     "PTTL", "EXISTS", "MEMORY USAGE", "OBJECT ENCODING", "OBJECT IDLETIME", "OBJECT REFCOUNT",
     "STRLEN", "LLEN", "SCARD", "ZCARD", "HLEN", "XLEN", "GETRANGE", "LRANGE", "SSCAN", "ZRANGE",
     "HSCAN", "HTTL", "XRANGE", "XINFO GROUPS", "XPENDING", "CLIENT SETNAME", "SLOWLOG GET",
-    "SLOWLOG LEN", "COMMAND GETKEYS",
+    "SLOWLOG LEN", "COMMAND GETKEYS", "COMMAND DOCS",
 })  # fmt: skip
 CLIENT_NAME = "keylab-audit"  # by which an audit knows its own entries in a slow log
 NEEDS = "An audit needs the permissions +@read +@connection +info."

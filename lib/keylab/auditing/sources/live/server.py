@@ -7,6 +7,7 @@ from typing import Any
 
 import redis
 
+from keylab.auditing.records import Note
 from keylab.auditing.sources.keys import UNKNOWN_IDLE, Entry, Item, Key, Place
 from keylab.auditing.sources.live.nodes import connect, databases, info_of
 from keylab.auditing.sources.live.read_only import (
@@ -72,7 +73,9 @@ class Live:
                 yield Place(index, db), page
         self.confirm()
         if gone > self.facts.keys / 100:
-            self.facts.notes.append(f"{gone:,} keys vanished or moved while they were counted.")
+            self.facts.notes.append(
+                Note(f"{gone:,} keys vanished or moved while they were counted.")
+            )
 
     def read(self, keys: list[Key], effort: int = 1) -> Iterator[Item]:
         groups = defaultdict(list)
@@ -89,6 +92,11 @@ class Live:
             pairs = zip(names, replies, strict=True)
             found |= {name for name, reply in pairs if reply and code_of(reply) != "MOVED"}
         return found
+
+    def holds(self, db: int, kind: str, names: list[bytes]) -> bool:
+        """Whether any of the names is that of a key of this type."""
+        nodes = (self._select(Place(index, db)) for index in range(len(self._nodes)))
+        return any(kind.encode() in node.ask_about("TYPE", names) for node in nodes)
 
     def confirm(self) -> None:
         for node, before in zip(self._nodes, self._infos, strict=True):
@@ -112,6 +120,13 @@ class Live:
             if not refused(reply):
                 words = [word.decode() for word in reply]
                 facts.settings |= relevant(dict(zip(words[::2], words[1::2], strict=True)))
+        logged = (call.command for log in facts.slow_logs if log for call in log.calls)
+        used = [(command.replace(" ", "|"),) for command in {*facts.commands, *logged}]
+        for reply in first.ask_each("COMMAND DOCS", used):
+            match reply:
+                case [name, docs] if b"complexity" in docs:
+                    command = name.decode().replace("|", " ").upper()
+                    facts.complexities[command] = docs[docs.index(b"complexity") + 1].decode()
 
     def _entries(
         self, node: ReadOnlyConnection, names: list[bytes], replies: list[list[Any]]

@@ -1,8 +1,9 @@
 """Read a node's slow log. Of an entry's words, only the command and its keys leave this module."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from keylab.auditing.sources.commands import SlowCall, SlowLog
 from keylab.auditing.sources.live.read_only import CLIENT_NAME, ReadOnlyConnection, refused
 
 # SLOWLOG GET has no cursor, and gives only the newest entries. More are asked for only if the first
@@ -11,25 +12,15 @@ FIRST_ENTRIES, MOST_ENTRIES, MOST_FIRST_BYTES = 1_000, 10_000, 600_000
 ENTRY_BYTES, WORD_BYTES = 120, 42  # what the server spends beside the text
 # What a connection sends before it has its name, and the entry that an emptied log starts with.
 LEFT_OUT = (b"AUTH", b"HELLO", b"CLIENT SET", b"SLOWLOG RESET")
-THRESHOLD = "slowlog-log-slower-than"
+DEFAULT_CAPACITY = 128
+# The type of key that a command works on, by its ACL category.
+TYPES = {
+    b"@string": "string", b"@bitmap": "string", b"@hyperloglog": "string", b"@list": "list",
+    b"@set": "set", b"@sortedset": "zset", b"@geo": "zset", b"@hash": "hash", b"@stream": "stream",
+}  # fmt: skip
 UNKNOWN = "(unknown command)"
 
 Words = tuple[bytes, ...]
-
-
-class SlowCall(NamedTuple):
-    command: str
-    keys: list[bytes]
-    ms: float
-    time: int
-
-
-class SlowLog(NamedTuple):
-    calls: list[SlowCall]  # without those of any audit
-    read: int  # entries
-    length: int | None  # None if there are more than were read, and SLOWLOG LEN is refused
-    bytes: int  # of the whole log, or of the entries that were read if its length is not known
-    threshold_ms: float | None  # below zero if the log is switched off
 
 
 def read_slow_log(node: ReadOnlyConnection, counted: Iterable[str]) -> SlowLog | None:
@@ -41,15 +32,30 @@ def read_slow_log(node: ReadOnlyConnection, counted: Iterable[str]) -> SlowLog |
             break
     entries = reply[:most]
     length = node.ask("SLOWLOG LEN") if len(reply) > most else len(entries)
-    setting = node.ask("CONFIG GET", THRESHOLD)
-    times = 1 if refused(length) else length / max(len(entries), 1)
+    length = None if refused(length) else length
+    threshold, capacity = (
+        _setting(node, f"slowlog-{name}") for name in ("log-slower-than", "max-len")
+    )
+    # Entries are numbered from 0, which shows that some have gone even where CONFIG is refused.
+    is_full = length is not None and (
+        length >= capacity
+        if capacity is not None
+        else length == DEFAULT_CAPACITY or any(newest[0] >= length for newest in entries[:1])
+    )
     return SlowLog(
         list(_calls(node, entries, counted)),
         len(entries),
-        None if refused(length) else length,
-        round(_bytes_of(entries) * times),
-        int(setting[1]) / 1_000 if setting and not refused(setting) else None,
+        sum(CLIENT_NAME.encode() in entry for entry in entries),
+        length,
+        is_full,
+        round(_bytes_of(entries) * (length / len(entries) if length else 1)),
+        None if threshold is None else threshold / 1_000,
     )
+
+
+def _setting(node: ReadOnlyConnection, name: str) -> int | None:
+    reply = node.ask("CONFIG GET", name)
+    return int(reply[1]) if reply and not refused(reply) else None
 
 
 def _bytes_of(entries: list[Any]) -> int:
@@ -76,10 +82,10 @@ def _calls(
     ]
     requests = list({words for words, _, _ in theirs})
     keys = dict(zip(requests, node.ask_each("COMMAND GETKEYS", requests), strict=True))
-    names = _names(node, list({words[0].upper() for words in requests}), counted)
+    known = _commands(node, list({words[0].upper() for words in requests}), counted)
     for words, ms, time in theirs:
-        command = names.get(_start_of(words)) or names.get(words[0].upper(), UNKNOWN)
-        yield SlowCall(command, [] if refused(keys[words]) else keys[words], ms, time)
+        name, types = known.get(_start_of(words)) or known.get(words[0].upper(), (UNKNOWN, set()))
+        yield SlowCall(name, [] if refused(keys[words]) else keys[words], types, ms, time)
 
 
 def _without_the_cut(words: Words) -> Words:
@@ -87,10 +93,12 @@ def _without_the_cut(words: Words) -> Words:
     return words[:-1] if words[-1].endswith(b" more arguments)") else words
 
 
-def _names(node: ReadOnlyConnection, sent: list[bytes], counted: Iterable[str]) -> dict[bytes, str]:
-    """The server's own name for each command, since a renamed one is logged by its secret name."""
-    names = {name.encode(): name for name in counted}
+def _commands(
+    node: ReadOnlyConnection, sent: list[bytes], counted: Iterable[str]
+) -> dict[bytes, tuple[str, set[str]]]:
+    """Each command's own name, since a renamed one is logged by its secret name, and its types."""
+    known = {name.encode(): (name, set[str]()) for name in counted}
     for word, reply in zip(sent, node.ask_about("COMMAND INFO", sent), strict=True):
-        if not refused(reply) and any(reply):
-            names[word] = reply[0][0].decode().upper()
-    return names
+        if not refused(reply) and (info := reply[0]):
+            known[word] = info[0].decode().upper(), {TYPES[c] for c in info[6] if c in TYPES}
+    return known

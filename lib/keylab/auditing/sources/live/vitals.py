@@ -4,9 +4,10 @@ import re
 import time
 from collections.abc import Iterator
 
-from keylab.auditing.sources.keys import Facts, Usage
+from keylab.auditing.records import Note
+from keylab.auditing.sources.commands import SlowLog, Usage
+from keylab.auditing.sources.keys import Facts
 from keylab.auditing.sources.live.nodes import Info, databases
-from keylab.auditing.sources.live.slow_log import SlowLog
 from keylab.auditing.sources.releases import is_from
 from keylab.auditing.sources.settings import EVICTION
 from keylab.auditing.wording import count, percent, size
@@ -19,10 +20,16 @@ NOT_DATA = {
     "the AOF's buffer": ("mem_aof_buffer",),
     "scripts": ("used_memory_scripts",),
 }
+COUNTERS = (
+    "total_connections_received", "total_commands_processed", "total_net_output_bytes",
+    "total_net_repl_output_bytes", "pubsub_patterns", "mem_clients_normal",
+    "client_recent_max_output_buffer",
+)  # fmt: skip
 ON_A_REPLICA = "a replica does not see its primary's reads. Audit the primary"
-STARTED_LATELY = (
+STARTED_LATELY = Note(
     "A start resets idle times, and the server has been up for less than the time to keep, so idle "
-    "keys may be missed. Audit it again later, or with a shorter --keep."
+    "keys may be missed.",
+    "Audit it again later, or with a shorter --keep.",
 )
 # If one of these changes during an audit, the audit has read two different sets of data.
 CHANGES = {
@@ -67,6 +74,7 @@ def facts_from(infos: list[Info], logs: list[SlowLog | None], keep: float) -> Fa
         no_idle_times=ON_A_REPLICA if is_replica else "",
         uptime=max(int(info.get("uptime_in_seconds", 0)) for info in infos),
         commands=commands_in(infos),
+        counters={name: _total(infos, name) for name in COUNTERS},
         slow_logs=logs,
         health=list(_health(infos, fullest)),
         notes=[STARTED_LATELY] if is_young and not is_replica else [],
