@@ -24,7 +24,7 @@ dependencies:
   - pygments>=2.18
   - python-dateutil>=2.9
   - redis-py>=5.3
-  - time-machine>=2.16
+  - time-machine>=2.19
   - tqdm>=4.66
   - jupyterlab>=4.3
   - faker>=33

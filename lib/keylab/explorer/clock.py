@@ -1,6 +1,5 @@
 """The clock that setup, the clients and the invariant share. Only sleeps move it noticeably."""
 
-import cProfile
 import gc
 import math
 import selectors
@@ -136,7 +135,7 @@ def real_clock_readings(client: RunningClient) -> Iterator[set[str]]:
     finally:
         if collecting:
             gc.enable()
-        if isinstance(previous, cProfile.Profile):  # `setprofile` cannot restore it.
+        if hasattr(previous, "enable"):  # It is cProfile's, which `setprofile` cannot restore.
             previous.enable()
         else:
             sys.setprofile(previous)

@@ -1,6 +1,7 @@
 """Reconcile the explorer's clock with the server's, which cannot be set and keeps running."""
 
 import re
+from collections.abc import Callable
 
 from keylab.explorer.clock import Clock
 from keylab.explorer.wall_clock import real_time
@@ -44,20 +45,28 @@ class ServerClock:
             self._clock.follows_server = True
         if self._clock.follows_server:
             return request
-        if name in DEADLINES:
-            return self._moved(request, 0, 2)
-        if name in TAKE_EXAT:
-            for index in range(2, len(request)):
-                if request[index].upper() in (b"EXAT", b"PXAT"):
-                    return self._moved(request, index, index + 1)
-        return request
+        return with_deadline_moved(request, self._on_the_servers_clock)
 
-    def _moved(self, request: Request, word_at: int, time_at: int) -> Request:
-        if time_at >= len(request) or not UNIX_TIME.fullmatch(request[time_at]):
-            return request
-        moved = list(request)
-        moved[word_at], factor = DEADLINES[request[word_at].upper()]
-        given_ms = int(request[time_at]) * factor
+    def _on_the_servers_clock(self, given_ms: int) -> int:
         lag_ms = int((real_time() - self._clock.unix_time()) * 1000)
-        moved[time_at] = b"%d" % self._deadlines_ms.setdefault(given_ms, given_ms + lag_ms)
-        return moved
+        return self._deadlines_ms.setdefault(given_ms, given_ms + lag_ms)
+
+
+def with_deadline_moved(request: Request, move: Callable[[int], int]) -> Request:
+    """The request, in which `move` has replaced a deadline's Unix time in milliseconds."""
+    if (name := request[0].upper()) in DEADLINES:
+        return _moved(request, 0, 2, move)
+    if name in TAKE_EXAT:
+        for index in range(2, len(request)):
+            if request[index].upper() in (b"EXAT", b"PXAT"):
+                return _moved(request, index, index + 1, move)
+    return request
+
+
+def _moved(request: Request, word_at: int, time_at: int, move: Callable[[int], int]) -> Request:
+    if time_at >= len(request) or not UNIX_TIME.fullmatch(request[time_at]):
+        return request
+    moved = list(request)
+    moved[word_at], factor = DEADLINES[request[word_at].upper()]
+    moved[time_at] = b"%d" % move(int(request[time_at]) * factor)
+    return moved

@@ -26,7 +26,7 @@ class TakenStep:
     depth: int  # how many choices led here, its own included
     reply: Any = None
     changed: bool = False  # whether it changed the data
-    connection: object = field(default=None, compare=False, repr=False)
+    connection: Any = field(default=None, compare=False, repr=False)
     place: Place = ()  # where it was sent from; recorded only if it changed nothing
     version: int = 0  # of the data before this step
     times: int = 1  # how many equal tries of a polling loop it stands for

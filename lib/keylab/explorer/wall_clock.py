@@ -1,4 +1,16 @@
-"""Set the time that one thread's code reads, and read the real time whatever a test has set."""
+"""Set the time that one thread's code reads, and read the real time whatever a test has set.
+
+The explorer needs a clock that starts at one moment in every schedule, and `bench` one that can
+jump by a year. Replacing `time.time` is not enough, since `datetime.now` is written in C, and
+modules import both by name. time-machine patches them all in C, but it only knows a fixed or a
+ticking time, for the whole process. So one of two hooks is patched, to ask `_now` at each reading:
+
+- Usually it is `time_ns` of a time-machine traveller, which every patched function calls.
+- Under freezegun, time-machine refuses to start. There it is the last of freezegun's
+  `freeze_factories`, which its replacements call.
+
+Neither hook is documented, so tests cover both. `_now` gives other threads the real time.
+"""
 
 import datetime
 import threading
@@ -41,8 +53,9 @@ def wall_clock(now: Callable[[], float]) -> Iterator[None]:
 
 
 def thawed() -> AbstractContextManager[None]:
-    """Let time pass again if freezegun has stopped it, since then no call can be timed."""
-    return wall_clock(real_time) if _under_freezegun() else nullcontext()
+    """Undo a test's clock, under which calls cannot be timed, and EXPIREAT is in the past."""
+    is_set = _under_freezegun() or time_machine.escape_hatch.is_travelling()
+    return wall_clock(real_time) if is_set else nullcontext()
 
 
 def _now() -> float:

@@ -4,7 +4,6 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
 from itertools import islice
@@ -17,27 +16,25 @@ from keylab.coroutines import is_async, running_loop_set_aside
 from keylab.explorer.watchdog import Stuck, Watchdog
 from keylab.lab.answers import cautions
 from keylab.lab.answers.checking import AnswerCheck
+from keylab.lab.checks import Checks
 from keylab.lab.contest import Contest
-from keylab.lab.hazards.functions import survival_of
-from keylab.lab.layouts.calls import UserFunction, new_runner, operations_of
-from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of, still_in
-from keylab.lab.layouts.failures import UNSENT, explained
+from keylab.lab.layouts.calls import Raises, UserFunction, new_runner, operations_of
+from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of, still_in, with_servers
+from keylab.lab.layouts.failures import UNSENT
 from keylab.lab.layouts.item_order import item_numbers
-from keylab.lab.memory.growth import growth_of
+from keylab.lab.repeats import Repeats
 from keylab.lab.timing.stalls import log_stalls, slowest_stalls
 from keylab.lab.timing.stopwatch import WARM_UP_CALLS, CallCosts, Series, Stopwatch
 from keylab.layout import Client
-from keylab.results.runs import Growth, Run, plural
+from keylab.results.runs import Run, plural
 from keylab.servers.processes import Binary
 from keylab.servers.single import PATIENT
-from keylab.servers.wire import node_clients
 from keylab.show.result import Result
 
 LayoutFunction = Callable[[Client, int], Any]
 Layouts = Iterable[LayoutFunction] | Mapping[str, LayoutFunction]
 
-TIMEOUT, SEARCH_SECONDS = 20, 3
-FEW_ITEMS = 10  # that are loaded to look for growth and hazards
+TIMEOUT, SEARCH_SECONDS, REPEAT_SECONDS = 20, 3, 60
 
 
 def bench(
@@ -46,6 +43,8 @@ def bench(
     *,
     safety: bool = True,
     search_seconds: float = SEARCH_SECONDS,
+    repeat_seconds: float = REPEAT_SECONDS,
+    raises: Raises = (),
     tolerance: float = 0,
     timeout: float = TIMEOUT,
     name: str = "bench",
@@ -68,10 +67,14 @@ def bench(
 
     layouts: a list of functions, or a dict of them by name.
     sizes: the values of n, such as 5000 or "100k".
-    safety: whether to judge races, crashes and resends. That loads each layout many times, with
-        10 items.
+    safety: whether to compare histories, and to judge races, crashes and resends. That loads each
+        layout many times, with 10 items.
     search_seconds: how long to look for a race or a crash in each layout that is not atomic. It
         has no effect on what is proven.
+    repeat_seconds: how long 4,000 calls may take, for growth and for histories. Calls that fall
+        behind that pace by a twentieth of it are cut short, and then prove nothing.
+    raises: an exception class, or a tuple of them, such as your own EmptyCart. These are answers,
+        and are compared by their type. Any other exception makes its layout fail.
     tolerance: the share by which a number, at any depth of an answer, may differ from the first
         layout's. The column `answer_error` has the largest difference that was seen.
     timeout: seconds after which a call that has not returned makes its layout fail. Loading has
@@ -82,7 +85,7 @@ def bench(
     """
     refuse_unknown(client_options, bench)
     launches = launches_of(Launch(config or {}, binary, nodes, client_options), servers)
-    checks = Checks(safety, search_seconds, tolerance, timeout)
+    checks = Checks(safety, search_seconds, repeat_seconds, raises, tolerance, timeout)
     contest = FunctionContest(checks, name, item, seed, rounds, budget)
     return contest.run(entries_of(layouts, launches), sizes)
 
@@ -117,23 +120,6 @@ def _name(function: Any) -> str:
     return name
 
 
-@dataclass(frozen=True)
-class Checks:
-    """The arguments of `bench` that say how a layout is checked."""
-
-    safety: bool
-    search_seconds: float
-    tolerance: float
-    timeout: float
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.tolerance, int | float) or not self.tolerance >= 0:
-            raise ValueError(f"tolerance is a share, such as 0.02 for 2%, not {self.tolerance!r}")
-        for name in ("timeout", "search_seconds"):
-            if not isinstance(seconds := getattr(self, name), int | float) or not seconds > 0:
-                raise ValueError(f"{name} must be a number of seconds above 0, not {seconds!r}")
-
-
 class FunctionContest(Contest):
     """Each layout is a function, and the answers of the first one are taken to be right."""
 
@@ -143,8 +129,8 @@ class FunctionContest(Contest):
         super().__init__(*rest)
         self.checks, self.watchdog = checks, Watchdog(checks.timeout)
         self.name, self.item, self.size_unit = name, item, plural(item)
-        # By layout and operation: its growth, and the commands that it has sent at any size.
-        self.growth: dict[str, dict[str, Growth]] = {}
+        self.random: set[str] = set()  # the operations whose answers could not be compared
+        # By layout and operation, the commands that it has sent at any size.
         self.sent: dict[str, dict[str, set[bytes]]] = defaultdict(lambda: defaultdict(set))
 
     def run(self, entries: list[Entry], sizes: Iterable[int | str]) -> Result:
@@ -157,9 +143,10 @@ class FunctionContest(Contest):
             r = r.connect_async(**{**PATIENT, **entry.launch.client_options})
             entry.unload.callback(lambda: runner.run(r.aclose()))
         layout = UserFunction(partial(entry.layout, r), runner if all_async else None)
+        raises = self.checks.raises
         return {
-            name: UserFunction(operation, runner if all_async or is_async(operation) else None)
-            for name, operation in operations_of(layout.answer(size)).items()
+            name: UserFunction(each, runner if all_async or is_async(each) else None, name, raises)
+            for name, each in operations_of(layout.answer(size)).items()
         }
 
     def prepare(self, entries: list[Entry]) -> None:
@@ -181,16 +168,20 @@ class FunctionContest(Contest):
             check = AnswerCheck(
                 self.operations, self.checks.tolerance, self._time_limit, self.reload
             )
-            checked, self.cautions = check.run(still_in(entries))
+            checked, random = check.run(still_in(entries))
+            self.random |= random
         # Each size replaces the notes of the one before, since a result shows its largest size.
         self.notes = [note for e in still_in(entries) for note in cautions.outgrown(e.r, e.run)]
         for entry in still_in(entries):
-            # No item comes twice, so an operation that uses items up has enough of them.
-            per_batch = max((entry.run.size - checked - WARM_UP_CALLS) // self.rounds, 1)
+            # No operation gets an item twice, so one that uses items up has enough of them.
+            first = checked if checked <= entry.run.size // 2 else 0
+            per_batch = max((entry.run.size - first - WARM_UP_CALLS) // self.rounds, 1)
             with entry.recording_failure():
+                if first < checked:
+                    self.reload(entry, entry.run.size)
                 stopwatch = Stopwatch(entry.r)
                 for name in entry.loaded:
-                    numbers = item_numbers(entry.run.size, checked)
+                    numbers = item_numbers(entry.run.size, first)
                     sample = partial(self._sample, entry, stopwatch, name, numbers)
                     entry.series[name] = Series(sample, per_batch, self.rounds, self.budget)
 
@@ -199,36 +190,30 @@ class FunctionContest(Contest):
         for entry in still_in(entries):
             entry.withdraw_if_silent()
         for entry in (entry for entry in still_in(entries) if entry.loaded):
-            run, names = entry.run, list(entry.loaded)
             with entry.recording_failure():
-                keyspaces = [node.info("keyspace").values() for node in node_clients(entry.r)]
-                run.uses_ttls = any(db["expires"] for each in keyspaces for db in each)
-                run.slowest_stalls = slowest_stalls(entry, partial(self.reload, entry, run.size))
-                if run.name not in self.growth:  # It does not depend on the size.
-                    bar.set_description(f"looking for growth in {run.name}")
-                    self.growth[run.name] = {name: self._growth(entry, name) for name in names}
-                run.growth = self.growth[run.name]
-            for name in names:
-                self.sent[run.name][name] |= entry.sent[name]
+                reload = partial(self.reload, entry, entry.run.size)
+                entry.run.slowest_stalls = slowest_stalls(entry, reload)
+            for name in entry.loaded:
+                self.sent[entry.run.name][name] |= entry.sent[name]
 
-    def finish(self, entry: Entry, runs: list[Run], bar: Any) -> None:
-        """The search comes last, so that its many calls cannot disturb any answer or figure."""
-        if self.checks.safety and runs and runs[0].samples:
-            bar.set_description(f"exploring {entry.run.name}")
-            sent, n = self.sent[entry.run.name], min(FEW_ITEMS, runs[0].size)
-            limits = self.checks.timeout, self.checks.search_seconds
-            found, further = survival_of(entry, sent, n, *limits)
-            self.cautions += further
-            for run in runs:
-                run.safety, run.safety_by_operation, run.evidence = found
-
-    def _growth(self, entry: Entry, name: str) -> Growth:
-        n = min(FEW_ITEMS, entry.run.size)
-        try:
-            self.reload(entry, n)
-            return growth_of(entry, name, n // 2)
-        except Exception as error:
-            return Growth(None, 0, f"it does not work with n={n}: {explained(error)}")
+    def finish(self, entries: list[Entry], runs: list[Run], bar: Any) -> None:
+        """These stages come last, so that their many calls cannot disturb any answer or figure."""
+        timed = [run for run in runs if run.samples]
+        twins = [
+            Entry(entry.layout, entry.launch, entry.run, sent=self.sent[entry.run.name])
+            for entry in entries
+            if any(run.name == entry.run.name for run in timed)
+        ]
+        repeats = Repeats(twins, timed, self.load, self.checks)
+        with with_servers(twins):
+            bar.set_description("looking for growth")
+            repeats.measure_growth()
+            if self.checks.safety:
+                bar.set_description("comparing histories")
+                self.differences = repeats.differences(self.operations, self.random)
+                bar.set_description("exploring")
+                repeats.judge_hazards()
+        self.cautions = [*cautions.not_compared(self.random), *repeats.cautions]
 
     def _sample(
         self, entry: Entry, stopwatch: Stopwatch, name: str, numbers: Iterator[int], calls: int

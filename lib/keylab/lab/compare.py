@@ -10,6 +10,7 @@ from keylab.arguments import listed
 from keylab.job import Call, Job, Trial, Workload, find_job
 from keylab.lab.check import check_on, mismatch, missing_commands
 from keylab.lab.contest import Contest
+from keylab.lab.forks import side_by_side
 from keylab.lab.hazards.scenarios import survival
 from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of
 from keylab.lab.layouts.failures import WrongAnswer
@@ -87,9 +88,14 @@ class JobContest(Contest):
         elif found := check_on(r, self.job, layout, CHECK_SEQUENCES, self.seed).counterexample:
             run.withdraw("fails" if found.raised else "wrong", found.summary)
 
-    def explore(self, entry: Entry) -> None:
-        if self.safety:
-            found = survival(self.job, entry.layout, entry.launch.config, entry.launch.binary)
+    def explore(self, entries: list[Entry]) -> None:
+        searches = [
+            partial(survival, self.job, entry.layout, entry.launch.config, entry.launch.binary)
+            for entry in entries
+        ]
+        for entry, found in (
+            zip(entries, side_by_side(searches), strict=True) if self.safety else ()
+        ):
             entry.run.safety, entry.run.safety_by_operation, entry.run.evidence = found
 
     def load(self, entry: Entry, size: int) -> Workload:

@@ -19,7 +19,7 @@ from keylab.lab.memory.capacity import HEADROOM, pilot
 from keylab.lab.memory.hash_tables import slot_bytes, table_curve
 from keylab.lab.memory.readings import measure_memory
 from keylab.lab.progress import progress_bar
-from keylab.results.runs import Memory, Proof, Run, ServerFacts, Setup
+from keylab.results.runs import Difference, Memory, Proof, Run, ServerFacts, Setup
 from keylab.servers import copies
 from keylab.servers.processes import find_binary
 from keylab.show.result import Result
@@ -47,6 +47,7 @@ class Contest(ABC):
         self.operations: list[str] = []
         self.notes: list[str] = []
         self.cautions: list[str] = []
+        self.differences: list[Difference] | None = None  # None unless histories were compared
 
     def items(self, size: int) -> int:
         """The number of items at this size, by which memory is divided."""
@@ -55,11 +56,11 @@ class Contest(ABC):
     def admit(self, entry: Entry) -> None:  # noqa: B027
         """Withdraw a layout that is known to be wrong before anything is loaded."""
 
-    def explore(self, entry: Entry) -> None:  # noqa: B027
-        """Note which hazards the layout survives, before anything is measured."""
+    def explore(self, entries: list[Entry]) -> None:  # noqa: B027
+        """Note which hazards the layouts survive, before anything is measured."""
 
-    def finish(self, entry: Entry, runs: list[Run], bar: Any) -> None:  # noqa: B027
-        """Add to the layout's successful runs, after every size has been measured."""
+    def finish(self, entries: list[Entry], runs: list[Run], bar: Any) -> None:  # noqa: B027
+        """Add to the successful runs, after every size has been measured."""
 
     @abstractmethod
     def load(self, entry: Entry, size: int) -> Any: ...
@@ -99,14 +100,12 @@ class Contest(ABC):
                     with with_servers(still_in(sized) if size < ordered[-1] else []):
                         self._load_and_measure(still_in(sized), bar)
                     runs += [entry.run for entry in sized]
-                for entry in entries:
-                    own = [run for run in runs if run.name == entry.run.name and run.status == "ok"]
-                    self.finish(entry, own, bar)
+                self.finish(entries, [run for run in runs if run.status == "ok"], bar)
             except KeyboardInterrupt:
                 if not runs:
                     raise
                 raise Interrupted(self._result(servers, runs)) from None
-        return self._result(servers, runs)
+            return self._result(servers, runs)
 
     def _admit_all(self, entries: list[Entry], sizes: list[int], bar: Any) -> None:
         """Check each layout, refuse a size that would not fit, and only then explore."""
@@ -116,10 +115,9 @@ class Contest(ABC):
             self.admit(entry)
             needed += self._pilot(entry, sizes)
         _require_room(entries, sizes[-1], needed)
-        for entry in still_in(entries):
-            bar.set_description(f"exploring {entry.run.name}")
-            self.explore(entry)
-            bar.update()
+        bar.set_description("exploring")
+        self.explore(still_in(entries))
+        bar.update(len(entries))
 
     def _pilot(self, entry: Entry, sizes: list[int]) -> float:
         """Find the largest size at which the layout fits, and return the bytes it needs there."""
@@ -149,6 +147,7 @@ class Contest(ABC):
                 entry.run.memory = memory = self.reload(entry, entry.run.size)
                 memory.slot_bytes, memory.clustered = per_slot, bool(entry.launch.nodes)
                 memory.growth_curves = {k: table_curve(program, k) for k in memory.table_kinds}
+                entry.count_ttls()
             bar.update()
         bar.set_description("timing")
         self.measure(still_in(entries), bar)
@@ -165,6 +164,7 @@ class Contest(ABC):
             "notes": list(dict.fromkeys(self.notes)),
             "cautions": self.cautions,
             "proof": self.proof,
+            "differences": self.differences,
         }
         return Result(setup, runs, constraints={} if self.operations else {"goal": "memory"})
 

@@ -9,14 +9,16 @@ import psutil
 from keylab.arguments import positive
 from keylab.errors import TooBig
 from keylab.lab.bench import (
+    REPEAT_SECONDS,
     SEARCH_SECONDS,
     TIMEOUT,
-    Checks,
     FunctionContest,
     Layouts,
     entries_of,
     refuse_unknown,
 )
+from keylab.lab.checks import Checks
+from keylab.lab.layouts.calls import Raises
 from keylab.lab.layouts.entries import Entry, Launch, launches_of, still_in
 from keylab.lab.timing.traffic import IDLE_SECONDS, Traffic
 from keylab.servers.processes import Binary
@@ -36,6 +38,8 @@ def under_load(
     seconds: float = 3,
     safety: bool = True,
     search_seconds: float = SEARCH_SECONDS,
+    repeat_seconds: float = REPEAT_SECONDS,
+    raises: Raises = (),
     tolerance: float = 0,
     timeout: float = TIMEOUT,
     name: str = "under load",
@@ -81,7 +85,7 @@ def under_load(
             f"{clients} clients need about {files} open files, and this process may have {limit}. "
             "Use fewer, or run `ulimit -n 1024` before you start Python."
         )
-    checks = Checks(safety, search_seconds, tolerance, timeout)
+    checks = Checks(safety, search_seconds, repeat_seconds, raises, tolerance, timeout)
     return LoadContest(traffic, checks, name, item, 0, ROUNDS, BUDGET).run(entries, [size])
 
 
@@ -94,7 +98,7 @@ class LoadContest(FunctionContest):
     def measure(self, entries: list[Entry], bar: Any) -> None:
         super().measure(entries, bar)
         for entry in still_in(entries):
-            with entry.recording_failure():
+            with entry.recording_failure("under load, where each i is used many times: "):
                 self._repeat_each(entry, bar)
 
     def _repeat_each(self, entry: Entry, bar: Any) -> None:

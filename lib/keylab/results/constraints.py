@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from keylab import units
 from keylab.arguments import as_list
-from keylab.results.runs import WEIGHED
+from keylab.results.runs import ACCEPTABLE, WEIGHED
 from keylab.results.tables import one_of
 
 GOALS = {"time": "latency_us", "memory": "bytes"}
@@ -20,7 +20,7 @@ class Constraints(NamedTuple):
     rtt_ms: float
     goal: str
     min_saving: float  # what an awkward layout has to save against the smallest ordinary one
-    accept: list[str]  # the hazards that are not weighed
+    accept: list[str]  # the hazards that are not weighed, and perhaps "difference"
 
     @property
     def metric(self) -> str:
@@ -55,7 +55,7 @@ class Constraints(NamedTuple):
         if not (used := {name: float(weight) for name, weight in mix.items() if weight}):
             raise ValueError("the mix needs an operation with a weight above zero")
         ceiling = None if max_memory is None else units.parse_memory(max_memory)
-        given = [one_of(hazard, WEIGHED, "hazard") for hazard in as_list(accept)]
-        accepted = [hazard for hazard in WEIGHED if hazard in given]
+        given = [one_of(hazard, ACCEPTABLE, "hazard") for hazard in as_list(accept)]
+        accepted = [hazard for hazard in ACCEPTABLE if hazard in given]
         goal = one_of(goal, GOALS, "goal")
         return cls(used, ceiling, max_stall_ms, rtt_ms, goal, min_saving, accepted)

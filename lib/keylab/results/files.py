@@ -3,6 +3,7 @@
 import json
 import os
 import uuid
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,15 @@ import msgspec
 from keylab.errors import FormatError
 
 FilePath = str | os.PathLike[str]
-NEWEST = {"audit": 5, "result": 2}  # Curves are at version 1.
+NEWEST = {"audit": 5, "result": 3}  # Curves are at version 1.
+DAMAGE = (
+    msgspec.ValidationError,
+    ValueError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ArithmeticError,
+)
 
 
 def write_atomically(path: FilePath, text: str) -> None:
@@ -51,3 +60,14 @@ def read(path: FilePath) -> tuple[str, dict[str, Any]]:
             f"{os.fspath(path)} has format version {version!r}: upgrade keylab to open it"
         )
     return kind, content
+
+
+def load(path: FilePath, readers: Mapping[str, Callable[[dict[str, Any]], Any]]) -> Any:
+    """Give a saved file's content to the reader for its kind."""
+    kind, content = read(path)
+    if kind not in readers:
+        raise FormatError(f"{path} is a saved {kind!r}, which cannot be opened here")
+    try:
+        return readers[kind](content)
+    except DAMAGE as error:
+        raise FormatError(f"{path} is damaged: {type(error).__name__}: {error}") from None

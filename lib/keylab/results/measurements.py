@@ -1,18 +1,26 @@
 """The runs of one comparison, and the questions that can be put to them."""
 
+import logging
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 import pandas as pd
 
 from keylab import forecasts, units
-from keylab.results import files, tables
+from keylab.arguments import as_list
+from keylab.results import files, migration, tables
 from keylab.results.constraints import Constraints
+from keylab.results.regressions import regressions
 from keylab.results.runs import HAZARDS, WEIGHED, Run, Setup, least_safe, plural
 from keylab.results.tables import METRICS, OF_GROWTH, OF_MEMORY, Row, one_of
 from keylab.results.verdicts import STATUS, Verdict, decide
+
+log = logging.getLogger("keylab")
 
 Size = int | str | None  # by default, the largest
 
@@ -50,6 +58,24 @@ class Measurements:
         """How to create the winning layout, and what it sends. Only `advise` fills this in."""
         return ""
 
+    @property
+    def differences(self) -> list[str]:
+        """For layouts that do different jobs, the shortest history found that tells them apart."""
+        return [each.story for each in self.setup.get("differences") or []]
+
+    @property
+    def cautions(self) -> list[str]:
+        """What was not compared. Every verdict repeats these."""
+        timed = {run.name for run in self.runs if run.samples}
+        said = self.setup.get("cautions", [])
+        if self._is_bench and len(timed) > 1 and self.setup.get("differences") is None:
+            return [*said, "The layouts' histories were not compared, so their jobs may differ."]
+        return said
+
+    @property
+    def _is_bench(self) -> bool:
+        return self.setup.get("proof") == "shape"
+
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row per `layout`, `size` and `operation`.
@@ -59,8 +85,11 @@ class Measurements:
         latency_us, server_us, stall_us: the time of a call as the client sees it, the server's
             share of that, and the longest single command, script or transaction in it. Each is a
             median, except that under `bench` the stall is that of the slowest item.
-        round_trips, commands, wire_bytes: per call. Bytes count both directions.
+        round_trips, commands, wire_bytes: per call. Bytes count both directions. Under `bench`,
+            the round trips are the mean over 100 items, which are the same in every run.
         *_low, *_high, repeats: the 95% interval of each of those six, and the number of samples.
+        ttl_share: the share of the layout's keys that have a TTL. Under `bench`, it is that of
+            the moment with the most keys, after loading or during the calls on those 100 items.
         bytes_per_call: under `bench`, what the operation still adds to memory after 2,000 calls on
             one item. It is 0 if the operation has stopped adding any.
         answer_error: under `bench`, the largest share by which an answer was off.
@@ -138,27 +167,52 @@ class Measurements:
         """The layouts to pick (`.winners`), why each other one lost (`.losers`), and `.notes`.
 
         `mix` weighs the operations (equally by default), and `rtt_ms` is added for each round trip.
-        Layouts that are wrong are out, and so are those over `max_memory` or `max_stall_ms` at
-        `size`. Then come the hazards "race", "crash", "growth" and "resend": a layout that fails
-        one loses to a rival that does not. `accept` lists those to skip. By default it is
-        ["resend"] for `bench` and `under_load`, and otherwise empty.
+        Layouts that are wrong are out, and if the rest have `differences`, there is no pick. Next,
+        those over `max_memory` or `max_stall_ms` at `size` are out. Then come the hazards "race",
+        "crash", "growth" and "resend": a failure loses to a rival that does not fail, and then
+        unproven loses to proven. Of the rest, the one with the least mean time wins, or with
+        `goal="memory"` the one with the least memory.
 
-        Of the rest, the one with the least mean time wins, or with `goal="memory"` the one with the
-        least memory. But a layout with fewer proofs than a rival must be a third cheaper.
+        `accept` lists the hazards to skip, and may have "difference". For `bench` and `under_load`,
+        a resend is always accepted, unless the list is empty.
         """
         asked = {**self.constraints, **constraints}
         if mix is not None:
             asked["mix"] = mix
-        if asked.get("accept") is None:  # Every INCR fails a resend, and a setting prevents it.
-            asked["accept"] = ["resend"] if self.setup.get("proof") == "shape" else []
+        accept = asked.get("accept")
+        asked["accept"] = [] if accept is None else as_list(accept)
+        # Every INCR fails a resend, and a setting of the client prevents it.
+        if self._is_bench and (accept is None or asked["accept"]):
+            asked["accept"].append("resend")
         size = self._size(asked.pop("size", None))
         wanted, rows = Constraints.of(self.operations, **asked), self.rows(size)
-        notes = list(self.setup.get("cautions", []))
+        notes = list(self.cautions)
         if size not in self.measured_sizes:
             rows, note = self._for_a_forecast(rows, wanted, self.nearest_measured(size))
             notes.append(note)
-        verdict = decide(rows, wanted, self.where(size))
+        verdict = self._decide(rows, wanted, size)
         return replace(verdict, notes=[*self.lapses(verdict.winners), *verdict.notes, *notes])
+
+    def _decide(self, rows: list[Row], wanted: Constraints, size: int) -> Verdict:
+        return decide(rows, wanted, self.where(size), self.setup.get("differences") or [])
+
+    def regressions(self, baseline: files.FilePath) -> list[str]:
+        """What has got worse since the result that was saved at `baseline`, in sentences.
+
+        It names a tenth more memory, more round trips, a lost proof, new growth, a `ttl_share`
+        that fell by over 0.1, and whatever is missing or no longer works. It never looks at times.
+        The sentences are also logged, since pytest would cut them short in `assert not ...`.
+        """
+        if not Path(baseline).exists():
+            raise FileNotFoundError(
+                f"There is no baseline {baseline}. Make one from a result that you trust, with "
+                f"result.save({str(baseline)!r}), and commit it."
+            )
+        saved = files.load(baseline, {"result": Measurements.from_saved})
+        found = regressions(saved.setup, saved.runs, self.setup, self.runs, self.where)
+        for each in found:
+            log.warning("%s", each)
+        return list(map(Story, found))
 
     def survives(self, layout: str, *hazards: str) -> bool:
         """Whether the layout is right at every size, and is proven to survive each hazard.
@@ -166,7 +220,7 @@ class Measurements:
         The hazards are "race", "crash", "resend" and "growth". With none given, all four count,
         except that only `bench` measures growth. One that is unproven or was not judged is False.
         """
-        known = WEIGHED if self.setup.get("proof") == "shape" else HAZARDS
+        known = WEIGHED if self._is_bench else HAZARDS
         asked = [one_of(hazard, known, "hazard") for hazard in hazards] or known
         runs = [run for run in self._runs_of(layout) if run.status != "left out"]
         return bool(runs) and all(
@@ -211,9 +265,7 @@ class Measurements:
             rows = list(map(Row.with_times_of, rows, self.rows(nearest)))
             note = f"Times are those {self.where(nearest)}: more data adds cache misses."
         elif wanted.goal == "time" or wanted.max_stall_ms is not None:
-            measured = decide(
-                self.rows(nearest), wanted._replace(max_memory=None), self.where(nearest)
-            )
+            measured = self._decide(self.rows(nearest), wanted._replace(max_memory=None), nearest)
             note = f"Times are not forecast. With no ceiling on memory: {measured.headline}"
             rows.sort(key=lambda row: row.name not in measured.winners)  # the likeliest first
         else:
@@ -249,6 +301,22 @@ class Measurements:
         """Write the raw samples, the set-up and the constraints as JSON, for `keylab.load`."""
         saved = ("setup", "runs", "forecast_sizes", "constraints")
         files.save(path, "result", {name: getattr(self, name) for name in saved})
+
+    @classmethod
+    def from_saved(cls, content: dict[str, Any]) -> Self:
+        result = msgspec.convert({**migration.to_newest(content), "recorded": True}, cls)
+        for run in result.runs:
+            if run.server not in result.setup["servers"] or bool(run.memory) != (
+                run.status == "ok"
+            ):
+                raise ValueError(f"the run of {run.name} lacks its server or its memory")
+            if not all(load.timeline for load in run.loads.values()):
+                raise ValueError(f"the run of {run.name} lacks its timeline")
+        # The types are right, but the parts may not fit together. Using them once shows that.
+        _ = result.table, result.verdict(), repr(result)
+        with suppress(ValueError):  # a result may be too small to forecast from, and still be sound
+            result.rows(2 * result.sizes[-1])
+        return result
 
     def nearest_measured(self, size: Size = None) -> int:
         """The first measured size from `size` on, or else the largest."""

@@ -7,6 +7,10 @@ from typing import Literal, NotRequired, TypedDict
 
 HAZARDS = ("race", "crash", "resend")
 WEIGHED = ("race", "crash", "growth", "resend")  # by a verdict, in this order
+ACCEPTABLE = ("difference", *WEIGHED)
+# This ends a sentence, and begins advice to whoever called keylab. Reports leave the advice out.
+HINT = ". Hint: "
+NONE_FOUND = "the search found no failure"  # the end of the evidence, if the search was complete
 Proof = Literal["shape", "scenarios"]  # what makes a hazard True: in `bench`, and in `compare`
 Safety = dict[str, bool | None]  # whether each hazard is survived; None if not shown either way
 WORST_FIRST = (False, None, True)
@@ -21,6 +25,11 @@ def least_safe(several: Iterable[Safety]) -> Safety:
         hazard: min((each.get(hazard) for each in outcomes), key=WORST_FIRST.index, default=True)
         for hazard in HAZARDS
     }
+
+
+def without_hint(text: str) -> str:
+    said, mark, _ = text.partition(HINT)
+    return f"{said}." if mark and text.endswith(".") else said
 
 
 def plural(item: str) -> str:
@@ -45,6 +54,18 @@ class Origin(TypedDict):
     redis_py: str
 
 
+@dataclass
+class Difference:
+    """A history after which some layouts give one answer, and some another."""
+
+    first: list[str]
+    second: list[str]
+    story: str
+
+    def parts(self, layouts: Collection[str]) -> bool:
+        return bool({*self.first} & {*layouts} and {*self.second} & {*layouts})
+
+
 class Setup(Origin):
     job: str
     item: str  # such as "user", as in "memory per user"
@@ -55,6 +76,7 @@ class Setup(Origin):
     notes: NotRequired[list[str]]
     cautions: NotRequired[list[str]]  # notes that every verdict repeats
     proof: NotRequired[Proof]  # "scenarios" if it is absent
+    differences: NotRequired[list[Difference] | None]  # None if no histories were compared
     commands: NotRequired[dict[str, str]]  # by layout: how to make it, and what it sends
     commands_size: NotRequired[int]  # the size that those were written for
     constant_time: NotRequired[bool]  # each operation touches one item, whatever the size
@@ -117,9 +139,13 @@ class Growth:
     bytes_per_call: float | None  # None if it could not be measured
     calls: int  # that had been made before the measuring began
     reason: str = ""  # why there is no figure, or none to rely on
+    in_turn: float = 0  # the bytes that a turn of all writing operations adds, if none grows alone
+    cut_short: bool = False  # whether the calls ended early, so that no proof can rest on them
 
     @property
     def stops(self) -> bool | None:
+        if self.in_turn:
+            return False
         return None if self.reason else not self.bytes_per_call
 
 
@@ -149,7 +175,9 @@ class Run:
     growth: dict[str, Growth] = field(default_factory=dict)  # by operation
     # By operation, if some item is clearly slower than the median: its stall, in microseconds.
     slowest_stalls: dict[str, float] = field(default_factory=dict)
-    uses_ttls: bool = False  # whether any key had a TTL after `bench`'s calls
+    # By operation, under `bench`: the round trips of each call, on the same items in every run.
+    round_trips: dict[str, list[int]] = field(default_factory=dict)
+    ttl_share: float | None = None  # of its keys; None if it has none
     # By hazard: the shortest counterexample if the layout fails it, or the reason if it is unknown.
     evidence: dict[str, str] = field(default_factory=dict)
 
@@ -174,7 +202,7 @@ class Run:
 
     def withdraw(self, status: Literal["wrong", "fails", "left out"], reason: str) -> None:
         """Take the layout out of the comparison. It keeps this reason, and no figures."""
-        self.status, self.reason, self.memory = status, reason, None
+        self.status, self.reason, self.memory, self.ttl_share = status, reason, None, None
         self.samples, self.loads, self.answer_errors, self.growth = {}, {}, {}, {}
 
     def hold_to_max_size(self) -> None:

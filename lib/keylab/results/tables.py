@@ -21,6 +21,7 @@ OF_MEMORY = {
     "bytes_per_item": Metric("memory per {item}", "memory"),
     "bytes": Metric("memory", "memory"),
     "fullest_node_share": Metric("share of memory on the fullest node", "share"),
+    "ttl_share": Metric("share of keys with a TTL", "share"),
 }
 SAMPLED = {
     "server_us": Metric("server time", "duration"),
@@ -96,7 +97,8 @@ def memory_figures(run: Run) -> dict[str, Estimate]:
     unread = max(1 - memory.items_read / round(memory.items), 0)
     error = memory.error + memory.sampling_error * math.sqrt(unread)
     total = Estimate(*(memory.total * max(1 + side * error, 0) for side in (0, -1, 1)))
-    return {
+    ttls = {} if run.ttl_share is None else {"ttl_share": exactly(run.ttl_share)}
+    return ttls | {
         "bytes": total,
         "bytes_per_item": Estimate(*(end / memory.items for end in total)),
         "fullest_node_share": exactly(max(memory.node_bytes) / memory.total if memory.total else 1),
@@ -111,6 +113,8 @@ def row_of(run: Run, operation: str, basis: str) -> Row:
         repeats = len(samples["latency_us"])
         if slowest := run.slowest_stalls.get(operation):
             figures["stall_us"] = exactly(slowest)
+        if counted := run.round_trips.get(operation):
+            figures["round_trips"] = exactly(sum(counted) / len(counted))
     if (growth := run.growth.get(operation)) and growth.bytes_per_call is not None:
         figures["bytes_per_call"] = exactly(growth.bytes_per_call)
     if load := run.loads.get(operation):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from keylab import units
 from keylab.results.constraints import Constraints
-from keylab.results.runs import HAZARDS, Run, Safety
+from keylab.results.runs import HAZARDS, HINT, WEIGHED, Run, Safety
 from keylab.results.tables import Row, about, either, hazards, share_off
 
 DOUBLING_SOON = 1.25
@@ -39,56 +39,60 @@ def faults(row: Row, wanted: Constraints) -> str:
     return ", and ".join([*said, "keeps growing"] if "growth" in failed else said)
 
 
-def headline(picks: list[Row], wanted: Constraints, where: str, cheaper_lost_on: set[str]) -> str:
-    """It claims the least cost only among the layouts for which the table bears that out."""
+def headline(
+    picks: list[Row], wanted: Constraints, where: str, undercut: bool, differ: bool
+) -> str:
+    """All the picks have the same hazards. If a loser has `undercut` them, its line says why."""
     names, first, alone = units.listing([row.name for row in picks]), picks[0], len(picks) == 1
-    unproven = [
-        row.name for row in picks if row.run.samples and {*having(row, wanted, None)} & {*HAZARDS}
-    ]
-    outcomes, safe, though = first.run.outcomes(wanted.mix), "are safe", ""
-    if failed := faults(first, wanted):  # All the picks fail the same hazards.
-        safe = "come closest to being safe"
-        though = f", though {'it' if alone else 'each'} {failed}"
-    elif len(unproven) == len(picks):
-        safe, though = "are safe or unproven", f", though {'it' if alone else 'each'} is unproven"
-    elif unproven:
-        though = ", though some of them are unproven"
-    if not failed and (accepted := [each for each in wanted.accept if outcomes[each] is False]):
-        safe += f" apart from {hazards_in_words(accepted)}"
-    unsafe = cheaper_lost_on & {*wanted.weighed, "proofs"}
-    conditions = [safe] if unsafe else []
-    if cheaper_lost_on - unsafe:
-        conditions.append("qualify")
-    among = f" of those that {' and '.join(conditions)}," if conditions else ""
+    judged = WEIGHED if first.run.growth else HAZARDS  # Only `bench` measures growth.
+    unproven = first.run.samples and {*having(first, wanted, None)} & {*judged}
+    flaws = ["the layouts do different jobs"] if differ else []
+    if flaw := faults(first, wanted) or ("is unproven" if unproven else ""):
+        flaws.append(f"{'it' if alone else 'each'} {flaw}")
+    though = f", though {' and '.join(flaws)}" if flaws else ""
     if alone:
-        is_least = unsafe or (wanted.goal == "memory" and not wanted.min_saving)
-        why = f" for the least {wanted.goal}{among}" if is_least else ""
+        is_least = wanted.goal == "memory" and not wanted.min_saving and not undercut
+        why = " for the least memory" if is_least else ""
         return f"Pick {names}{why} {where}{though}: {cost(first)}."
     if all(wanted.metric in row.figures for row in picks):
-        on = f"for the least {wanted.goal}{among}" if among else f"on {wanted.goal}"
-        return f"{names} tie {on} {where}{though}. The first takes {cost(first)}."
+        return f"{names} tie on {wanted.goal} {where}{though}. The first takes {cost(first)}."
     return (
         f"Any of {names} may take the least {wanted.goal} {where}{though}. "
         "Measure at that size to tell."
     )
 
 
+def loser_notes(row: Row, hazard: str, wanted: Constraints) -> list[str]:
+    """How a layout that lost on this hazard grows, or why it is unproven."""
+    if hazard == "growth":
+        return growth_notes(row.run, wanted.mix)
+    return doubt_notes(row.run, row.run.outcomes(wanted.mix)) if not faults(row, wanted) else []
+
+
 def growth_notes(run: Run, operations: Collection[str]) -> list[str]:
     """A sentence if these operations keep adding memory, and one for each that is not known."""
     measured = {name: growth for name, growth in run.growth.items() if name in operations}
     notes = [
-        f"The growth of “{name}” in {run.name} is not known: {growth.reason}."
+        f"The growth of “{name}” in {run.name} is unproven: {growth.reason}."
         for name, growth in measured.items()
         if growth.stops is None
     ]
-    if growing := [
-        f"{about(growth.bytes_per_call or 0, 'bytes_per_call')} with each “{name}”"
-        for name, growth in measured.items()
-        if growth.stops is False
-    ]:
+    turn = [f"“{name}”" for name, growth in run.growth.items() if growth.in_turn]
+    if (
+        growing := [
+            f"{about(growth.bytes_per_call or 0, 'bytes_per_call')} with each “{name}”"
+            for name, growth in measured.items()
+            if growth.stops is False and not growth.in_turn
+        ]
+        or [
+            f"{about(growth.in_turn, 'bytes_per_call')} with each turn of {units.listing(turn)}"
+            for growth in measured.values()
+            if growth.in_turn
+        ][:1]
+    ):
         notes.append(
             f"{run.name} keeps growing: after 2,000 calls on one item, it still adds "
-            f"{units.listing(growing)}. A higher cap, or a worker that drains it, cannot be seen."
+            f"{units.listing(growing)}. A higher cap cannot be seen."
         )
     return notes
 
@@ -113,7 +117,7 @@ def warnings(row: Row, rivals: list[Row], wanted: Constraints) -> Iterator[str]:
     if errors := [e for each, e in run.answer_errors.items() if each in wanted.mix and e]:
         yield f"The answers of {name} were up to {share_off(max(errors))}."
     yield from _hazard_warnings(run, wanted)
-    if not run.uses_ttls and (expiring := [each.name for each in rivals if each.run.uses_ttls]):
+    if run.ttl_share == 0 and (expiring := [each.name for each in rivals if each.run.ttl_share]):
         yield f"The keys of {name} never expire, unlike those of {units.listing(expiring)}."
     stalls = [each for each in rivals if "stall_us" in each.figures]
     if row in stalls:
@@ -141,7 +145,7 @@ def _hazard_warnings(run: Run, wanted: Constraints) -> Iterator[str]:
     in_mix = run.outcomes(wanted.mix)
     failed = hazards(in_mix, False)
     if accepted := [f"a {hazard}" for hazard in wanted.accept if f"a {hazard}" in failed]:
-        yield f"{run.name} does not survive {either(accepted)}. To weigh that, pass accept=[]."
+        yield f"{run.name} does not survive {either(accepted)}{HINT}to weigh that, pass accept=[]."
     if elsewhere := [each for each in hazards(run.safety, False) if each not in failed]:
         yield f"Outside this mix, {run.name} does not survive {either(elsewhere)}."
     yield from growth_notes(run, wanted.mix)

@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from html import escape
+from itertools import product
 from operator import attrgetter
 
 import numpy as np
@@ -12,12 +13,11 @@ import numpy as np
 from keylab import units
 from keylab.results import verdict_words as words
 from keylab.results.constraints import Constraints
-from keylab.results.runs import HAZARDS, WORST_FIRST, Run
-from keylab.results.stats import MEMORY_MARGIN, Estimate
+from keylab.results.runs import HINT, WORST_FIRST, Difference, Run
+from keylab.results.stats import Estimate
 from keylab.results.tables import Row, best_of
 
 STATUS = {"wrong": "is wrong", "fails": "fails", "left out": "is left out"}
-UNPROVEN_SHARE = 2 / 3  # Leaving out MULTI is always a little quicker, and must not win by that.
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Verdict:
     notes: list[str]
     rows: list[Row]  # for each layout: memory, and the mix's mean latency and longest stall
     constraints: Constraints
-    lost_on: dict[str, str]  # for each loser: a hazard, "proofs", "constraints", "cost" or "TTLs"
-    cheaper: list[str]  # the losers that cost less than the pick
+    lost_on: dict[str, str]  # for each loser: a hazard, "constraints" or "cost"
+    cheaper: list[str]  # the losers that cost less than the pick, beyond a tie
 
     def __repr__(self) -> str:
         reasons = [f"  {name} {reason}." for name, reason in self.losers.items()]
@@ -43,8 +43,17 @@ class Verdict:
         return f"<p><b>{escape(self.headline)}</b></p><ul>{reasons}</ul>{notes}"
 
 
-def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
-    """`rows` are the table's rows at one size, and `where` says that size in words."""
+def decide(
+    rows: list[Row], wanted: Constraints, where: str, differences: Sequence[Difference]
+) -> Verdict:
+    """`rows` are the table's rows at one size, and `where` says that size in words.
+
+    1. What is wrong or unfit is out. If the rest differ, there is no pick.
+    2. What breaks a ceiling is out.
+    3. At each hazard, a failure loses to a rival that does not fail.
+    4. At each hazard again, unproven loses to proven.
+    5. The cheapest wins.
+    """
     names = dict.fromkeys(row.name for row in rows)
     layouts = [_under_mix([row for row in rows if row.name == name], wanted) for name in names]
     running, losers, lost_on = list(layouts), dict[str, str](), dict[str, str]()
@@ -56,35 +65,38 @@ def decide(rows: list[Row], wanted: Constraints, where: str) -> Verdict:
 
     drop("constraints", {row.name: _unfit(row.run, wanted) for row in running})
     fit = list(running)
+    differing = [each.story for each in differences if each.parts([row.name for row in fit])]
+    if differing and "difference" not in wanted.accept:
+        headline = f"No pick {where}: the layouts do different jobs."
+        advice = f'Drop the layout that is wrong{HINT}accept=["difference"] picks among them all.'
+        return Verdict([], losers, headline, [*differing, advice], layouts, wanted, lost_on, [])
     drop("constraints", {row.name: _over_ceilings(row, wanted) for row in running})
     eligible = list(running)
-    for hazard in wanted.weighed:
-        drop(hazard, _failing(running, hazard, wanted))
-    drop("proofs", _less_proven(running, wanted))
+    for outcome, hazard in product((False, None), wanted.weighed):
+        drop(hazard, _worse_off(running, hazard, outcome, wanted))
     drop("constraints", _too_awkward(running, wanted))
     if headline := _why_no_pick(running, wanted, where):
         running.clear()
     drop("cost", _costlier(running, wanted))
-    drop("TTLs", _never_expiring(running, wanted))
     # Rows with no figure keep their order, which is the likeliest first.
     running.sort(key=lambda row: row.memory if wanted.metric in row.figures else math.inf)
-    cheaper = {}
+    cheaper = []
     for row in layouts if running else ():
         if saving := _saving(row, running, wanted.metric):
-            cheaper[row.name] = lost_on[row.name]
-            if lost_on[row.name] in (*wanted.weighed, "proofs"):
+            cheaper.append(row.name)
+            if lost_on[row.name] in wanted.weighed:
                 losers[row.name] += (
-                    f". It would save ≈{units.share(saving)} of the {wanted.goal}, and "
-                    f"accept={_letting_in(row, eligible, wanted)} lets it in"
+                    f". It would save ≈{units.share(saving)} of the {wanted.goal}"
+                    f"{HINT}accept={_letting_in(row, eligible, wanted)} lets it in"
                 )
-    headline = headline or words.headline(running, wanted, where, set(cheaper.values()))
-    notes = [f"{row.name} {row.run.reason}." for row in fit if row.run.reason]
-    grown = [row for row in fit if lost_on.get(row.name) == "growth"]
-    notes += [note for row in grown for note in words.growth_notes(row.run, wanted.mix)]
+    headline = headline or words.headline(running, wanted, where, bool(cheaper), bool(differing))
+    notes = [*differing, *(f"{row.name} {row.run.reason}." for row in fit if row.run.reason)]
+    for row in (row for row in fit if lost_on.get(row.name) in wanted.weighed):
+        notes += words.loser_notes(row, lost_on[row.name], wanted)
     notes += [note for row in running for note in words.warnings(row, fit, wanted)]
     ordered = {name: losers[name] for name in names if name in losers}
     winners = [row.name for row in running]
-    return Verdict(winners, ordered, headline, notes, layouts, wanted, lost_on, list(cheaper))
+    return Verdict(winners, ordered, headline, notes, layouts, wanted, lost_on, cheaper)
 
 
 def _under_mix(rows: list[Row], wanted: Constraints) -> Row:
@@ -129,28 +141,18 @@ def _over_ceilings(row: Row, wanted: Constraints) -> str:
     return "; it also ".join(reasons)
 
 
-def _failing(running: list[Row], hazard: str, wanted: Constraints) -> dict[str, str]:
-    """The layouts that fail this hazard, unless they all do. Unproven is not a failure."""
-    failing = [row for row in running if hazard in words.having(row, wanted, False)]
-    if len(failing) == len(running):
+def _worse_off(
+    running: list[Row], hazard: str, outcome: bool | None, wanted: Constraints
+) -> dict[str, str]:
+    """The layouts that have this outcome of the hazard, unless they all do."""
+    worse = [row for row in running if hazard in words.having(row, wanted, outcome)]
+    if len(worse) == len(running):
         return {}
+    unproven = f"is unproven for {words.hazards_in_words([hazard])}"
     return {
-        row.name: f"takes {words.cost(row)}, but {words.faults(row, wanted)}" for row in failing
-    }
-
-
-def _less_proven(running: list[Row], wanted: Constraints) -> dict[str, str]:
-    known = [row for row in running if wanted.metric in row.figures]
-    proofs = {row.name: len({*words.having(row, wanted, True)} & {*HAZARDS}) for row in known}
-    costs = {row.name: row.figures[wanted.metric].value for row in known}
-    return {
-        row.name: f"takes {words.cost(row)}, but has fewer proofs than {rival.name}, "
-        "and is not a third cheaper"
-        for row in known
-        for rival in sorted(known, key=lambda row: costs[row.name], reverse=True)
-        if proofs[row.name] < proofs[rival.name]
-        and costs[row.name] >= costs[rival.name] * UNPROVEN_SHARE
-        and row in best_of([row, rival], wanted.metric)  # Otherwise it simply costs more.
+        row.name: f"takes {words.cost(row)}, but "
+        + (unproven if outcome is None else words.faults(row, wanted))
+        for row in worse
     }
 
 
@@ -195,21 +197,12 @@ def _costlier(running: list[Row], wanted: Constraints) -> dict[str, str]:
     return reasons
 
 
-def _never_expiring(running: list[Row], wanted: Constraints) -> dict[str, str]:
-    """A tie goes to the layouts whose keys expire."""
-    tied = [row for row in running if wanted.metric in row.figures]
-    if not any(row.run.uses_ttls for row in tied):
-        return {}
-    why = f"ties on {wanted.goal}, but gives no key a TTL"
-    return {row.name: why for row in tied if not row.run.uses_ttls}
-
-
 def _saving(row: Row, picks: list[Row], metric: str) -> float:
-    """The share by which it costs less than every pick, or 0 if it does not."""
+    """The share by which it costs less than every pick, or 0 if it does not beat them."""
     if not all(metric in each.figures for each in (row, *picks)):
         return 0
     cost, least = row.figures[metric].value, min(each.figures[metric].value for each in picks)
-    return 1 - cost / least if cost < least * (1 - MEMORY_MARGIN) else 0
+    return 1 - cost / least if best_of([row, *picks], metric) == [row] else 0
 
 
 def _letting_in(row: Row, rivals: list[Row], wanted: Constraints) -> str:

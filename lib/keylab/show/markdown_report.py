@@ -1,10 +1,12 @@
 """A result as one screen of Markdown, for a pull request. Its words are in comparison.md."""
 
+from itertools import chain
+
 from keylab.results.constraints import Constraints
 from keylab.results.measurements import Measurements
 from keylab.results.runs import HAZARDS, WEIGHED
-from keylab.results.tables import UNKNOWN, Row, about
-from keylab.results.verdict_words import LONG_STALL_US, doubt_notes, having
+from keylab.results.tables import Row, about
+from keylab.results.verdict_words import LONG_STALL_US, doubt_notes
 from keylab.results.verdicts import Verdict
 from keylab.show import pages, summaries
 
@@ -28,26 +30,23 @@ def page(result: Measurements) -> str:
         result=result,
         verdict=verdict,
         rows=rows,
-        columns=max(rows.values(), key=len, default={}),
+        columns=dict.fromkeys(chain(*sorted(rows.values(), key=len, reverse=True))),
         timed_at=result.where(timed_at) if timed_at != size else "",
         losers=losers,
         notes=dict.fromkeys([*verdict.notes, *doubts, *result.setup.get("notes", [])]),
-        story=_deciding_counterexample(verdict),
+        stories=_counterexamples(verdict),
         summaries=summaries,
     )
 
 
-def _deciding_counterexample(verdict: Verdict) -> str:
-    """That of the cheapest layout which lost on a hazard, or else one that the pick fails too."""
-    wanted = verdict.constraints
-    failures = [
-        (row, hazard)
-        for row in sorted(verdict.rows, key=lambda row: row.figures.get(wanted.metric, UNKNOWN))
-        if (hazard := verdict.lost_on.get(row.name, "")) in wanted.weighed
+def _counterexamples(verdict: Verdict) -> list[str]:
+    """One for each race and crash that fails, and for a resend if the verdict weighs that."""
+    return [
+        story
+        for row in verdict.rows
+        for hazard, story in row.run.counterexamples.items()
+        if row.run.status == "ok" and (hazard != "resend" or hazard in verdict.constraints.weighed)
     ]
-    picks = (row for row in verdict.rows if row.name in verdict.winners)
-    failures += [(row, hazard) for row in picks for hazard in having(row, wanted, False)]
-    return failures[0][0].run.counterexamples.get(failures[0][1], "") if failures else ""
 
 
 def _cells(result: Measurements, wanted: Constraints, row: Row, mixed: Row) -> summaries.Cells:
@@ -57,6 +56,8 @@ def _cells(result: Measurements, wanted: Constraints, row: Row, mixed: Row) -> s
         "memory": row.about("bytes") if run.memory else "not forecast",
         f"per {item}": row.about("bytes_per_item") if run.memory else "not forecast",
     }
+    if "ttl_share" in row.figures:
+        cells[summaries.TTL_COLUMN] = row.about("ttl_share")
     for each in result.rows(mixed.run.size):
         if each.name == row.name and "latency_us" in each.figures:
             trips = each.about("round_trips").removeprefix("≈")
@@ -76,8 +77,12 @@ def _cells(result: Measurements, wanted: Constraints, row: Row, mixed: Row) -> s
 
 def _growth(row: Row) -> str:
     """That of the operation which adds the most."""
-    added = {name: growth.bytes_per_call for name, growth in row.run.growth.items()}
-    if growing := {name: each for name, each in added.items() if each}:
-        worst = max(growing, key=growing.__getitem__)
-        return f"{about(growing[worst], 'bytes_per_call')} ({worst})"
-    return "none" if row.run.outcomes(added)["growth"] else "unknown"
+    stops = row.run.outcomes(row.run.growth)["growth"]
+    if stops is not False:
+        return "none" if stops else "unproven"
+    added, name = max(
+        (growth.in_turn, "in turn") if growth.in_turn else (growth.bytes_per_call or 0, name)
+        for name, growth in row.run.growth.items()
+        if growth.stops is False
+    )
+    return f"{about(added, 'bytes_per_call')} ({name})"

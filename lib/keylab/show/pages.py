@@ -12,6 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from keylab.results.files import FilePath
+from keylab.results.runs import without_hint
 from keylab.show.figure import Chart
 
 MARKDOWN_SYNTAX = re.compile(
@@ -58,7 +59,7 @@ HTML = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-HTML.filters.update(code=code, picture=picture, fenced=fenced)
+HTML.filters.update(code=code, picture=picture, fenced=fenced, without_hint=without_hint)
 MARKDOWN = HTML.overlay(finalize=markdown_text)
 
 

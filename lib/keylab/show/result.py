@@ -102,7 +102,7 @@ class Result(Measurements):
         """Write a report of the verdict under these constraints.
 
         A path that ends in .md gets Markdown for a pull request: the verdict, one table, the
-        deciding counterexample and where it was measured. Any other path gets one HTML page with
+        counterexamples and where it was measured. Any other path gets one HTML page with
         charts and every figure, which opens offline.
         """
         from keylab.show import reports

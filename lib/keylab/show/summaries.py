@@ -10,6 +10,7 @@ from keylab.results.tables import Row, share_off
 from keylab.results.verdict_words import doubt_notes, growth_notes, hazards_in_words
 
 PROVEN_BY_SHAPE = {"race": "atomic", "crash": "atomic", "resend": "harmless"}
+TTL_COLUMN = "keys with a TTL"
 Cells = dict[str, str]  # by column
 
 
@@ -92,12 +93,13 @@ def notes(result: Measurements) -> list[str]:
     runs = [row.run for row in result.rows(operation=result.operations[0])]
     working = {run.name: run.reason for run in runs if run.status == "ok"}
     remarks = [f"{name} {reason}." for name, reason in working.items() if reason]
-    general = [*result.setup.get("cautions", []), *result.setup.get("notes", [])]
+    general = [*result.cautions, *result.setup.get("notes", [])]
     for run in (run for run in runs if run.status == "ok"):
         remarks += [*growth_notes(run, result.operations), *doubt_notes(run, run.safety)]
     if failing := [run.name for run in runs if run.status == "ok" and run.counterexamples]:
         remarks.append(f"To see how a layout fails, call .counterexample({failing[0]!r}).")
-    return [*result.lapses(working), *remarks, *general]
+    differing = [f"The layouts do different jobs. {each}" for each in result.differences]
+    return [*differing, *result.lapses(working), *remarks, *general]
 
 
 def _cells(result: Measurements) -> dict[str, Cells | str]:
@@ -118,6 +120,8 @@ def _figures(result: Measurements, row: Row, timed: list[Row]) -> Cells:
     cells = {f"per {item}": row.about("bytes_per_item") if run.memory else "not forecast"}
     if run.memory and len(run.memory.node_bytes) > 1:
         cells["fullest node"] = row.about("fullest_node_share")
+    if any(each.ttl_share for each in result.runs) and "ttl_share" in row.figures:
+        cells[TTL_COLUMN] = row.about("ttl_share")
     for each in timed:
         if "latency_us" in each.figures:
             error = each.run.answer_errors.get(each.operation)

@@ -11,7 +11,7 @@ from keylab.errors import MissingExtra
 from keylab.results.constraints import GOALS
 from keylab.results.files import FilePath
 from keylab.results.measurements import Measurements
-from keylab.results.runs import WEIGHED
+from keylab.results.runs import ACCEPTABLE
 from keylab.show import pages, reports, summaries
 from keylab.show.comparisons import verdict_chart
 
@@ -69,10 +69,11 @@ class WhatIf:
             name: widgets.FloatText(wanted.mix.get(name, 0), description=name, **LOOK)
             for name in result.operations
         }
+        applies = {"difference": result.differences, "growth": any(r.growth for r in result.runs)}
         self.accept = {
             hazard: widgets.Checkbox(hazard in wanted.accept, description=hazard, indent=False)
-            for hazard in WEIGHED
-            if hazard != "growth" or any(run.growth for run in result.runs)
+            for hazard in ACCEPTABLE
+            if applies.get(hazard, True)
         }
         limits = [self.rtt, self.memory, self.stall, self.goal]
         if any(run.awkward for run in result.runs):
@@ -120,6 +121,7 @@ class WhatIf:
 
     def _show_verdict(self) -> None:
         self.verdict = self.result.verdict()
+        self.accept["resend"].value = "resend" in self.verdict.constraints.accept  # It is implied.
         size = self.verdict.rows[0].run.size
         self.slider.unobserve(self._slid, "value")  # a size between two stops must stay as typed
         self.slider.value = min(self.slider.options, key=lambda stop: abs(math.log(stop / size)))

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Set
 from copy import copy
 from dataclasses import is_dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from keylab.results.runs import HINT
 from keylab.results.tables import share_off
 
 SHOW = reprlib.Repr()
@@ -19,6 +21,7 @@ LONG = 160  # An answer of up to this many characters is shown whole.
 PIECE = 30  # A longer text is compared in pieces of this many.
 NUMBERS = (int, float, Fraction)
 FLOAT_PRECISION = 1e-15
+ROUNDING = 1e-12  # A sum of floats depends on the order of its terms.
 
 
 class _Absent:
@@ -29,22 +32,23 @@ class _Absent:
 ABSENT = _Absent()
 
 
-def comparable(answer: Any) -> Any:
+def comparable(answer: Any, decoded: bool = False) -> Any:
     """A copy of an answer that `==` can compare, with NumPy's and pandas' values as Python's."""
+    inner = partial(comparable, decoded=decoded)
     if isinstance(answer, pd.DataFrame | pd.Series):
         answer = answer.to_dict()
     elif hasattr(answer, "tolist"):
         answer = answer.tolist()
     if isinstance(answer, dict):
-        return {key: comparable(part) for key, part in answer.items()}
+        return {inner(key) if decoded else key: inner(part) for key, part in answer.items()}
     if type(answer) in (list, tuple, set):
-        return type(answer)(map(comparable, answer))
+        return type(answer)(map(inner, answer))
     if isinstance(answer, tuple) and hasattr(answer, "_make"):
-        return answer._make(map(comparable, answer))
+        return answer._make(map(inner, answer))
     if is_dataclass(answer) and hasattr(answer, "__dict__"):
         answer = copy(answer)
-        vars(answer).update(comparable(vars(answer)))
-    return answer
+        vars(answer).update(inner(vars(answer)))
+    return answer.decode(errors="replace") if decoded and isinstance(answer, bytes) else answer
 
 
 def relative_error(answer: Any, expected: Any) -> float:
@@ -91,18 +95,26 @@ def _parts(value: Any) -> dict[str, Any]:
     return {f".{name}": part for name, part in getattr(value, "__dict__", {}).items()}
 
 
-def disagreement(answer: Any, expected: Any, first: str, tolerance: float) -> str:
-    ours, theirs = difference(answer, expected, tolerance)
-    said = f"returned {ours}, and {first} returned {theirs}"
-    lists = isinstance(answer, list) and isinstance(expected, list)
+def hint_on(answer: Any, expected: Any) -> str:
+    """What to add to a sentence on two answers that differ, if they may differ only in form."""
     error = relative_error(answer, expected)
     if error < FLOAT_PRECISION:
-        said += (
-            ": one was rounded, as a float or a sorted set's score is after about 16 digits. "
-            f"If that does no harm, pass tolerance={FLOAT_PRECISION}"
+        return (
+            ": one was rounded, as a float or a sorted set's score is after about 16 digits"
+            f"{HINT}if that does no harm, pass tolerance={FLOAT_PRECISION}"
         )
-    elif error < 1:
-        said += f": {share_off(error)}, which a larger tolerance= would allow"
-    elif lists and sorted(map(repr, answer)) == sorted(map(repr, expected)):
-        said += ": sort them if their order doesn't matter"
-    return f"{said} ({first} is only assumed right, as it comes first)"
+    if not relative_error(comparable(answer, True), comparable(expected, True)):
+        return f"{HINT}they differ only as bytes and text do, so pass decode_responses=True"
+    lists = isinstance(answer, list) and isinstance(expected, list)
+    if lists and sorted(map(repr, answer)) == sorted(map(repr, expected)):
+        return f"{HINT}sort them if their order doesn't matter"
+    return ""
+
+
+def disagreement(answer: Any, expected: Any, first: str, tolerance: float) -> str:
+    ours, theirs = difference(answer, expected, tolerance)
+    hint, error = hint_on(answer, expected), relative_error(answer, expected)
+    if not hint and error < 1:
+        hint = f": {share_off(error)}{HINT}a larger tolerance= would allow that"
+    assumed = f"{first} is only assumed right, as it comes first"
+    return f"returned {ours}, and {first} returned {theirs} ({assumed}){hint}"

@@ -1,7 +1,6 @@
 """What a reader of `bench`'s figures should be told, although every layout worked."""
 
-from collections.abc import Iterator, Mapping
-from textwrap import shorten
+from collections.abc import Iterable, Iterator
 
 from keylab import units
 from keylab.lab.machine import server_facts
@@ -40,25 +39,9 @@ def outgrown(r: Client, run: Run) -> Iterator[str]:
             )
 
 
-def not_compared(random: Mapping[str, str]) -> list[str]:
-    """`random` names, for each operation, the layout in which its answers are random."""
+def not_compared(random: Iterable[str]) -> list[str]:
     return [
-        f"The answers of “{name}” were not compared, since they differ between two runs of "
-        f"{layout} itself."
-        for name, layout in random.items()
+        f"The answers of “{name}” were not compared, since they differ between two runs of one "
+        "layout."
+        for name in sorted(random)
     ]
-
-
-def same_answers(agreed: Mapping[str, set[str]]) -> list[str]:
-    """Warn of operations that always gave one answer, since their agreement proves little.
-
-    `agreed` has, for each operation, the reprs of the answers on which layouts agreed.
-    """
-    same = {name: min(answers) for name, answers in agreed.items() if len(answers) == 1}
-    if any(len(answers) > 1 for answers in agreed.values()):
-        # A write that returns nothing shows in the answers of the other operations.
-        same = {name: answer for name, answer in same.items() if answer != "None"}
-    said = [f"of “{name}” was {shorten(answer, 40)}" for name, answer in same.items()]
-    if not said:
-        return []
-    return [f"Every checked answer {units.listing(said)}, so the agreement there shows little."]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from keylab.explorer.findings import Exploration
-from keylab.results.runs import HAZARDS, Safety, least_safe
+from keylab.results.runs import HAZARDS, NONE_FOUND, Safety, least_safe
 
 FAULTS = {"race": (0, 0), "crash": (1, 0), "resend": (0, 1)}  # crashes, resends
 
@@ -47,7 +47,13 @@ def summed_up(findings: list[Finding], operations: Sequence[str]) -> Survival:
         for name in operations
     }
     evidence: dict[str, str] = {}
-    for each in sorted(findings, key=lambda f: (HAZARDS.index(f.hazard), f.evidence.count("\n"))):
+    for each in sorted(findings, key=_most_telling_first):
         if each.evidence and each.survives is safety[each.hazard]:
             evidence.setdefault(each.hazard, each.evidence.removesuffix("."))
     return Survival(safety, by_operation, evidence)
+
+
+def _most_telling_first(finding: Finding) -> tuple[int, bool, int]:
+    """The shortest counterexample, and a search that stopped before one that ran to its end."""
+    evidence = finding.evidence
+    return HAZARDS.index(finding.hazard), evidence.endswith(NONE_FOUND), evidence.count("\n")

@@ -7,52 +7,48 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
 
-from keylab import units
 from keylab.errors import ExploreError
 from keylab.explorer.findings import Exploration
 from keylab.lab.hazards.findings import Finding, Survival, finding_of, summed_up
 from keylab.lab.hazards.judging import Judge
 from keylab.lab.hazards.rehearsal import Rehearsal
-from keylab.lab.hazards.scenes import MUCH_LATER, Calls, ItemCall, MadeCall, NoAnswer, Scene
+from keylab.lab.hazards.scenes import Calls, ItemCall, MadeCall, Scene, in_words
 from keylab.lab.hazards.shapes import BOOKKEEPING, Shapes, commands
 from keylab.lab.hazards.starts import Start, every_item, starts_of
 from keylab.lab.layouts.entries import Entry
-from keylab.lab.layouts.failures import explained
-from keylab.results.runs import HAZARDS
+from keylab.lab.layouts.failures import NoAnswer, explained
+from keylab.results.runs import HAZARDS, HINT, NONE_FOUND, Growth
 
 REPEATS, PAUSE = 8, 0.0007  # of a plain run, each with pauses that are this many seconds longer
-Sent = Mapping[str, set[bytes]]  # by operation, the commands that it sent at the measured sizes
 Doubts = dict[tuple[str, str], str]  # by hazard and operation, why there is no proof
 
 
 def survival_of(
-    entry: Entry, sent: Sent, n: int, timeout: float, seconds: float
-) -> tuple[Survival, list[str]]:
-    """What the layout survives, and cautions. Any error here only leaves a hazard unproven."""
-    rehearsal, cautions = Rehearsal(entry, n, timeout), []
+    entry: Entry, growth: Mapping[str, Growth], n: int, timeout: float, seconds: float
+) -> Survival:
+    """What the layout survives. Any error here only leaves a hazard unproven."""
+    rehearsal = Rehearsal(entry, n, timeout)
     try:
         with rehearsal.running():
-            search = Search(rehearsal, sent, bool(entry.launch.nodes))
-            findings = search.findings(seconds)
-            cautions = [
-                f"“{name}” in {entry.run.name} reads after it has written, so its answer can "
-                "include another client's work. Check that its callers can live with that."
-                for name in search.reading_back()
-            ]
+            findings = Search(rehearsal, entry, growth).findings(seconds)
     except ExploreError as error:
         findings = [Finding(hazard, (), None, _first_sentence(error)) for hazard in HAZARDS]
     except Exception as error:
         why = f"it does not work with n={n} on a single server: {explained(error)}"
         findings = [Finding(hazard, (), None, why) for hazard in HAZARDS]
-    return summed_up(findings, list(sent)), cautions
+    return summed_up(findings, list(growth))
 
 
 class Search:
-    def __init__(self, rehearsal: Rehearsal, sent: Sent, clustered: bool) -> None:
-        self._rehearsal, self._sent = rehearsal, sent
-        self._shapes = Shapes(rehearsal.side, clustered)
-        self._tour = every_item(rehearsal, list(sent))
+    def __init__(self, rehearsal: Rehearsal, entry: Entry, growth: Mapping[str, Growth]) -> None:
+        """A proof relies on the calls for `growth`, which reach branches that no start does."""
+        self._rehearsal, self._sent, self._growth = rehearsal, entry.sent, growth
+        self._shapes = Shapes(rehearsal.side, bool(entry.launch.nodes))
+        self._tour = every_item(rehearsal, list(growth))
         self._starts = starts_of(rehearsal, self._tour)
+        # Each run starts at the same moment, so what refuses that would have hidden its branches.
+        if {*_raising(every_item(rehearsal, list(growth)))} - {*_raising(self._tour)}:
+            raise ExploreError("its calls raise when they are replayed with the clock set back")
         self._writers = {
             name: starts
             for name, starts in self._starts.items()
@@ -75,17 +71,10 @@ class Search:
                 elif finding.survives is None:
                     endings = dict.fromkeys(blamed, finding.evidence) | endings
         for (hazard, name), why in doubts.items():
-            ending = endings.get((hazard, name), "the search found no failure")
-            found.append(Finding(hazard, [name], None, f"“{name}” {why}, and {ending}"))
+            doubt, mark, hint = why.partition(HINT)
+            ending = endings.get((hazard, name), NONE_FOUND) + mark + hint
+            found.append(Finding(hazard, [name], None, f"“{name}” {doubt}, and {ending}"))
         return found
-
-    def reading_back(self) -> list[str]:
-        """The operations whose answer the proof does not cover, as with INCR and then GET."""
-        return [
-            name
-            for name, starts in self._writers.items()
-            if any(self._shapes.reads_back(made.steps) and made.answer for _, made in starts)
-        ]
 
     def _doubts(self) -> Doubts:
         doubts: Doubts = {}
@@ -95,6 +84,8 @@ class Search:
             for each in made + [each for each in self._tour if each.call.operation == name]:
                 for hazard, why in self._shapes.doubts(each.steps).items():
                     doubts.setdefault((hazard, name), why)
+                if each.returns_what_it_popped:
+                    doubts.setdefault(("crash", name), "returns an item that it popped")
             if commands(step for each in made for step in each.steps) & {b"PUBLISH", b"SPUBLISH"}:
                 doubts["resend", name] = "publishes a message, which a resend would repeat"
             if why := self._unlike_the_measured(name, made):
@@ -102,13 +93,14 @@ class Search:
         return doubts
 
     def _unlike_the_measured(self, name: str, made: list[MadeCall]) -> str:
-        if all(isinstance(each.answer, NoAnswer) for each in made):
+        if all(isinstance(each.answer, NoAnswer) for each in made) and self._growth[name].reason:
             return f"never returns with n={self._rehearsal.n} (it {made[0].answer.why})"
         seen = BOOKKEEPING | commands(step for each in made for step in each.steps)
         unseen = self._sent[name] - seen - (set() if name in self._writers else self._shapes.reads)
         if unseen:
             return f"sent {min(unseen).decode()} when it was measured, but not when it was judged"
-        return ""
+        growth = self._growth[name]
+        return f"was not followed far enough, since {growth.reason}" if growth.cut_short else ""
 
     def _resend(self, starts: list[Start]) -> list[Finding]:
         """This search is small and complete, so finding nothing is a proof."""
@@ -193,16 +185,15 @@ def _concerns(scene: Scene, hazard: str, operation: str) -> bool:
 
 
 def _after(before: Calls) -> str:
-    runs = [(call, len(list(same))) for call, same in groupby(before)]
-    said = [
-        "a year in which every TTL ran out" if call == MUCH_LATER else f"{count} × {call}"
-        for call, count in runs
-    ]
-    if len(said) > 4:
-        said = [f"{len(before)} other calls"]
-    return f", after {units.listing(said)}" if said else ""
+    if len(list(groupby(before))) > 4:
+        return f", after {len(before)} other calls"
+    return f", after {in_words(before)}" if before else ""
+
+
+def _raising(run: list[MadeCall]) -> list[ItemCall]:
+    return [made.call for made in run if isinstance(made.answer, NoAnswer)]
 
 
 def _first_sentence(error: ExploreError) -> str:
-    """The rest is advice for callers of `explore`."""
-    return str(error).partition(". ")[0].removesuffix(".")
+    """The rest is advice for callers of `explore`, unless it is a hint for those of `bench`."""
+    return str(error) if HINT in str(error) else str(error).partition(". ")[0].removesuffix(".")

@@ -1,4 +1,18 @@
-"""Whether an outcome is a counterexample. The plain runs of the same calls show what is right."""
+"""Whether an outcome is a counterexample. The plain runs of the same calls show what is right.
+
+Take a race of two calls of `view(5)`, which GETs a count of 0 and SETs it one higher. The plain
+runs make one call after the other, and an interleaving lets both GET first:
+
+    fact                          plain runs    interleaved
+    view(5) A gives               None          None
+    view(5) B gives               None          None
+    afterwards read(5) gives      2             1
+    afterwards views:5 holds      2             1
+
+No plain run has the facts of the last column, so it is a counterexample. Had the key also held a
+new token, it would differ between two plain runs. Such a value is compared more loosely: first
+without its tokens, then only for being None, and then not at all.
+"""
 
 import re
 import sys
@@ -8,15 +22,11 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from keylab.explorer.story import RUNS, TakenStep, masked
-from keylab.lab.answers.agreement import difference, relative_error
-from keylab.lab.hazards.scenes import TIMED_OUT, Outcome, Scene
+from keylab.lab.answers.agreement import ROUNDING, SHOW, difference, relative_error
+from keylab.lab.hazards.scenes import CRASHED, TIMED_OUT, Outcome, Scene
 from keylab.results.measurements import Story
-from keylab.servers.wire import Request, Wording
+from keylab.servers.wire import Wording
 
-ROUNDING = 1e-12  # A sum of floats depends on the order of its terms.
-# How many words after the command say which value it reads or overwrites: a key, or also a field.
-GETS = {b"GET": 1, b"GETEX": 1, b"HGET": 2}
-SETS = {b"SET": 1, b"SETEX": 1, b"PSETEX": 1, b"HSET": 2}
 PLAIN_RUNS = {
     "race": "One call after the other gives",
     "crash": "The whole call, or none of it, gives",
@@ -32,13 +42,25 @@ class Fact(NamedTuple):
 
 
 Facts = dict[Fact, Any]
-# Ever vaguer ways to see a value. What is random is compared in the first that it repeats in.
-VIEWS: list[Callable[[Any], Any]] = [
-    lambda value: value,
-    lambda value: sorted(re.findall(rb"[\w*]+", masked(repr(value).encode()))),  # without tokens
-    lambda value: value is None,
-    lambda value: None,
-]
+
+
+def exactly(value: Any) -> Any:
+    return value
+
+
+def without_tokens(value: Any) -> list[bytes]:
+    return sorted(re.findall(rb"[\w*]+", masked(repr(value).encode())))
+
+
+def only_if_none(value: Any) -> bool:
+    return value is None
+
+
+def not_at_all(value: Any) -> None:
+    return None
+
+
+VIEWS: list[Callable[[Any], Any]] = [exactly, without_tokens, only_if_none, not_at_all]
 
 
 class Judge:
@@ -55,7 +77,8 @@ class Judge:
 
     @property
     def sees_all_data(self) -> bool:
-        return all(view <= 1 for source, view in self._views.items() if isinstance(source, bytes))
+        views = {VIEWS[view] for source, view in self._views.items() if isinstance(source, bytes)}
+        return views <= {exactly, without_tokens}
 
     def failure(self, outcome: Outcome) -> str:
         """What is wrong with the outcome, or "" if nothing is shown to be."""
@@ -64,7 +87,7 @@ class Judge:
             return ""
         if not any(made.changed for made in outcome.calls):
             return ""
-        return self._lost_ttl(outcome) or self._strange_facts(outcome) or self._lost_update(outcome)
+        return self._lost_ttl(outcome) or self._lost_item(outcome) or self._strange_facts(outcome)
 
     def _lost_ttl(self, outcome: Outcome) -> str:
         def names(run: Outcome, has_ttl: bool) -> Counter[bytes]:
@@ -95,23 +118,12 @@ class Judge:
         firsts = {each[0] for each in differing}
         return self._in_words(seen, [fact for fact in seen | self._allowed[0] if fact in firsts])
 
-    def _lost_update(self, outcome: Outcome) -> str:
-        steps = sorted(
-            (step for made in outcome.calls for step in made.steps), key=lambda step: step.depth
-        )
-        stale: dict[tuple[str, tuple[bytes, ...]], str] = {}  # by reader and value: who changed it
-        for step in steps:
-            if (place := _place(step.requests[0], GETS)) and step.reply is not None:
-                stale[step.client, place] = ""
-            for request in step.requests if step.changed else ():
-                if other := stale.get((step.client, place := _place(request, SETS))):
-                    return (
-                        f"{step.client} overwrites {Wording().request(list(place))}, which {other} "
-                        "has written since it was read. If the two values differ, one is lost."
-                    )
-                for reader, read in stale:
-                    if reader != step.client and set(read) <= set(request):
-                        stale[reader, read] = step.client
+    def _lost_item(self, outcome: Outcome) -> str:
+        made, whole = outcome.calls[0], self.plain[0].calls[0]
+        if made.answer == CRASHED and made.popped and whole.returns_what_it_popped:
+            return (
+                f"{made.call} has popped {SHOW.repr(whole.answer)}, which is lost with its caller."
+            )
         return ""
 
     def _facts(self, outcome: Outcome) -> Facts:
@@ -124,7 +136,7 @@ class Judge:
             if fact in facts:
                 fact = fact._replace(words=f"after a further call, {made.call} gives")
             facts[fact] = made.answer
-        if self._scene.hazard == "resend":
+        if self._scene.hazard != "crash":  # It may leave what no operation reads, such as an id.
             by_name = defaultdict(list)
             for each in outcome.data:
                 by_name[masked(each.key[1])].append(each.contents)
@@ -138,7 +150,8 @@ class Judge:
             view = VIEWS[self._views[fact.source]]
             return relative_error(view(seen.get(fact)), view(usual.get(fact))) > ROUNDING
 
-        return list(filter(differs, seen | usual if self._scene.hazard == "resend" else seen))
+        keys = {fact: None for fact in usual if isinstance(fact.source, bytes)}  # They may be gone.
+        return list(filter(differs, seen | keys))
 
     def _in_words(self, seen: Facts, facts: list[Fact]) -> str:
         said: dict[str, dict[str, None]] = defaultdict(dict)
@@ -166,7 +179,3 @@ def _shown(fact: Fact, facts: Facts) -> Any:
 
 def _is_refused_exec(step: TakenStep) -> bool:
     return step.requests[-1][0].upper() == b"EXEC" and step.fate == RUNS and step.reply is None
-
-
-def _place(request: Request, commands: dict[bytes, int]) -> tuple[bytes, ...]:
-    return tuple(request[1 : 1 + commands.get(request[0].upper(), 0)])

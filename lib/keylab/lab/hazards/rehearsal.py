@@ -35,20 +35,21 @@ from keylab.lab.hazards.scenes import (
     Calls,
     ItemCall,
     MadeCall,
-    NoAnswer,
     Outcome,
     Scene,
     Stored,
 )
 from keylab.lab.layouts.calls import Operation, operations_of
 from keylab.lab.layouts.entries import Entry
+from keylab.lab.layouts.failures import NoAnswer
+from keylab.lab.layouts.player import YEAR
 from keylab.layout import Client
+from keylab.results.runs import HINT
 from keylab.servers.single import server, url_of
 
 CONTENTS = Path(__file__).with_name("contents.lua").read_bytes()
 MOST_LOADED = 25_000  # keys, fields and members, since every schedule loads them again
 PATIENCE = 1.5  # seconds for one step in a race, where a Python lock would block for ever
-YEAR = 366 * 86_400
 SHORT_TTL = 10  # seconds
 NO_FAULTS = Bounds(0, 0, 0, max_steps=500, max_tries=200, ignores_chance=True)
 
@@ -68,7 +69,9 @@ class Rehearsal:
     @contextmanager
     def running(self) -> Iterator[None]:
         start = partial(server, self._launch.config, self._launch.binary)
-        options = self._launch.client_options
+        options = dict(self._launch.client_options)
+        if self._launch.nodes and not options.get("retry"):  # A cluster client resends even so.
+            options.pop("retry", None)
         subject = Subject(self._set_up, {}, self._look, NO_FAULTS, self._timeout, start, options)
         with running(subject) as self._runner:
             loader = self._load_async if is_async(self._layout) else self._load
@@ -79,7 +82,7 @@ class Rehearsal:
     def limit_to(self, seconds: float) -> None:
         """From now on, time can run out. So nothing that comes later may count as a proof."""
         self._deadline, self._runner.watchdog.seconds = real_seconds() + seconds, PATIENCE
-        self._out_of_time = f"it used up search_seconds={seconds:g}"
+        self._out_of_time = f"it ran out of time{HINT}it used up search_seconds={seconds:g}"
 
     def one_at_a_time(self, calls: Calls) -> list[MadeCall]:
         self._stage(Scene("race", (), calls))
@@ -133,7 +136,7 @@ class Rehearsal:
         scene, earlier = self._scene, set(self._data.ttls)
         calls = list(map(_made, scene.calls, self._clients[-len(scene.calls) :]))
         databases = re.findall(rb"db(\d+):", self.side.ask("INFO", "keyspace"))
-        rows = self.side.ask("EVAL", CONTENTS, 0, int(scene.hazard == "resend"), *databases)
+        rows = self.side.ask("EVAL", CONTENTS, 0, int(scene.hazard != "crash"), *databases)
         data = [Stored((db, name), bool(has_ttl), value) for db, name, has_ttl, value in rows]
         if self._usual_keys is not None:  # A lock that a dead client holds is left to expire.
             new = {each.key for each in data if each.has_ttl} - earlier
@@ -197,14 +200,14 @@ class Rehearsal:
         try:
             return comparable(self._operations[call.operation](call.item))
         except Exception as error:
-            return NoAnswer(f"raised {type(error).__name__}")
+            return NoAnswer.raised(error)
 
     async def _call_async(self, call: ItemCall, r: None) -> Any:
         try:
             answer = self._operations[call.operation](call.item)
             return comparable(await answer if inspect.isawaitable(answer) else answer)
         except Exception as error:
-            return NoAnswer(f"raised {type(error).__name__}")
+            return NoAnswer.raised(error)
 
 
 def _made(call: ItemCall, client: RunningClient) -> MadeCall:

@@ -17,6 +17,8 @@ BOOKKEEPING = {
     b"TIME", b"INFO", b"WAIT", b"WAITAOF", b"CLIENT", b"CLUSTER", b"COMMAND", b"ASKING",
 }  # fmt: skip
 READ_ONLY_SCRIPTS = {b"EVAL_RO", b"EVALSHA_RO", b"FCALL_RO"}
+# These can read keys that they do not name, or a consumer group, whose changes WATCH does not see.
+READS_MORE = READ_ONLY_SCRIPTS | {b"SORT_RO", b"XPENDING", b"XINFO"}
 
 
 def commands(steps: Iterable[TakenStep]) -> set[bytes]:
@@ -59,22 +61,25 @@ class Shapes:
             return dict.fromkeys(("race", "crash"), "writes to several slots")
         if writes and not self._watched_its_reads(steps, writes[0]):
             return {"race": "writes after a read that WATCH does not guard"}
+        for step in working(steps[steps.index(writes[0]) + 1 :]) if writes else ():
+            if not (read := self._all_that_it_reads(step)) or read & self.keys(writes):
+                return {"race": "reads what it wrote, in a later step"}
         return {}
 
-    def reads_back(self, steps: Sequence[TakenStep]) -> bool:
-        """Whether a call that is atomic reads a key again after it has written to it."""
-        writes = self.writing(steps)
-        later = steps[steps.index(writes[0]) + 1 :] if writes and not self.doubts(steps) else []
-        return bool(self.keys(later) & self.keys(writes))
+    def _all_that_it_reads(self, step: TakenStep) -> set[bytes]:
+        """Its keys, or none if they are not all that it reads. SCAN names none in any case."""
+        return set() if commands([step]) & READS_MORE else self.keys([step])
 
     def _watched_its_reads(self, steps: Sequence[TakenStep], write: TakenStep) -> bool:
         watched: set[bytes] = set()
-        has_read = False
+        has_read = selected = False
         for step in steps[: steps.index(write)]:
             name, *keys = step.requests[-1]
+            selected |= name.upper() == b"SELECT"
             if working([step]):
-                has_read, read = True, self.keys([step])
-                if not read or not read <= watched:  # What SCAN reads cannot be watched.
+                has_read, read = True, self._all_that_it_reads(step)
+                elsewhere = selected or step.connection.plain.db != write.connection.plain.db
+                if elsewhere or not read or not read <= watched:
                     return False
             if step.connection is write.connection and name.upper() == b"WATCH":
                 watched.update(keys)

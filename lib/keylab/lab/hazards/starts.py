@@ -26,14 +26,15 @@ def every_item(rehearsal: Rehearsal, operations: list[str]) -> list[MadeCall]:
 def starts_of(rehearsal: Rehearsal, tour: list[MadeCall]) -> dict[str, list[Start]]:
     """For each operation, the nearest start of each branch, and the last before each change.
 
-    So a rate limiter has three: the loaded data, one call before its limit, and at its limit.
+    So a rate limiter has three: the loaded data, one call before its limit, and at its limit. Each
+    branch also has a start a year later, when a key that had a TTL must be given one afresh.
     """
     found: dict[str, dict[Hashable, Start]] = defaultdict(dict)
     for run in [tour, *_runs(rehearsal, tour)]:
         calls, branches = tuple(made.call for made in run), list(map(_branch, run))
         for at, made in enumerate(run):
             repeated = calls[at + 1 : at + 2] == (made.call,)
-            turn = branches[at], branches[at + 1 if repeated else at]
+            turn = branches[at], branches[at + 1 if repeated else at], MUCH_LATER in calls[:at]
             known = found[made.call.operation]
             if turn not in known or at < len(known[turn].before):
                 known[turn] = Start(calls[:at], made)

@@ -10,10 +10,12 @@ from selectors import PollSelector
 from typing import Any, NamedTuple
 
 from keylab.coroutines import finished
+from keylab.lab.layouts.failures import CallFailed, NoAnswer
 
 Operation = Callable[[int], Any]
 Calls = Iterable[Callable[[], Any]]
 Keep = Callable[[Any], object]  # is called with each answer
+Raises = type[Exception] | tuple[type[Exception], ...]
 
 
 def operations_of(returned: Any) -> Mapping[str, Operation]:
@@ -38,8 +40,7 @@ def call_each(calls: Calls, keep: Keep) -> None:
 async def _await_each(calls: Calls, keep: Keep) -> None:
     await asyncio.sleep(0)  # This lets the client notice connections that the lab has killed.
     for call in calls:
-        answer = call()
-        keep(await answer if inspect.isawaitable(answer) else answer)
+        keep(await call())
 
 
 class UserFunction(NamedTuple):
@@ -47,9 +48,11 @@ class UserFunction(NamedTuple):
 
     function: Operation
     runner: asyncio.Runner | None
+    name: str = ""  # of an operation
+    raises: Raises = ()  # the exceptions that are answers
 
     def calls(self, numbers: Iterable[int]) -> Calls:
-        return (partial(self.function, number) for number in numbers)
+        return (partial(self._await if self.runner else self._call, each) for each in numbers)
 
     def run(self, calls: Calls, keep: Keep) -> None:
         """The event loop starts once for all the calls, so that its start is not timed."""
@@ -57,6 +60,26 @@ class UserFunction(NamedTuple):
             self.runner.run(_await_each(calls, keep))
         else:
             call_each(calls, keep)
+
+    def _call(self, number: int) -> Any:
+        try:
+            return self.function(number)
+        except Exception as error:
+            return self._as_answer(error, number)
+
+    async def _await(self, number: int) -> Any:
+        try:
+            answer = self.function(number)
+            return await answer if inspect.isawaitable(answer) else answer
+        except Exception as error:
+            return self._as_answer(error, number)
+
+    def _as_answer(self, error: Exception, number: int) -> NoAnswer:
+        if isinstance(error, self.raises):
+            return NoAnswer.raised(error)
+        if not self.name:
+            raise error
+        raise CallFailed(f"{self.name}({number})") from error
 
     def answer(self, number: int) -> Any:
         answers: list[Any] = []

@@ -15,7 +15,7 @@ from keylab.layout import Client
 from keylab.results.runs import Run
 from keylab.servers.cluster import start
 from keylab.servers.processes import Binary
-from keylab.servers.wire import unpack
+from keylab.servers.wire import Request, node_clients
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,10 @@ class Entry:
     sent: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))
     latencies: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
     too_big: dict[int, TooBig] = field(default_factory=dict)  # by size
+    most_keys: int = 1  # that `count_ttls` has seen
 
     @contextmanager
-    def recording_failure(self) -> Iterator[None]:
+    def recording_failure(self, when: str = "") -> Iterator[None]:
         """One layout's failure is a finding, and must not cost the others their figures."""
         try:
             yield
@@ -56,11 +57,17 @@ class Entry:
             if isinstance(error, WrongAnswer):
                 self.run.withdraw("wrong", str(error))
             else:
-                self.run.withdraw("fails", explained(error))
+                self.run.withdraw("fails", when + explained(error))
             self.r.close()  # An endless script would take a core from the others.
 
-    def note_sent(self, operation: str, chunks: Iterable[bytes]) -> None:
-        self.sent[operation].update(request[0].upper() for request in unpack(chunks))
+    def note_sent(self, operation: str, requests: Iterable[Request]) -> None:
+        self.sent[operation].update(request[0].upper() for request in requests)
+
+    def count_ttls(self) -> None:
+        """The share is that of the moment with the most keys, since a call may delete some."""
+        databases = [db for node in node_clients(self.r) for db in node.info("keyspace").values()]
+        if (keys := sum(db["keys"] for db in databases)) >= self.most_keys:
+            self.most_keys, self.run.ttl_share = keys, sum(db["expires"] for db in databases) / keys
 
     def withdraw_if_silent(self) -> None:
         if silent := [name for name in self.loaded if name not in self.sent]:

@@ -10,10 +10,11 @@ GOLDEN_SHARE = (math.sqrt(5) - 1) / 2  # Steps of this share cover a range evenl
 def item_numbers(size: int, first: int = 0, step: int = 1) -> Iterator[int]:
     """The numbers below `size` over and over: 0, the last, and then the rest in scattered order.
 
-    `first` and `step` pick from that order, as in a slice.
+    Any 100 in a row hold as many even numbers as odd ones, and so on for each divisor that 100 and
+    `size` share. `first` and `step` pick from that order, as in a slice.
     """
-    between = max(size - 2, 1)
-    stride = next(n for n in count(round(between * GOLDEN_SHARE)) if math.gcd(n, between) == 1)
+    stride = next(n for n in count(round(size * GOLDEN_SHARE)) if math.gcd(n, size) == 1) % size
+    swapped = {stride: size - 1, size - 1: stride}  # so that the last comes second
     for turn in count(first, step):
-        place = turn % size
-        yield (0, size - 1)[place] if place < 2 else 1 + (place - 1) * stride % between
+        number = turn * stride % size
+        yield swapped.get(number, number)

@@ -1,24 +1,20 @@
-"""What an operation still adds between its 2,000th and its 4,000th call on one item."""
+"""What operations still add between their 2,000th and their 4,000th call on one item."""
 
 from collections.abc import Iterable
-from functools import partial
-from itertools import repeat
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from keylab import units
-from keylab.explorer.wall_clock import real_seconds, real_time, wall_clock
-from keylab.explorer.watchdog import Stuck, Watchdog
-from keylab.lab.layouts.entries import Entry
+from keylab.explorer.watchdog import Stuck
 from keylab.lab.layouts.failures import explained
+from keylab.lab.layouts.player import Player
 from keylab.layout import Client
 from keylab.results.runs import Growth
-from keylab.servers.wire import node_clients, tap
 
 LENGTHS = Path(__file__).with_name("lengths.lua").read_bytes()
-READINGS = range(2_000, 4_001, 500)  # the calls after which the keys are read
-BATCH, IDLE_CALLS = 100, 300
-SECONDS = 10  # for all the calls of one operation
+READINGS = range(2_000, 4_001, 500)  # the turns after which the keys are read
+BATCH, IDLE_TURNS = 100, 300
 MOST_BYTES = 250_000_000
 HOUR = 3_600
 
@@ -33,43 +29,59 @@ Reading = dict[tuple[int, bytes], Size]  # by database and key
 ABSENT = Size(0, 0)
 
 
-def growth_of(entry: Entry, name: str, item: int) -> Growth:
-    """The caller's clock is an hour later at each call, so that windows of time turn."""
-    operation = entry.loaded[name]
-    nodes, watchdog, began = node_clients(entry.r), Watchdog(SECONDS / 5), real_seconds()
+def growth_of(player: Player, writers: list[str]) -> dict[str, Growth]:
+    """Each operation is called alone, and then those that write take turns."""
+    alone = {name: _taking_turns(player, [name]) for name in player.entries[0].loaded}
+    if len(writers) < 2:
+        return alone
+    in_turn = _taking_turns(player, writers)
+    growing = [name for name in writers if alone[name].stops is False]
+    if in_turn.stops is None:
+        why = f"with the operations in turn, {in_turn.reason}"
+        changed = {
+            name: replace(alone[name], reason=why, cut_short=in_turn.cut_short)
+            for name in writers
+            if not alone[name].cut_short
+        }
+    elif in_turn.stops:
+        why = "it adds memory, which the other operations take away if they keep up with it"
+        changed = {name: replace(alone[name], reason=why) for name in growing}
+    else:
+        added = in_turn.bytes_per_call or 0
+        changed = {} if growing else {name: replace(alone[name], in_turn=added) for name in writers}
+    return alone | changed
+
+
+def _taking_turns(player: Player, names: list[str]) -> Growth:
+    """The caller's clock is an hour later at each turn, so that windows of time move on."""
+    (entry,), nodes, made = player.entries, player.nodes, 0
     readings: list[Reading] = []
-    writes, made = [], 0
-
-    def count(answer: object) -> None:
-        nonlocal made
-        made += 1
-
+    writes = []
     try:
-        for node in nodes:
-            node.config_resetstat()
-        with watchdog.running(), wall_clock(lambda: real_time() + made * HOUR):
-            while made < READINGS[-1]:
-                with tap(entry.r, partial(entry.note_sent, name)), watchdog:
-                    operation.run(operation.calls(repeat(item, BATCH)), count)
-                infos = [node.info("memory", "persistence") for node in nodes]
-                changes = ("rdb_changes_since_last_save", "number_of_cached_scripts")
-                writes.append(sum(info[each] for info in infos for each in changes))
-                if made == IDLE_CALLS and writes[-1] == writes[0]:  # It has stopped writing.
-                    return Growth(0, made)
-                if sum(info["used_memory"] for info in infos) > MOST_BYTES:
-                    return Growth(None, made, f"{made:,} calls filled {units.memory(MOST_BYTES)}")
-                if real_seconds() - began > SECONDS * max(made / READINGS[-1], 0.2):
-                    raise Stuck
-                if made in READINGS:
-                    readings.append(_reading(nodes))
+        player.load()
+        for made in range(BATCH, READINGS[-1] + 1, BATCH):
+            for _ in range(BATCH):
+                for name in names:
+                    player.call(entry, name, player.n // 2)
+                player.move_clock(HOUR)
+            infos = [node.info("memory", "persistence") for node in nodes]
+            changes = ("rdb_changes_since_last_save", "number_of_cached_scripts")
+            writes.append(sum(info[each] for info in infos for each in changes))
+            if made == IDLE_TURNS and writes[-1] == writes[0]:  # It has stopped writing.
+                break
+            if sum(info["used_memory"] for info in infos) > MOST_BYTES:
+                why = f"{made:,} calls filled {units.memory(MOST_BYTES)}"
+                return Growth(None, made, why, cut_short=True)
+            if made in READINGS:
+                readings.append(_reading(nodes))
     except Stuck:
-        return Growth(None, made, f"it is too slow for {READINGS[-1]:,} calls in {SECONDS} s")
-    except Exception as error:
-        return Growth(None, made, f"call {made + 1:,} on one item raised {explained(error)}")
-    added = _added(readings) / (READINGS[-1] - READINGS[0])
+        return Growth(None, made, player.too_slow, cut_short=True)
+    if player.error:
+        return Growth(None, made, f"when it was repeated, {explained(player.error)}")
+    added = _added(readings) / (READINGS[-1] - READINGS[0]) if readings else 0
     if added and any("cmdstat_time" in node.info("commandstats") for node in nodes):
         return Growth(None, made, "it may trim by the server's clock, which cannot be moved")
-    return Growth(round(added, 2), READINGS[0])
+    return Growth(round(added, 2), min(made, READINGS[0]))
 
 
 def _reading(nodes: list[Client]) -> Reading:

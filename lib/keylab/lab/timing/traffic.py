@@ -16,9 +16,9 @@ from typing import Any, Literal
 import numpy as np
 import psutil
 
+from keylab.lab.forks import Waited, forked
 from keylab.lab.layouts.calls import Calls, UserFunction
 from keylab.lab.layouts.item_order import item_numbers
-from keylab.lab.timing.forks import Waited, forked
 from keylab.layout import Client
 from keylab.results.runs import Load
 from keylab.servers.wire import pack, tap

@@ -4,6 +4,7 @@ They are forked, since a notebook's functions and what they close over cannot be
 """
 
 import gc
+import math
 import os
 import signal
 import sys
@@ -13,11 +14,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection, Pipe, wait
 from threading import Thread
-from typing import Any
+from typing import Any, TypeVar
 
 from keylab.errors import KeylabError
 from keylab.lab.layouts.failures import explained
+from keylab.results.runs import HINT
 
+T = TypeVar("T")
 Waited = Callable[[float], object]  # is called with the seconds that have just passed
 
 
@@ -25,8 +28,16 @@ class CallerError(KeylabError):
     """A forked function raised, died or never ended."""
 
 
+def side_by_side(functions: Sequence[Callable[[], T]]) -> list[T]:
+    """Their results. As many run at once as there are cores."""
+    with forked(functions, os.cpu_count()) as run:
+        return run(math.inf, lambda seconds: None)
+
+
 @contextmanager
-def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float, Waited], Any]]:
+def forked(
+    functions: Sequence[Callable[[], Any]], at_once: int | None = None
+) -> Iterator[Callable[[float, Waited], list[Any]]]:
     """Yields `run(patience, waited)`, which starts the functions and returns their results.
 
     Each process takes one file descriptor, where a multiprocessing.Process would take three.
@@ -44,16 +55,14 @@ def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float, 
             pipe.recv()
             pipe.send(function())
         except BaseException as error:
-            pipe.send(
-                CallerError(f"under load, where each i is used many times: {explained(error)}")
-            )
+            pipe.send(CallerError(explained(error)))
         finally:
             os._exit(0)
 
     def run(patience: float, waited: Waited) -> list[Any]:
-        for pipe in pipes:
+        for pipe in pipes[:at_once]:
             pipe.send("go")
-        return _replies(pipes, patience, waited)
+        return _replies(pipes, patience, waited, pipes[at_once:] if at_once else [])
 
     sys.stdout.flush()  # Otherwise a caller that prints would repeat what is still buffered.
     with ExitStack() as stack, parent_alive, held:
@@ -66,7 +75,7 @@ def forked(functions: Sequence[Callable[[], Any]]) -> Iterator[Callable[[float, 
             stack.callback(os.waitpid, child, 0)
             stack.callback(os.kill, child, signal.SIGKILL)
             pipes.append(stack.enter_context(ours))
-        _replies(pipes, 60, lambda seconds: None)
+        _replies(pipes, 60, lambda seconds: None, [])
         yield run
 
 
@@ -75,13 +84,15 @@ def _end_with(parent_alive: Connection) -> None:
     os._exit(1)
 
 
-def _replies(pipes: list[Connection], patience: float, waited: Waited) -> list[Any]:
+def _replies(
+    pipes: list[Connection], patience: float, waited: Waited, unstarted: list[Connection]
+) -> list[Any]:
     replies: dict[Any, Any] = {}
     deadline = time.monotonic() + patience
     while silent := [pipe for pipe in pipes if pipe not in replies]:
         if (now := time.monotonic()) > deadline:
             raise CallerError(
-                f"a call had not returned after {patience:g} s: raise timeout= to wait longer"
+                f"a call had not returned after {patience:g} s{HINT}raise timeout= to wait longer"
             )
         ready = wait(silent, min(deadline - now, 1))
         waited(time.monotonic() - now)
@@ -92,4 +103,6 @@ def _replies(pipes: list[Connection], patience: float, waited: Waited) -> list[A
                 raise CallerError("a caller's process died") from None
             if isinstance(replies[pipe], CallerError):
                 raise replies[pipe]
+            if unstarted:
+                unstarted.pop(0).send("go")
     return [replies[pipe] for pipe in pipes]
