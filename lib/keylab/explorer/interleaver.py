@@ -58,6 +58,9 @@ class Bounds:
     # Leave chance out of the search: SPOP and its like pick their first candidate, and a replay may
     # send other arguments.
     ignores_chance: bool = False
+    # End a schedule in which a reply is lost, nothing has changed, and the client is about to send
+    # the same again. Whatever could follow also follows in a schedule that lost no reply there.
+    skips_idle_resends: bool = False
 
 
 @dataclass
@@ -67,6 +70,7 @@ class Schedule:
     failure: str = ""
     limited: str = ""  # why some ways to continue it were not tried
     notes: set[str] = field(default_factory=set)  # what was assumed
+    skipped: bool = False  # It was ended early, since other schedules cover it.
 
 
 class Interleaver:
@@ -90,9 +94,9 @@ class Interleaver:
             self.watchdog.watch(client.name)
             client.switch()
             self._arrived(client)
-        while not self.schedule.failure and (moves := self._moves()):
+        while not self.schedule.failure and not self.schedule.skipped and (moves := self._moves()):
             moves[self._choose(len(moves))]()
-        if not self.schedule.failure:
+        if not self.schedule.failure and not self.schedule.skipped:
             self._note_deadlock()
         if len(self.schedule.choices) < len(self.prefix):
             self._not_repeatable("The clients behaved differently on replay: they ended sooner")
@@ -193,7 +197,7 @@ class Interleaver:
             )
         pick = (lambda count: 0) if self.bounds.ignores_chance else self._choose
         requests = with_picks_made(pending, self.data, pick)
-        step = self._record(client, pending, fate)
+        step, unsent = self._record(client, pending, fate), _about_to_send(client)
         step.reply = copy(pending.connection.take(requests))  # redis-py edits some replies in place
         self._catch_up(client)
         step.changed = self.data.version != step.version
@@ -209,6 +213,9 @@ class Interleaver:
             self._crash(client)
         else:
             client.resume(pending, fate)
+        if fate == LOST and self.bounds.skips_idle_resends and not step.changed:
+            publishes = self.data.calls().keys() & {b"publish", b"spublish"}  # It changes no key.
+            self.schedule.skipped = _about_to_send(client) == unsent and not publishes
         self._arrived(client)
 
     def _catch_up(self, client: RunningClient) -> None:
@@ -341,6 +348,10 @@ class Interleaver:
             "timestamps. Reset all state in setup, pass in anything random, and sort what KEYS, "
             "SCAN and SMEMBERS return."
         )
+
+
+def _about_to_send(client: RunningClient) -> list[list[Request]]:
+    return [[*step.requests, *step.connection.unsent] for step in client.pending]
 
 
 def _quoted(requests: list[Request]) -> str:

@@ -66,7 +66,8 @@ def explore(
     Bounds.
 
     - `max_schedules`, `max_seconds` and `stop_at_first` end the search early. The result then says
-      that it was not exhaustive.
+      that it was not exhaustive. With `stop_at_first`, a resend of a request that changed nothing
+      is not followed or counted, since it acts like the same request sent later.
     - ExploreError is raised if a client takes more than `max_steps` steps, or more than `patience`
       seconds between two steps. Outside the main thread, a client that is blocked in a system call
       is noticed only when that call returns.
@@ -128,6 +129,7 @@ def explore(
         expiries,
         positive(max_steps, "max_steps"),
         positive(max_tries, "max_tries"),
+        skips_idle_resends=stop_at_first,
     )
     named = dict(zip(_names(clients), clients, strict=True))
     start_server = partial(server, config, binary)
@@ -156,7 +158,7 @@ def search(
             if schedule.failure:
                 failures += 1
                 shortest = min(shortest or schedule, schedule, key=_length)
-            else:
+            elif not schedule.skipped:
                 passed.append(_path(schedule))
             if stop_at_first and failures:
                 stop = "it stopped at the first failure"

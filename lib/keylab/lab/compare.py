@@ -1,6 +1,7 @@
 """`compare`: check a job's layouts against its model, explore them, and measure the right ones."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import islice
 from types import ModuleType
@@ -10,7 +11,7 @@ from keylab.arguments import listed
 from keylab.job import Call, Job, Trial, Workload, find_job
 from keylab.lab.check import check_on, mismatch, missing_commands
 from keylab.lab.contest import Contest
-from keylab.lab.forks import side_by_side
+from keylab.lab.forks import CORES, side_by_side
 from keylab.lab.hazards.scenarios import survival
 from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of
 from keylab.lab.layouts.failures import WrongAnswer
@@ -89,14 +90,18 @@ class JobContest(Contest):
             run.withdraw("fails" if found.raised else "wrong", found.summary)
 
     def explore(self, entries: list[Entry]) -> None:
-        searches = [
-            partial(survival, self.job, entry.layout, entry.launch.config, entry.launch.binary)
-            for entry in entries
-        ]
-        for entry, found in (
-            zip(entries, side_by_side(searches), strict=True) if self.safety else ()
-        ):
-            entry.run.safety, entry.run.safety_by_operation, entry.run.evidence = found
+        if self.safety:
+            searches = [
+                partial(survival, self.job, each.layout, each.launch.config, each.launch.binary)
+                for each in entries
+            ]
+            # With two to a core, a long search that comes last is not left to run alone.
+            for entry, found in zip(entries, side_by_side(searches, per_core=2), strict=True):
+                entry.run.safety, entry.run.safety_by_operation, entry.run.evidence = found
+
+    def load_all(self, entries: list[Entry], bar: Any) -> None:
+        """The servers do most of this work, so threads help. An interrupt does not wait for them."""
+        list(ThreadPoolExecutor(CORES).map(partial(self.load_one, bar=bar), entries))
 
     def load(self, entry: Entry, size: int) -> Workload:
         workload = self.job.workload(size, self.seed)

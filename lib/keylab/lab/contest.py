@@ -98,7 +98,9 @@ class Contest(ABC):
                 for size in ordered:
                     sized = [_at(entry, size) for entry in entries]
                     with with_servers(still_in(sized) if size < ordered[-1] else []):
-                        self._load_and_measure(still_in(sized), bar)
+                        self.load_all(still_in(sized), bar)
+                        bar.set_description("timing")
+                        self.measure(still_in(sized), bar)
                     runs += [entry.run for entry in sized]
                 self.finish(entries, [run for run in runs if run.status == "ok"], bar)
             except KeyboardInterrupt:
@@ -139,18 +141,19 @@ class Contest(ABC):
         entry.unload.close()
         return measure_memory(entry.r, fill, self.items(size))
 
-    def _load_and_measure(self, entries: list[Entry], bar: Any) -> None:
+    def load_all(self, entries: list[Entry], bar: Any) -> None:
         for entry in entries:
-            bar.set_description(f"{units.count(entry.run.size)}: loading {entry.run.name}")
-            with entry.recording_failure():
-                per_slot, program = slot_bytes(entry.r), find_binary(entry.launch.binary)
-                entry.run.memory = memory = self.reload(entry, entry.run.size)
-                memory.slot_bytes, memory.clustered = per_slot, bool(entry.launch.nodes)
-                memory.growth_curves = {k: table_curve(program, k) for k in memory.table_kinds}
-                entry.count_ttls()
-            bar.update()
-        bar.set_description("timing")
-        self.measure(still_in(entries), bar)
+            self.load_one(entry, bar)
+
+    def load_one(self, entry: Entry, bar: Any) -> None:
+        bar.set_description(f"{units.count(entry.run.size)}: loading {entry.run.name}")
+        with entry.recording_failure():
+            per_slot, program = slot_bytes(entry.r), find_binary(entry.launch.binary)
+            entry.run.memory = memory = self.reload(entry, entry.run.size)
+            memory.slot_bytes, memory.clustered = per_slot, bool(entry.launch.nodes)
+            memory.growth_curves = {k: table_curve(program, k) for k in memory.table_kinds}
+            entry.count_ttls()
+        bar.update()
 
     def _result(self, servers: dict[str, ServerFacts], runs: list[Run]) -> Result:
         setup: Setup = {

@@ -20,6 +20,7 @@ from keylab.errors import KeylabError
 from keylab.lab.layouts.failures import explained
 from keylab.results.runs import HINT
 
+CORES = os.cpu_count() or 1
 T = TypeVar("T")
 Waited = Callable[[float], object]  # is called with the seconds that have just passed
 
@@ -28,9 +29,8 @@ class CallerError(KeylabError):
     """A forked function raised, died or never ended."""
 
 
-def side_by_side(functions: Sequence[Callable[[], T]]) -> list[T]:
-    """Their results. As many run at once as there are cores."""
-    with forked(functions, os.cpu_count()) as run:
+def side_by_side(functions: Sequence[Callable[[], T]], per_core: int = 1) -> list[T]:
+    with forked(functions, CORES * per_core) as run:
         return run(math.inf, lambda seconds: None)
 
 

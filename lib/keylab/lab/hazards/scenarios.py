@@ -48,13 +48,13 @@ def survival(
 
     findings = []
     for scenario in job.scenarios(partial(job.build, layout)):
-        findings.append(race := finding(scenario, "race"))
-        # These searches interleave the clients too, so they would only find the same race again.
-        unsearched = race._replace(survives=None, evidence="")
-        findings += [
-            finding(scenario, hazard) if race.survives else unsearched._replace(hazard=hazard)
-            for hazard in ("crash", "resend")
-        ]
+        # The search for a crash also tries every schedule without one.
+        crash = finding(scenario, "crash")
+        race = crash._replace(hazard="race") if crash.survives else finding(scenario, "race")
+        if race.survives:
+            findings += [race, crash, finding(scenario, "resend")]
+        else:  # The other searches would only find the same race again.
+            findings += [race, *(Finding(each, race.operations, None, "") for each in HAZARDS[1:])]
     return summed_up(findings or [Finding(each, (), None, "") for each in HAZARDS], job.operations)
 
 

@@ -17,7 +17,7 @@ from keylab.servers.wire import Request, tap, unpack
 CallCosts = dict[str, float]  # the mean cost of a call, by metric
 
 BATCH_US, MOST_PER_BATCH = 2_000, 20  # the server counts whole microseconds, so batch quick calls
-TINY_US, TINY_BATCH = 4, 100  # For tiny calls, a longer batch hides the first few, which run cold.
+TINY_US, TINY_BATCH = 4, 50  # For tiny calls, a longer batch hides the first few, which run cold.
 SLOW_US = 250_000  # A first call this slow is kept, as any warming up is too small to show.
 VERY_SLOW_US = 10_000_000  # A call slower than this gets only one sample.
 FEWEST_REPEATS, WARM_UP_CALLS = 3, 5
