@@ -210,7 +210,7 @@ class FunctionContest(Contest):
             repeats.measure_growth()
             if self.checks.safety:
                 bar.set_description("comparing histories")
-                self.differences = repeats.differences(self.operations, self.random)
+                self.differences = repeats.differences(self.random)
                 bar.set_description("exploring")
                 repeats.judge_hazards()
         self.cautions = [*cautions.not_compared(self.random), *repeats.cautions]

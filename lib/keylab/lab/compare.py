@@ -1,7 +1,7 @@
 """`compare`: check a job's layouts against its model, explore them, and measure the right ones."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import islice
 from types import ModuleType
@@ -11,7 +11,8 @@ from keylab.arguments import listed
 from keylab.job import Call, Job, Trial, Workload, find_job
 from keylab.lab.check import check_on, mismatch, missing_commands
 from keylab.lab.contest import Contest
-from keylab.lab.forks import CORES, side_by_side
+from keylab.lab.forks import CORES, forked
+from keylab.lab.hazards.findings import Survival
 from keylab.lab.hazards.scenarios import survival
 from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of
 from keylab.lab.layouts.failures import WrongAnswer
@@ -89,19 +90,27 @@ class JobContest(Contest):
         elif found := check_on(r, self.job, layout, CHECK_SEQUENCES, self.seed).counterexample:
             run.withdraw("fails" if found.raised else "wrong", found.summary)
 
-    def explore(self, entries: list[Entry]) -> None:
-        if self.safety:
-            searches = [
-                partial(survival, self.job, each.layout, each.launch.config, each.launch.binary)
-                for each in entries
-            ]
-            # With two to a core, a long search that comes last is not left to run alone.
-            for entry, found in zip(entries, side_by_side(searches, per_core=2), strict=True):
-                entry.run.safety, entry.run.safety_by_operation, entry.run.evidence = found
+    def explore(self, entries: list[Entry], stack: ExitStack) -> None:
+        """The searches run while the first size is loaded, and end before anything is timed."""
+        self._searched = entries if self.safety else []
+        searches = [
+            partial(survival, self.job, each.layout, each.launch.config, each.launch.binary)
+            for each in self._searched
+        ]
+        # With two to a core, a long search that comes last is not left to run alone.
+        self._searches = stack.enter_context(forked(searches, 2 * CORES))
+        self._searches.start()
 
-    def load_all(self, entries: list[Entry], bar: Any) -> None:
-        """The servers do most of this work, so threads help. An interrupt does not wait for them."""
-        list(ThreadPoolExecutor(CORES).map(partial(self.load_one, bar=bar), entries))
+    @cached_property
+    def _survivals(self) -> dict[str, Survival]:
+        names = [entry.run.name for entry in self._searched]
+        return dict(zip(names, self._searches.results(), strict=True))
+
+    def measure(self, entries: list[Entry], bar: Any) -> None:
+        bar.set_description("exploring")
+        for run in (entry.run for entry in entries if entry.run.name in self._survivals):
+            run.safety, run.safety_by_operation, run.evidence = self._survivals[run.name]
+        super().measure(entries, bar)
 
     def load(self, entry: Entry, size: int) -> Workload:
         workload = self.job.workload(size, self.seed)

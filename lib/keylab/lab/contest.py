@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -56,8 +57,8 @@ class Contest(ABC):
     def admit(self, entry: Entry) -> None:  # noqa: B027
         """Withdraw a layout that is known to be wrong before anything is loaded."""
 
-    def explore(self, entries: list[Entry]) -> None:  # noqa: B027
-        """Note which hazards the layouts survive, before anything is measured."""
+    def explore(self, entries: list[Entry], stack: ExitStack) -> None:  # noqa: B027
+        """Start to search for hazards, in processes that `stack` ends."""
 
     def finish(self, entries: list[Entry], runs: list[Run], bar: Any) -> None:  # noqa: B027
         """Add to the successful runs, after every size has been measured."""
@@ -71,6 +72,7 @@ class Contest(ABC):
 
     def measure(self, entries: list[Entry], bar: Any) -> None:
         """Time the loaded entries, and move the progress bar one step for each."""
+        bar.set_description("timing")
         self.prepare(entries)
         turns = [(entry, series) for entry in entries for series in entry.series.values()]
         rng = Random(self.seed)
@@ -91,16 +93,15 @@ class Contest(ABC):
         runs: list[Run] = []
         steps = len(entries) * (1 + self.steps_per_size * len(ordered))
         # The servers that run the pilot loads are used again for the largest size.
-        with thawed(), progress_bar(steps) as bar, with_servers(entries):
+        with thawed(), progress_bar(steps) as bar, with_servers(entries), ExitStack() as stack:
             servers = {e.run.server: machine.server_facts(e.r, e.launch.config) for e in entries}
             self._admit_all(entries, ordered, bar)
+            self.explore(still_in(entries), stack)
             try:
                 for size in ordered:
                     sized = [_at(entry, size) for entry in entries]
                     with with_servers(still_in(sized) if size < ordered[-1] else []):
-                        self.load_all(still_in(sized), bar)
-                        bar.set_description("timing")
-                        self.measure(still_in(sized), bar)
+                        self._load_and_measure(still_in(sized), bar)
                     runs += [entry.run for entry in sized]
                 self.finish(entries, [run for run in runs if run.status == "ok"], bar)
             except KeyboardInterrupt:
@@ -110,15 +111,13 @@ class Contest(ABC):
             return self._result(servers, runs)
 
     def _admit_all(self, entries: list[Entry], sizes: list[int], bar: Any) -> None:
-        """Check each layout, refuse a size that would not fit, and only then explore."""
+        """Check each layout, and refuse a size that would not fit."""
         needed = 0.0
         for entry in entries:
             bar.set_description(f"checking {entry.run.name}")
             self.admit(entry)
             needed += self._pilot(entry, sizes)
         _require_room(entries, sizes[-1], needed)
-        bar.set_description("exploring")
-        self.explore(still_in(entries))
         bar.update(len(entries))
 
     def _pilot(self, entry: Entry, sizes: list[int]) -> float:
@@ -141,19 +140,17 @@ class Contest(ABC):
         entry.unload.close()
         return measure_memory(entry.r, fill, self.items(size))
 
-    def load_all(self, entries: list[Entry], bar: Any) -> None:
+    def _load_and_measure(self, entries: list[Entry], bar: Any) -> None:
         for entry in entries:
-            self.load_one(entry, bar)
-
-    def load_one(self, entry: Entry, bar: Any) -> None:
-        bar.set_description(f"{units.count(entry.run.size)}: loading {entry.run.name}")
-        with entry.recording_failure():
-            per_slot, program = slot_bytes(entry.r), find_binary(entry.launch.binary)
-            entry.run.memory = memory = self.reload(entry, entry.run.size)
-            memory.slot_bytes, memory.clustered = per_slot, bool(entry.launch.nodes)
-            memory.growth_curves = {k: table_curve(program, k) for k in memory.table_kinds}
-            entry.count_ttls()
-        bar.update()
+            bar.set_description(f"{units.count(entry.run.size)}: loading {entry.run.name}")
+            with entry.recording_failure():
+                per_slot, program = slot_bytes(entry.r), find_binary(entry.launch.binary)
+                entry.run.memory = memory = self.reload(entry, entry.run.size)
+                memory.slot_bytes, memory.clustered = per_slot, bool(entry.launch.nodes)
+                memory.growth_curves = {k: table_curve(program, k) for k in memory.table_kinds}
+                entry.count_ttls()
+            bar.update()
+        self.measure(still_in(entries), bar)
 
     def _result(self, servers: dict[str, ServerFacts], runs: list[Run]) -> Result:
         setup: Setup = {

@@ -12,9 +12,10 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from multiprocessing import get_context
 from multiprocessing.connection import Connection, Pipe, wait
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from keylab.errors import KeylabError
 from keylab.lab.layouts.failures import explained
@@ -29,21 +30,47 @@ class CallerError(KeylabError):
     """A forked function raised, died or never ended."""
 
 
-def side_by_side(functions: Sequence[Callable[[], T]], per_core: int = 1) -> list[T]:
-    with forked(functions, CORES * per_core) as run:
-        return run(math.inf, lambda seconds: None)
+class Forks(NamedTuple):
+    """Processes that are ready to call their functions."""
+
+    pipes: list[Connection]
+
+    def start(self) -> None:
+        for pipe in self.pipes:
+            pipe.send("go")
+
+    def results(self, patience: float = math.inf, waited: Waited | None = None) -> list[Any]:
+        replies: dict[Any, Any] = {}
+        deadline = time.monotonic() + patience
+        while silent := [pipe for pipe in self.pipes if pipe not in replies]:
+            if (now := time.monotonic()) > deadline:
+                raise CallerError(
+                    f"a call had not returned after {patience:g} s{HINT}raise timeout="
+                )
+            ready = wait(silent, min(deadline - now, 1))
+            if waited:
+                waited(time.monotonic() - now)
+            for pipe in (pipe for pipe in silent if pipe in ready):
+                try:
+                    replies[pipe] = pipe.recv()
+                except EOFError:
+                    raise CallerError("a caller's process died") from None
+                if isinstance(replies[pipe], CallerError):
+                    raise replies[pipe]
+        return [replies[pipe] for pipe in self.pipes]
+
+
+def side_by_side(functions: Sequence[Callable[[], T]]) -> list[T]:
+    with forked(functions, CORES) as forks:
+        forks.start()
+        return forks.results()
 
 
 @contextmanager
-def forked(
-    functions: Sequence[Callable[[], Any]], at_once: int | None = None
-) -> Iterator[Callable[[float, Waited], list[Any]]]:
-    """Yields `run(patience, waited)`, which starts the functions and returns their results.
-
-    Each process takes one file descriptor, where a multiprocessing.Process would take three.
-    """
+def forked(functions: Sequence[Callable[[], Any]], at_once: int = 0) -> Iterator[Forks]:
+    """Each process takes one file descriptor, where a multiprocessing.Process would take three."""
     parent_alive, held = Pipe(duplex=False)  # The pipe closes even if this process is killed.
-    pipes: list[Connection] = []
+    forks, turn = Forks([]), get_context("fork").Semaphore(at_once or len(functions))
 
     def in_child(function: Callable[[], Any], pipe: Connection) -> None:
         try:
@@ -53,16 +80,13 @@ def forked(
             gc.freeze()  # Collecting the parent's objects would look like a stall.
             pipe.send("ready")
             pipe.recv()
-            pipe.send(function())
+            with turn:
+                result = function()
+            pipe.send(result)
         except BaseException as error:
             pipe.send(CallerError(explained(error)))
         finally:
             os._exit(0)
-
-    def run(patience: float, waited: Waited) -> list[Any]:
-        for pipe in pipes[:at_once]:
-            pipe.send("go")
-        return _replies(pipes, patience, waited, pipes[at_once:] if at_once else [])
 
     sys.stdout.flush()  # Otherwise a caller that prints would repeat what is still buffered.
     with ExitStack() as stack, parent_alive, held:
@@ -74,35 +98,11 @@ def forked(
                     in_child(function, theirs)
             stack.callback(os.waitpid, child, 0)
             stack.callback(os.kill, child, signal.SIGKILL)
-            pipes.append(stack.enter_context(ours))
-        _replies(pipes, 60, lambda seconds: None, [])
-        yield run
+            forks.pipes.append(stack.enter_context(ours))
+        forks.results(60)  # Each says that it is ready.
+        yield forks
 
 
 def _end_with(parent_alive: Connection) -> None:
     wait([parent_alive])
     os._exit(1)
-
-
-def _replies(
-    pipes: list[Connection], patience: float, waited: Waited, unstarted: list[Connection]
-) -> list[Any]:
-    replies: dict[Any, Any] = {}
-    deadline = time.monotonic() + patience
-    while silent := [pipe for pipe in pipes if pipe not in replies]:
-        if (now := time.monotonic()) > deadline:
-            raise CallerError(
-                f"a call had not returned after {patience:g} s{HINT}raise timeout= to wait longer"
-            )
-        ready = wait(silent, min(deadline - now, 1))
-        waited(time.monotonic() - now)
-        for pipe in (pipe for pipe in silent if pipe in ready):
-            try:
-                replies[pipe] = pipe.recv()
-            except EOFError:
-                raise CallerError("a caller's process died") from None
-            if isinstance(replies[pipe], CallerError):
-                raise replies[pipe]
-            if unstarted:
-                unstarted.pop(0).send("go")
-    return [replies[pipe] for pipe in pipes]

@@ -33,7 +33,8 @@ class Repeats:
         """`runs` are those of the entries at every size. What is found here holds for them all."""
         self._entries, self._load, self._checks = entries, load, checks
         self._runs = {entry: [r for r in runs if r.name == entry.run.name] for entry in entries}
-        self._n = min([FEW_ITEMS, *(run.size for run in runs)])
+        self._smallest = min((run.size for run in runs), default=1)
+        self._n = min(FEW_ITEMS, self._smallest)
         self.cautions: list[str] = []
 
     def measure_growth(self) -> None:
@@ -57,7 +58,7 @@ class Repeats:
             unknown = Growth(None, 0, why, cut_short=True)
         return Repeated(None, dict.fromkeys(entry.sent, unknown), entry.sent)
 
-    def differences(self, operations: list[str], random: set[str]) -> list[Difference]:
+    def differences(self, random: set[str]) -> list[Difference]:
         """The operations that turn out to be random are added to `random`."""
         habits: dict[Entry, Habits] = {}
         for entry, repeated in self._repeated.items() if len(self._entries) > 1 else ():
@@ -72,10 +73,16 @@ class Repeats:
             for entry, each in habits.items()
             if each.uses_server_clock
         ]
-        player = StillPlayer(list(habits), self._load, self._n, self._checks.repeat_seconds)
         by_name = {entry.run.name: each for entry, each in habits.items()}
-        histories = Histories(player, by_name, self._checks.tolerance, random)
-        found = list(histories.differences(operations))
+        for n in (
+            self._n,
+            self._smallest,
+        ):  # A layout need not be right at a size nobody asked for.
+            player = StillPlayer(list(habits), self._load, n, self._checks.repeat_seconds)
+            histories = Histories(player, by_name, self._checks.tolerance, random)
+            if not histories.differ_at_once():
+                break
+        found = list(histories.differences())
         random.update(name for name, _ in histories.random)
         if histories.cut_short:
             self.cautions.append(f"A history was compared only in part: {histories.cut_short}.")

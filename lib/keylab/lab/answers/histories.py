@@ -43,12 +43,23 @@ class Histories:
         """`habits` are by layout, and `random` has the operations that are known to be random."""
         self._player, self._habits, self._tolerance = player, habits, max(tolerance, ROUNDING)
         self._writers = dict.fromkeys(name for each in habits.values() for name in each.writers)
+        reading = dict.fromkeys(name for each in habits.values() for name in each.operations)
+        self._reads = tuple(
+            ItemCall(name, item % player.n)
+            for item in (player.item, player.item + 1)
+            for name in reading
+            if name not in self._writers
+        )
         self._alike = set(combinations(habits, 2))  # the pairs that have not differed so far
         self.random, self.cut_short = {(name, "whole") for name in random}, ""
 
-    def differences(self, operations: list[str]) -> Iterator[Difference]:
+    def differ_at_once(self) -> bool:
+        """Whether the loaded data is already not the same."""
+        return bool(self._alike and self._in_a_fork(self._reads, REPLAYS).difference)
+
+    def differences(self) -> Iterator[Difference]:
         """For each pair of layouts that differ, the shortest history found that shows it."""
-        for history in self._histories(operations):
+        for history in self._histories():
             while self._alike:
                 played = self._in_a_fork(history, REPLAYS)
                 self.random, self.cut_short = played.random, self.cut_short or played.cut_short
@@ -57,11 +68,8 @@ class Histories:
                 yield (found := self._shortest(played.until, played.difference))
                 self._alike = {pair for pair in self._alike if not found.parts(pair)}
 
-    def _histories(self, operations: list[str]) -> Iterator[Calls]:
-        item, other = self._player.n // 2, (self._player.n // 2 + 1) % self._player.n
-        writes = [ItemCall(name, item) for name in self._writers]
-        reading = [name for name in operations if name not in self._writers]
-        reads = [ItemCall(name, i) for i in (item, other) for name in reading]
+    def _histories(self) -> Iterator[Calls]:
+        reads, writes = self._reads, [ItemCall(name, self._player.item) for name in self._writers]
         afterwards = (*reads, *(call for write in writes for call in (write, *reads)))
         yield from ((write, *afterwards) for write in writes)
         yield (MUCH_LATER, *afterwards)

@@ -8,6 +8,7 @@ from keylab.lab.layouts.player import Player
 
 
 class Habits(NamedTuple):
+    operations: list[str]
     writers: list[str]  # the operations that run a writing command, even inside a script
     uses_server_clock: bool
 
@@ -26,6 +27,7 @@ def habits_of(player: Player) -> Habits:
             node.config_resetstat()
     writing = set(player.nodes[0].acl_cat("write"))
     return Habits(
+        list(ran),
         [name for name in ran if ran[name] & writing],
         any(each.upper().encode() in USE_SERVER_TIME for name in ran for each in ran[name]),
     )

@@ -5,6 +5,7 @@ an id generator does.
 """
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -19,7 +20,7 @@ from keylab.lab.answers.agreement import comparable
 from keylab.lab.layouts.entries import Entry
 from keylab.lab.layouts.failures import CallFailed, NoAnswer
 from keylab.results.runs import HINT
-from keylab.servers.wire import Request, intercept, unpack
+from keylab.servers.wire import Request, intercept, patched, unpack
 
 Load = Callable[[Entry, int], Any]
 
@@ -40,6 +41,7 @@ class Player:
 
     def __init__(self, entries: list[Entry], load: Load, n: int, seconds: float) -> None:
         self.entries, self.n, self._load, self._seconds = entries, n, load, seconds
+        self.item = n // 2  # The ends are often special.
         self.too_slow = f"it is too slow to repeat{HINT}raise repeat_seconds={seconds:g}"
         self._now_us, self._watchdog = int(real_time() * 1e6), Watchdog(seconds * GRACE)
         self._operation = ""  # that is being called
@@ -47,7 +49,8 @@ class Player:
     @contextmanager
     def running(self) -> Iterator[None]:
         self.nodes = [node for entry in self.entries for node in entry.r.connect_to_nodes()]
-        with wall_clock(self._read), self._watchdog.running(), ExitStack() as taps:
+        no_sleep = patched(time, "sleep", lambda sleep, seconds: None)  # Only keylab moves time.
+        with wall_clock(self._read), no_sleep, self._watchdog.running(), ExitStack() as taps:
             for entry in self.entries:
                 taps.enter_context(intercept(entry.r, partial(self._send, entry)))
             yield

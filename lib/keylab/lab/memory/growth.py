@@ -62,7 +62,7 @@ def _taking_turns(player: Player, names: list[str]) -> Growth:
         for made in range(BATCH, READINGS[-1] + 1, BATCH):
             for _ in range(BATCH):
                 for name in names:
-                    player.call(entry, name, player.n // 2)
+                    player.call(entry, name, player.item)
                 player.move_clock(HOUR)
             infos = [node.info("memory", "persistence") for node in nodes]
             changes = ("rdb_changes_since_last_save", "number_of_cached_scripts")

@@ -48,12 +48,14 @@ class Traffic:
         # The system is asked how busy the server is, because INFO would queue behind the callers.
         server = psutil.Process(r.info("server")["process_id"])
         patience = self.seconds + self.timeout
-        with forked([partial(neighbour, min(self.seconds, IDLE_SECONDS))]) as run:
-            ((idle, _),) = run(patience, waited)
-        with forked([partial(neighbour, self.seconds), *callers]) as run:
+        with forked([partial(neighbour, min(self.seconds, IDLE_SECONDS))]) as forks:
+            forks.start()
+            ((idle, _),) = forks.results(patience, waited)
+        with forked([partial(neighbour, self.seconds), *callers]) as forks:
             start, server_before = time.monotonic(), sum(server.cpu_times()[:2])
             psutil.cpu_percent()
-            (waits, paused), *calls = run(patience, waited)
+            forks.start()
+            (waits, paused), *calls = forks.results(patience, waited)
             cores_busy = psutil.cpu_percent() / 100
             elapsed = max(end for _, _, end in calls) - start
             busy = min((sum(server.cpu_times()[:2]) - server_before) / elapsed, 1)
