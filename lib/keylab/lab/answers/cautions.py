@@ -41,7 +41,7 @@ def outgrown(r: Client, run: Run) -> Iterator[str]:
 
 def not_compared(random: Iterable[str]) -> list[str]:
     return [
-        f"The answers of “{name}” were not compared, since they differ between two runs of one "
-        "layout."
+        f"The answers of “{name}” were not compared in full, since they differ between two runs "
+        "of one layout."
         for name in sorted(random)
     ]

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from keylab.explorer.connection import packed
+from keylab.explorer.connection import TIMEOUT_POSITIONS, packed
 from keylab.explorer.server_clock import with_deadline_moved
 from keylab.explorer.wall_clock import real_seconds, real_time, wall_clock
 from keylab.explorer.watchdog import Stuck, Watchdog
@@ -25,10 +25,9 @@ from keylab.servers.wire import Request, intercept, patched, unpack
 Load = Callable[[Entry, int], Any]
 
 MOVE_TTLS = Path(__file__).with_name("move_ttls.lua").read_bytes()
+UNBLOCKED = Path(__file__).with_name("unblocked.lua").read_bytes()
 CALLS = 4_000  # that `seconds` are for
 GRACE = 0.05  # the share of `seconds` by which the calls may fall behind that pace
-BLOCKING = {b"BLPOP", b"BRPOP", b"BLMPOP", b"BLMOVE", b"BRPOPLPUSH"}
-BLOCKING |= {b"BZPOPMIN", b"BZPOPMAX", b"BZMPOP"}
 HOLD_SECONDS = 0.05  # how far a TTL may run down before it is put back
 YEAR = 366 * 86_400
 
@@ -61,11 +60,12 @@ class Player:
         for node in self.nodes:
             node.flushall()
             node.function_flush()
-            node.config_resetstat()
         for entry in self.entries:
             entry.unload.close()
             with self._watchdog:
                 entry.loaded = self._load(entry, self.n)
+        for node in self.nodes:
+            node.config_resetstat()
         self.error, self._deadline = None, real_seconds() + self._seconds * GRACE
 
     def call(self, entry: Entry, name: str, item: int) -> Any:
@@ -102,8 +102,8 @@ class Player:
 
     def _adapted(self, request: Request) -> Request:
         """There is no other client to wait for, so a blocking command times out at once."""
-        if (name := request[0].upper()) in BLOCKING:  # Inside a script, it does not block.
-            return [b"EVAL", b"return redis.call(unpack(ARGV))", b"0", *request]
+        if (name := request[0].upper()) in TIMEOUT_POSITIONS and name.startswith(b"B"):
+            return [b"EVAL", UNBLOCKED, b"0", *request]
         if name in (b"XREAD", b"XREADGROUP") and b"BLOCK" in request:
             return request[: (at := request.index(b"BLOCK"))] + request[at + 2 :]
         return request
