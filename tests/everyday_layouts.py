@@ -415,3 +415,91 @@ async def async_watched(r, n):
         await r.transaction(change, i)
 
     return {"add": add, "read": r.get}
+
+
+def ticket(r, n, reads="back"):
+    return lambda i: r.incr(i) and r.get(i if reads == "back" else "motto")
+
+
+def acknowledged_once(r, n):
+    """XACK does not trip WATCH."""
+    for i in range(n):
+        r.xadd("work", {"a": 1}, id=f"{i + 1}-0")
+    r.xgroup_create("work", "all", 0)
+    r.xreadgroup("all", "one", {"work": ">"})
+
+    def finish(i):
+        def once(pipe):
+            if pipe.xpending_range("work", "all", f"{i + 1}-0", f"{i + 1}-0", 1):
+                pipe.multi()
+                pipe.xack("work", "all", f"{i + 1}-0").incr("done")
+
+        r.transaction(once, "work")
+
+    return finish
+
+
+def hidden_read(r, n, how):
+    """It watches the key that its read names, which is not the one that it reads."""
+    r.rpush("named", "count")
+    other = redis.Redis.from_url(r.url.replace("db=0", "db=1"))
+
+    def add(i):
+        def change(pipe):
+            if how == "script":
+                count = pipe.eval_ro("return redis.call('GET', 'count')", 1, "named")
+            elif how == "sort":
+                (count,) = pipe.execute_command("SORT_RO", "named", "BY", "no", "GET", "*")
+            else:
+                count = other.get("named")
+            pipe.multi()
+            if how == "database":
+                pipe.select(1).set("named", int(count or 0) + 1).select(0)
+            else:
+                pipe.set("count", int(count or 0) + 1)
+
+        r.transaction(change, "named")
+
+    return add
+
+
+def points_by_hand(r, n):
+    """No operation reads the points."""
+
+    def add(i):
+        r.zadd("board", {i: (r.zscore("board", i) or 0) + 7})
+
+    return add
+
+
+def heartbeat_on_change(r, n):
+    def beat(i):
+        if r.get(i) != b"busy":
+            r.set(i, "busy")
+
+    r.mset(dict.fromkeys(range(n), "idle"))
+    return beat
+
+
+def session_of_an_item(r, n):
+    """The loaded keys have their TTLs, so only a later first login can lose one."""
+
+    def login(i):
+        r.hset(i, "user", i)
+        r.expire(i, 600)
+
+    for i in range(n):
+        login(i)
+    return login
+
+
+def popping(r, n, answer=list):
+    r.zadd("jobs", {i: i for i in range(n)})
+    return lambda i: answer(r.zpopmin("jobs"))
+
+
+def unacknowledged(r, n, noack):
+    for i in range(n):
+        r.xadd("jobs", {"a": 1}, id=f"{i + 1}-0")
+    r.xgroup_create("jobs", "all", 0)
+    return lambda i: r.xreadgroup("all", "one", {"jobs": ">"}, 1, noack=noack)

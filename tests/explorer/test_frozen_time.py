@@ -21,6 +21,7 @@ def explore():
     assert keylab.explore(lambda r: None, [stamp], lambda r, _: 50 < r.ttl("k") <= 60 and r.get("k") == b"2020").ok
 
 def window(r, n):
+    r.set("deadline", 1, exat=int(time.time()) + 600)
     def hit(i):
         now = datetime.now(UTC).timestamp()
         r.pipeline().zadd(i, {now: now}).zremrangebyscore(i, 0, now - 86_400).execute()
@@ -28,6 +29,7 @@ def window(r, n):
 
 def bench():
     result = keylab.bench([window], [20], rounds=1)
+    assert result.setup["date"] > "2025" and result.value("window", metric="ttl_share") > 0
     assert result.value("window") > 1 and result.survives("window", "race", "growth")
 """  # noqa: E501
 STILL_FREEZES = """

@@ -226,6 +226,8 @@ def test_a_layout_that_cannot_fit_is_left_out_at_that_size_and_the_rest_are_meas
         ({"layouts": [as_set], "tolerance": "2%"}, "0.02 for 2%"),
         ({"layouts": [as_set], "timeout": 0}, "seconds above 0"),
         ({"layouts": [as_set], "search_seconds": "5s"}, "search_seconds must be"),
+        ({"layouts": [as_set], "repeat_seconds": 0}, "repeat_seconds must be"),
+        ({"layouts": [as_set], "raises": "KeyError"}, "an exception class"),
         ({"layouts": [as_set], "size": 10}, "bench has no argument size=. Did you mean sizes="),
         ({"layouts": [as_set], "decode_response": 1}, "Did you mean decode_responses="),
     ],
@@ -380,7 +382,7 @@ def test_a_layout_that_lacks_any_tenth_is_wrong_and_times_come_from_all_the_item
     layouts = {str(tenth): partial(lacking, tenth) for tenth in (None, 0, 4, 9)}
     result = keylab.bench(layouts, ["20k"], **QUICK)
     assert list(result.table.status) == ["ok", "wrong", "wrong", "wrong"]
-    timed = list(dict.fromkeys(i for i in called if i > 5))[-8:]  # Item 5 is for growth.
+    timed = list(dict.fromkeys(called))[-8:]
     assert {i // 5_000 for i in timed} == {0, 1, 2, 3}
 
 
@@ -409,22 +411,73 @@ def test_a_difference_within_the_tolerance_is_not_the_one_shown():
     assert difference([101] * 38 + [150], [100] * 39, 0.02) == ("150 at [38]", "100")
 
 
-def test_agreement_on_one_answer_is_said_to_show_little():
-    def layout(allow, r, n):
-        def forget(i):
-            r.delete(f"hits:{i}")
+class SoldOut(Exception):
+    pass
 
-        return {"allow": partial(allow, r), "forget": forget}
 
-    limiter = partial(layout, lambda r, i: r.incr(f"hits:{i}") <= 100)
-    never_limits = partial(layout, lambda r, i: r.ping())
-    varied = partial(layout, lambda r, i: r.ping() and i % 2)
+def shop(r, n, error=SoldOut):
+    def buy(i):
+        if r.incr(i) and i % 2:
+            raise error("no more")
 
-    result = keylab.bench({"a": limiter, "b": never_limits}, [10], **QUICK)
-    for shown in (result, result.verdict()):
-        assert "Every checked answer of “allow” was True and of “forget” was None" in repr(shown)
-    for layouts in ({"a": varied, "b": varied}, {"a": limiter}):
-        assert "shows little" not in repr(keylab.bench(layouts, [10], **QUICK))
+    return {"buy": buy}
+
+
+async def async_shop(r, n):
+    async def buy(i):
+        if await r.incr(i) and i % 2:
+            raise SoldOut
+
+    return {"buy": buy}
+
+
+def test_an_exception_in_raises_is_an_answer_and_is_compared_by_its_type():
+    layouts = {"a": shop, "async": async_shop, "other": partial(shop, error=KeyError)}
+    result = keylab.bench(layouts, [20], raises=(SoldOut, KeyError), rounds=1)
+    assert [run.status for run in result.runs] == ["ok", "ok", "wrong"]
+    assert "returned <raised KeyError>, and a returned <raised SoldOut>" in reasons(result).other
+    assert result.differences == [] and result.survives("async", "race", "crash", "growth")
+    loaded = keylab.under_load([shop], 20, raises=SoldOut, seconds=0.1, safety=False)
+    assert loaded.value("shop", metric="calls_per_second") > 0
+
+
+def test_any_other_exception_names_its_call_and_the_argument():
+    for why in reasons(keylab.bench([shop, async_shop], [20], raises=KeyError, **QUICK)):
+        assert why.startswith("buy(19) raised SoldOut") and why.endswith("pass raises=SoldOut")
+
+
+def test_answers_that_differ_only_as_bytes_and_text_name_the_option():
+    def cart(r, n, decode):
+        r.hset("cart", "café", 1)
+        return lambda i: {decode(sku): [decode(n)] for sku, n in r.hgetall("cart").items()}
+
+    layouts = {f.__name__: partial(cart, decode=f) for f in (bytes, bytes.decode, bytes.upper)}
+    said = reasons(keylab.bench(layouts, [10], **QUICK))
+    assert "decode_responses=True" in said.decode and "decode_responses" not in said.upper
+
+
+@pytest.mark.parametrize("size", [200, 1_000])
+def test_round_trips_are_the_mean_over_the_same_hundred_items(size):
+    def n_plus_one(r, n):
+        script = r.register_script("return 1")  # Loading it costs the first call two more.
+        return lambda i: [script() for _ in range(11 if i % 5 == 4 else 1)]
+
+    assert keylab.bench([n_plus_one], [size], **QUICK).table.round_trips[0] == 3
+
+
+def test_ttl_share_is_that_of_the_moment_with_the_most_keys():
+    def loaded(r, n):
+        for i in range(n):
+            r.set(i, 1, ex=600 if i % 4 else None)
+        return {"drop": r.delete}
+
+    def made_by_calls(r, n):
+        return {"add": lambda i: r.set(i, 1, ex=600), "drop": r.delete}
+
+    layouts = {"loaded": loaded, "calls": made_by_calls}
+    layouts["empty"] = lambda r, n: {"drop": lambda i: r.ping()}
+    shares = keylab.bench(layouts, [20], **QUICK).table.groupby("layout").ttl_share.first()
+    assert (shares.loaded, shares.calls) == (0.75, 1) and pd.isna(shares["empty"])
 
 
 def test_the_limit_of_a_compact_encoding_is_named_where_it_was_passed():

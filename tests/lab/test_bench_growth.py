@@ -1,6 +1,7 @@
 """`bytes_per_call`: what an operation goes on adding."""
 
 import itertools
+import re
 import time
 import uuid
 from datetime import UTC, datetime
@@ -9,16 +10,11 @@ from functools import partial
 import pytest
 
 import keylab
-from keylab.lab.memory import growth
+from keylab.results.runs import WEIGHED
 from keylab.servers.single import has_command
 
 QUICK = {"rounds": 1, "safety": False}
 ENTRY = "x" * 50
-
-
-@pytest.fixture(autouse=True)
-def time_enough(monkeypatch):
-    monkeypatch.setattr(growth, "SECONDS", 120)
 
 
 def added_by(write, **options):
@@ -150,7 +146,7 @@ redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now[1] - 600)"""
 @pytest.mark.parametrize(
     ("write", "why"),
     [
-        (lambda r, i: 1 / (r.incr(i) - 150), "call 150 on one item raised ZeroDivisionError"),
+        (lambda r, i: 1 / (r.incr(i) - 150), "repeated, call.5. raised ZeroDivisionError"),
         (lambda r, i: r.rpush(i, bytes(500_000)), "calls filled 250 MB"),
         (lambda r, i: r.eval(BY_SERVER_TIME, 1, i), "the server's clock"),
     ],
@@ -158,12 +154,61 @@ redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now[1] - 600)"""
 def test_there_is_no_figure_unless_it_is_clear(write, why):
     result = keylab.bench({"it": lambda r, n: partial(write, r)}, [20], **QUICK)
     assert result.value("it", metric="round_trips") == 1 and not result.survives("it", "growth")
-    assert result.table.bytes_per_call.isna().all() and why in repr(result.verdict())
+    assert result.table.bytes_per_call.isna().all() and re.search(why, repr(result.verdict()))
     with pytest.raises(ValueError, match=why):
         result.value("it", metric="bytes_per_call")
 
 
-def test_a_slow_operation_is_given_up(monkeypatch):
-    monkeypatch.setattr(growth, "SECONDS", 1)
-    with pytest.raises(ValueError, match="too slow for 4,000 calls"):
-        added_by(lambda r, i: time.sleep(0.01) or r.incr(i))
+def test_calls_that_are_cut_short_prove_nothing_and_name_the_argument():
+    def buffer(r, n):
+        def add(i):
+            busy_until = time.perf_counter() + 0.003
+            while time.perf_counter() < busy_until:
+                pass
+            if r.rpush(i, "x") >= 1_000:
+                r.delete(i)
+
+        return add
+
+    result = keylab.bench([buffer], [20], rounds=1, repeat_seconds=2)
+    assert result.runs[0].outcomes(["call"]) == dict.fromkeys(WEIGHED) | {"resend": False}
+    assert "raise repeat_seconds=2" in result.runs[0].evidence["race"]
+    with pytest.raises(ValueError, match="raise repeat_seconds=2"):
+        result.value("buffer", metric="bytes_per_call")
+
+
+def test_a_sleep_takes_no_time():
+    assert added_by(lambda r, i: time.sleep(0.02) or r.incr(i)) == 0
+
+
+def logins(r, n):
+    tokens = {}
+
+    def request(i):
+        tokens[i] = uuid.uuid4().hex
+        r.set(tokens[i], i, ex=900)
+
+    return {"request": request, "redeem": lambda i: r.sadd("used", tokens.get(i, ""))}
+
+
+def test_a_leak_that_takes_two_operations_is_found(tmp_path):
+    result = keylab.bench([logins], [20], **QUICK)
+    assert list(result.table.bytes_per_call) == [0, 0] and not result.survives("logins", "growth")
+    assert "though it keeps growing" in result.verdict().headline
+    assert "with each turn of “request” and “redeem”" in repr(result)
+    result.report(tmp_path / "review.md")
+    assert "(in turn)" in (tmp_path / "review.md").read_text()
+
+
+@pytest.mark.parametrize(("pushed", "outcome"), [(1, None), (2, False)])
+def test_a_queue_is_blamed_only_if_its_worker_falls_behind(pushed, outcome):
+    def queue(r, n):
+        r.lpush("jobs", *range(n))
+        return {
+            "put": lambda i: r.lpush("jobs", *[ENTRY] * pushed),
+            "work": lambda i: r.brpop("jobs", 5),
+        }
+
+    result = keylab.bench([queue], [20], **QUICK)
+    assert result.value("queue", "put", "bytes_per_call") > 50
+    assert result.runs[0].outcomes(["put", "work"])["growth"] is outcome

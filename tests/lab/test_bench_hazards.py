@@ -14,7 +14,10 @@ from tests.support import ROOT
 
 @pytest.fixture(autouse=True)
 def without_growth(monkeypatch):
-    monkeypatch.setattr("keylab.lab.bench.growth_of", lambda *arguments: Growth(0, 0))
+    monkeypatch.setattr(
+        "keylab.lab.repeats.growth_of",
+        lambda player, writers: dict.fromkeys(player.entries[0].loaded, Growth(0, 0)),
+    )
 
 
 def judged(layout, size=20, search_seconds=60, **options):
@@ -35,7 +38,7 @@ CASES = [
     ("torn_record", {}, "NNY"),
     ("seats", {}, "NYN"),
     ("peeking_queue", {}, "NYN"),
-    ("draining_queue", {}, "YYN"),
+    ("draining_queue", {}, "YNN"),
     ("token_bucket", {}, "NYY"),
     ("token_bucket", {"answer": float}, "NYY"),
     ("fixed_window", {}, "?NN"),
@@ -76,8 +79,8 @@ CASES = [
     ("neighbours", {}, "NYN"),
     ("scripted", {}, "YYY"),
     ("announced", {}, "???"),
-    ("blocking_queue", {}, "YYN"),
-    ("raffle", {}, "??N"),
+    ("blocking_queue", {}, "YNN"),
+    ("raffle", {}, "?NN"),
     ("passcode", {}, "YY?"),
     ("passcode_then_ttl", {}, "?N?"),
     ("passcode_used_twice", {}, "NY?"),
@@ -86,6 +89,19 @@ CASES = [
     ("last_seen", {}, "??Y"),
     ("fan_out", {}, "???"),
     ("odd_items", {}, "??Y"),
+    ("ticket", {}, "NYN"),
+    ("ticket", {"reads": "elsewhere"}, "YYN"),
+    ("acknowledged_once", {}, "NYY"),
+    ("hidden_read", {"how": "script"}, "NYN"),
+    ("hidden_read", {"how": "sort"}, "NYN"),
+    ("hidden_read", {"how": "database"}, "NYN"),
+    ("points_by_hand", {}, "NYY"),
+    ("heartbeat_on_change", {}, "?YY"),
+    ("session_of_an_item", {}, "?NY"),
+    ("popping", {}, "YNN"),
+    ("popping", {"answer": bool}, "YYN"),
+    ("unacknowledged", {"noack": True}, "YNN"),
+    ("unacknowledged", {"noack": False}, "YYN"),
 ]
 
 
@@ -115,15 +131,9 @@ def test_an_unproven_layout_is_measured_and_fails_an_assertion_with_its_reason()
         result.survives("cache", "races")
 
 
-def test_an_answer_that_is_read_after_the_write_is_not_passed_in_silence():
-    rivals = {
-        "own reply": lambda r, n: r.incr,
-        "GET": lambda r, n: lambda i: r.incr(i) and int(r.get(i)),
-    }
-    notes = keylab.bench(rivals, [20], rounds=1).verdict().notes
-    assert [note[:13] for note in notes if "reads after it has written" in note] == [
-        "“call” in GET"
-    ]
+def test_a_popped_item_is_shown_as_lost():
+    run, _ = judged(layouts.draining_queue)
+    assert run.evidence["crash"].endswith("call(5) has popped 0, which is lost with its caller")
 
 
 def test_a_write_that_only_the_many_calls_for_growth_reach_withholds_the_proof(monkeypatch):

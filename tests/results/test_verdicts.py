@@ -57,10 +57,10 @@ def test_an_unsafe_layout_is_not_recommended_over_a_safe_one():
     unsafe = run("Unsafe", read=1, write=1, bytes_each=1, safety={**SAFE, "resend": False})
     both = result(unsafe, run("Safe"))
     verdict = both.verdict()
-    assert verdict.headline.startswith("Pick Safe for the least time of those that are safe, at 1k")
+    assert verdict.headline.startswith("Pick Safe at 1k things: ")
     assert verdict.losers == {
         "Unsafe": "takes ≈1 kB, ≈1 µs per call, but does not survive a resend. It would save "
-        '≈99% of the time, and accept=["resend"] lets it in'
+        '≈99% of the time. Hint: accept=["resend"] lets it in'
     }
     assert both.verdict(accept=["resend"]).winners == ["Unsafe"]
     assert both.verdict(max_memory=5_000).headline.startswith(
@@ -84,7 +84,9 @@ def safety(race, crash, resend):
         (safety(False, True, True), safety(None, None, None), "race"),
         (safety(True, True, False), safety(False, True, True), None),
         (safety(None, True, False), safety(False, True, True), None),
-        (safety(None, None, None), SAFE, None),
+        (safety(None, None, None), SAFE, "race"),
+        (safety(True, None, True), safety(None, True, True), None),
+        (safety(None, True, True), safety(True, False, True), None),
     ],
 )
 def test_hazards_are_weighed_one_at_a_time_and_the_race_first(quick, slow, lost_to):
@@ -112,25 +114,31 @@ def test_only_bench_accepts_a_resend_by_default():
     assert both.verdict().winners == ["Set"]
     both.setup["proof"] = "shape"
     assert both.verdict().winners == ["Counter"] and both.verdict(accept=[]).winners == ["Set"]
-    assert "Counter does not survive a resend. To weigh that" in both.verdict().notes[0]
+    assert "Counter does not survive a resend. Hint: to weigh" in both.verdict().notes[0]
+    assert both.verdict(accept=["race"]).winners == ["Counter"]
 
 
-@pytest.mark.parametrize(("cost", "winner"), [(100, "Proven"), (67, "Proven"), (66, "Plain")])
 @pytest.mark.parametrize("goal", ["time", "memory"])
-def test_fewer_proofs_must_be_a_third_cheaper(goal, cost, winner):
+@pytest.mark.parametrize(("cost", "saving"), [(100, ""), (1, "≈99%")])
+def test_unproven_loses_to_proven_at_any_cost(goal, cost, saving):
     plain = run("Plain", read=cost, write=cost, bytes_each=cost, safety=safety(None, None, True))
     both = result(plain, run("Proven"))
     verdict = both.verdict(goal=goal)
-    assert verdict.winners == [winner]
-    assert ("though it is unproven" in verdict.headline) == (winner == "Plain")
-    assert ("of those that are safe" in verdict.headline) == (cost == 67)
+    assert verdict.winners == ["Proven"] and "is unproven for a race" in verdict.losers["Plain"]
+    assert verdict.losers["Plain"].partition("would save ")[2][:4] == saving
     assert "Plain" in both.verdict(goal=goal, accept=["race", "crash"]).winners
+    assert ", though it is unproven: " in result(plain).verdict(goal=goal).headline
 
 
-def test_a_tie_goes_to_keys_that_expire_and_a_pick_without_ttls_is_told():
-    expiring = run("Expiring", uses_ttls=True)
-    assert result(run("Lasting"), expiring).verdict().lost_on == {"Lasting": "TTLs"}
-    notes = result(run("Lasting", read=1), expiring).verdict().notes
+def test_a_saving_within_a_tie_is_not_offered():
+    racy = run("Racy", read=97, write=97, safety=safety(False, True, True))
+    assert "would save" not in repr(result(racy, run("Safe")).verdict())
+
+
+def test_ttls_break_no_tie_but_a_pick_without_any_is_told():
+    expiring = run("Expiring", ttl_share=1)
+    assert result(run("Lasting", ttl_share=0), expiring).verdict().losers == {}
+    notes = result(run("Lasting", read=1, ttl_share=0), expiring).verdict().notes
     assert notes == ["The keys of Lasting never expire, unlike those of Expiring."]
 
 
@@ -145,13 +153,7 @@ def test_a_long_stall_of_the_pick_is_told(own, other, told):
 def test_the_least_is_claimed_only_among_those_for_which_it_is_true():
     assert "Pick Lean for the least memory at" in RIVALS.verdict(goal="memory").headline
     headline = RIVALS.verdict(goal="memory", max_stall_ms=5).headline
-    assert "Pick Chatty for the least memory of those that qualify, at" in headline
-
-
-def test_a_pick_that_fails_an_accepted_hazard_is_not_simply_called_safe():
-    racy = run("Racy", safety=safety(False, True, True))
-    both = result(racy, run("Counter", read=1, safety=safety(True, True, False)))
-    assert "of those that are safe apart from a race, at" in both.verdict(accept="race").headline
+    assert headline.startswith("Pick Chatty at 1k things: ")
 
 
 def test_a_mix_is_given_to_with_constraints_as_to_verdict():

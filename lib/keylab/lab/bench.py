@@ -18,6 +18,7 @@ from keylab.lab.answers import cautions
 from keylab.lab.answers.checking import AnswerCheck
 from keylab.lab.checks import Checks
 from keylab.lab.contest import Contest
+from keylab.lab.forks import CallerError
 from keylab.lab.layouts.calls import Raises, UserFunction, new_runner, operations_of
 from keylab.lab.layouts.entries import Entry, Launch, enter, launches_of, still_in, with_servers
 from keylab.lab.layouts.failures import UNSENT
@@ -205,14 +206,17 @@ class FunctionContest(Contest):
             if any(run.name == entry.run.name for run in timed)
         ]
         repeats = Repeats(twins, timed, self.load, self.checks)
-        with with_servers(twins):
-            bar.set_description("looking for growth")
-            repeats.measure_growth()
-            if self.checks.safety:
-                bar.set_description("comparing histories")
-                self.differences = repeats.differences(self.random)
-                bar.set_description("exploring")
-                repeats.judge_hazards()
+        try:
+            with with_servers(twins):
+                bar.set_description("looking for growth")
+                repeats.measure_growth()
+                if self.checks.safety:
+                    bar.set_description("comparing histories")
+                    self.differences = repeats.differences(self.random)
+                    bar.set_description("exploring")
+                    repeats.judge_hazards()
+        except CallerError as error:
+            repeats.cautions.append(f"The layouts could not be repeated: {error}.")
         self.cautions = [*cautions.not_compared(self.random), *repeats.cautions]
 
     def _sample(

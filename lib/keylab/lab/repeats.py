@@ -19,7 +19,7 @@ from keylab.lab.layouts.player import Load, Player, StillPlayer
 from keylab.lab.memory.growth import growth_of
 from keylab.results.runs import Difference, Growth, Run
 
-FEW_ITEMS = 10
+FEW_ITEMS, MOST_ITEMS = 10, 10_000
 
 
 class Repeated(NamedTuple):
@@ -33,20 +33,25 @@ class Repeats:
         """`runs` are those of the entries at every size. What is found here holds for them all."""
         self._entries, self._load, self._checks = entries, load, checks
         self._runs = {entry: [r for r in runs if r.name == entry.run.name] for entry in entries}
-        self._smallest = min((run.size for run in runs), default=1)
-        self._n = min(FEW_ITEMS, self._smallest)
+        # A layout need not be right at a size that nobody asked for, so there is a second choice.
+        smallest = min((run.size for run in runs), default=1)
+        self._sizes = min(FEW_ITEMS, smallest), smallest if smallest <= MOST_ITEMS else FEW_ITEMS
         self.cautions: list[str] = []
 
     def measure_growth(self) -> None:
-        found = side_by_side([partial(self._repeat, entry) for entry in self._entries])
+        for n in dict.fromkeys(self._sizes):
+            found = side_by_side([partial(self._repeat, entry, n) for entry in self._entries])
+            if all(each.habits for each in found):
+                break
+        self._n = n
         self._repeated = dict(zip(self._entries, found, strict=True))
         for entry, repeated in self._repeated.items():
             entry.sent = repeated.sent
             for run in self._runs[entry]:
                 run.growth = repeated.growth
 
-    def _repeat(self, entry: Entry) -> Repeated:
-        player = Player([entry], self._load, self._n, self._checks.repeat_seconds)
+    def _repeat(self, entry: Entry, n: int) -> Repeated:
+        player = Player([entry], self._load, n, self._checks.repeat_seconds)
         try:
             with player.running():
                 habits = habits_of(player)
@@ -54,7 +59,7 @@ class Repeats:
         except Stuck:
             unknown = Growth(None, 0, player.too_slow, cut_short=True)
         except Exception as error:
-            why = f"it does not work with n={self._n}: {explained(error)}"
+            why = f"it does not work with n={n}: {explained(error)}"
             unknown = Growth(None, 0, why, cut_short=True)
         return Repeated(None, dict.fromkeys(entry.sent, unknown), entry.sent)
 
@@ -74,10 +79,7 @@ class Repeats:
             if each.uses_server_clock
         ]
         by_name = {entry.run.name: each for entry, each in habits.items()}
-        for n in (
-            self._n,
-            self._smallest,
-        ):  # A layout need not be right at a size nobody asked for.
+        for n in (self._n, self._sizes[1]):
             player = StillPlayer(list(habits), self._load, n, self._checks.repeat_seconds)
             histories = Histories(player, by_name, self._checks.tolerance, random)
             if not histories.differ_at_once():
@@ -89,7 +91,7 @@ class Repeats:
         return found
 
     def judge_hazards(self) -> None:
-        limits = self._n, self._checks.timeout, self._checks.search_seconds
+        limits = self._sizes[0], self._checks.timeout, self._checks.search_seconds
         searches = [
             partial(survival_of, entry, repeated.growth, *limits)
             for entry, repeated in self._repeated.items()

@@ -209,7 +209,7 @@ class Measurements:
                 f"result.save({str(baseline)!r}), and commit it."
             )
         saved = files.load(baseline, {"result": Measurements.from_saved})
-        found = regressions(saved.setup, saved.runs, self.setup, self.runs, self.where)
+        found = regressions(saved.setup, saved.runs, self.setup, self.runs, self.amount)
         for each in found:
             log.warning("%s", each)
         return list(map(Story, found))

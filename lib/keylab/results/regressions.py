@@ -13,9 +13,9 @@ NOISE_BYTES = 500  # by which two readings of the same data can differ
 
 
 def regressions(
-    old_setup: Setup, old: list[Run], setup: Setup, new: list[Run], where: Callable[[int], str]
+    old_setup: Setup, old: list[Run], setup: Setup, new: list[Run], amount: Callable[[int], str]
 ) -> list[str]:
-    """`where` puts a size into words."""
+    """`amount` puts a size into words."""
     for server in old_setup["servers"].keys() & setup["servers"].keys():
         then, now = (each["servers"][server]["version"] for each in (old_setup, setup))
         if then != now:
@@ -25,7 +25,7 @@ def regressions(
             )
     runs, found = {(run.name, run.size): run for run in new}, []
     for before in (run for run in old if run.status == "ok"):
-        run, at = runs.get((before.name, before.size)), where(before.size)
+        run, at = runs.get((before.name, before.size)), f"at {amount(before.size)}"
         if not run:
             found.append(f"{before.name} is missing {at}.")
         elif run.status != "ok":

@@ -68,7 +68,7 @@ def decide(
     differing = [each.story for each in differences if each.parts([row.name for row in fit])]
     if differing and "difference" not in wanted.accept:
         headline = f"No pick {where}: the layouts do different jobs."
-        advice = f'Drop the layout that is wrong{HINT}accept=["difference"] picks among them all.'
+        advice = f'keylab cannot tell which is right{HINT}drop one, or accept=["difference"].'
         return Verdict([], losers, headline, [*differing, advice], layouts, wanted, lost_on, [])
     drop("constraints", {row.name: _over_ceilings(row, wanted) for row in running})
     eligible = list(running)

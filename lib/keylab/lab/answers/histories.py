@@ -73,8 +73,8 @@ class Histories:
         afterwards = (*reads, *(call for write in writes for call in (write, *reads)))
         yield from ((write, *afterwards) for write in writes)
         yield (MUCH_LATER, *afterwards)
-        yield from ((*[write] * BEFORE_A_YEAR, MUCH_LATER, *afterwards) for write in writes)
         yield from ((*[write] * MANY, *afterwards) for write in writes)
+        yield from ((*[write] * BEFORE_A_YEAR, MUCH_LATER, *afterwards) for write in writes)
 
     def _shortest(self, history: Calls, found: Difference) -> Difference:
         """Make each call as few times as still lets the last one differ."""

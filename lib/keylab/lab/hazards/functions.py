@@ -93,7 +93,7 @@ class Search:
         return doubts
 
     def _unlike_the_measured(self, name: str, made: list[MadeCall]) -> str:
-        if all(isinstance(each.answer, NoAnswer) for each in made) and self._growth[name].reason:
+        if all(isinstance(each.answer, NoAnswer) for each in made):
             return f"never returns with n={self._rehearsal.n} (it {made[0].answer.why})"
         seen = BOOKKEEPING | commands(step for each in made for step in each.steps)
         unseen = self._sent[name] - seen - (set() if name in self._writers else self._shapes.reads)

@@ -70,7 +70,7 @@ class Rehearsal:
     def running(self) -> Iterator[None]:
         start = partial(server, self._launch.config, self._launch.binary)
         options = dict(self._launch.client_options)
-        if self._launch.nodes and not options.get("retry"):  # A cluster client resends even so.
+        if self._launch.nodes:  # No setting stops a cluster client's pipeline from resending.
             options.pop("retry", None)
         subject = Subject(self._set_up, {}, self._look, NO_FAULTS, self._timeout, start, options)
         with running(subject) as self._runner:
