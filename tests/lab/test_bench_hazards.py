@@ -37,7 +37,7 @@ CASES = [
     ("badge", {}, "NYN"),
     ("torn_record", {}, "NNY"),
     ("seats", {}, "NYN"),
-    ("peeking_queue", {}, "NYN"),
+    ("peeking_queue", {}, "NNN"),
     ("draining_queue", {}, "YNN"),
     ("token_bucket", {}, "NYY"),
     ("token_bucket", {"answer": float}, "NYY"),

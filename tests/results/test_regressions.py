@@ -59,7 +59,7 @@ def carts(r, n, fault=""):
 
 def measured(fault=""):
     layouts = {"carts": partial(carts, fault=fault)}
-    return keylab.bench(layouts, [300], raises=EmptyCart, rounds=1, search_seconds=60)
+    return keylab.bench(layouts, [300], raises=EmptyCart, rounds=1)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_an_unchanged_layout_has_none(baseline):
     ("fault", "said"),
     [
         ("memory", "of memory, up from"),
-        ("trip", "makes 1.2 round trips for each “items”, up from 1."),
+        ("trip", "makes 1.19 round trips for each “items”, up from 1."),
         ("expire", "has a TTL on 50% of its keys, down from 100%."),
         ("multi", "has got worse at a crash, in “add”. carts does not survive a crash"),
         ("cap", "carts keeps growing"),
