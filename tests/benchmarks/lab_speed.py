@@ -1,6 +1,7 @@
 """The lab against the fastest way to do the same work."""
 
 import csv
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from keylab.jobs import activity, directory, records, reminders, sets, timers
 from keylab.lab.check import missing_commands
 from keylab.lab.layouts.loading import load
 from tests.benchmarks.targets import at_most, pipe, seconds, section, write_commands
+from tests.support import ROOT
 
 benchmark = section("The lab's own speed")
 
@@ -144,3 +146,32 @@ def advice_time():
             )
         taken = seconds(keylab.advise, path, key="national_code", size="100M")
     yield at_most("`advise`, a CSV of 1M records, for 100M", "the clock", taken, 60, " s")
+
+
+RELEASE_0_5 = "ceaea1a"
+FIRST_ANSWERS = {
+    "the README's `compare`": "from keylab.jobs import reminders; import keylab; "
+    "keylab.compare(reminders, sizes=['10k']).verdict(max_memory='500kB', rtt_ms=0.5)",
+    "`keylab advise`, a CSV of 200 rows, for 100M": "from keylab.cli import main; "
+    "main(['advise', 'people.csv', '--key', 'national_code', '--size', '100M'])",
+}
+
+
+@benchmark
+def first_answers():
+    """Each is a whole process. The earlier release comes from the repository's history."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE_0_5, "lib"], cwd=ROOT)
+        subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+        rows = (ROOT / "data/people.csv").read_bytes().splitlines(keepends=True)
+        Path(folder, "people.csv").write_bytes(b"".join(rows[:201]))
+
+        def taken(program, root):
+            options = {"cwd": folder, "env": {**os.environ, "PYTHONPATH": str(Path(root, "lib"))}}
+            return seconds(subprocess.check_output, [sys.executable, "-c", program], **options)
+
+        for work, program in FIRST_ANSWERS.items():
+            pairs = [(taken(program, ROOT), taken(program, folder)) for _ in range(3)]
+            ours, theirs = map(median, zip(*pairs, strict=True))
+            yield at_most(f"{work}: time", "release 0.5.0", ours / theirs, 0.6)
+            yield at_most(f"{work}: time", "the clock", ours, 5, " s")

@@ -7,7 +7,6 @@ from statistics import median
 from unittest.mock import patch
 
 import keylab
-from keylab.results.runs import Growth
 from tests.benchmarks.targets import at_most, gain, seconds, section, within
 from tests.crosschecks import settle_by_reading
 
@@ -16,7 +15,6 @@ benchmark = section("`bench`")
 # In a new process, which has yet to import the lab and to measure the server's hash tables.
 PROGRAM = """
 import sys, time, keylab
-from keylab.results.runs import Growth
 from tests.benchmarks import plain_functions
 LAYOUTS = getattr(plain_functions, sys.argv[1])
 with keylab.server() as r:
@@ -114,12 +112,14 @@ def log(cap, r, n):
 
 @benchmark
 def bench_searches():
-    run = partial(keylab.bench, [ten_operations], ["1k"])
-    with patch("keylab.lab.bench.FunctionContest._growth", return_value=Growth(0, 0)):
-        run(safety=False)  # It imports the lab, and measures the server's hash tables.
-        without = seconds(run, safety=False)
-    added = seconds(run) - without
-    yield at_most("ten operations: time for hazards and growth", "a run without", added, 10, " s")
+    for count in (1, 2):  # One layout has no histories to compare, and no rival to run beside.
+        run = partial(keylab.bench, dict.fromkeys("ab"[:count], ten_operations), ["1k"])
+        with patch("keylab.lab.bench.FunctionContest.finish"):
+            run()  # It imports the lab, and measures the server's hash tables.
+            without = seconds(run)
+        added, case = (seconds(run) - without) / count, f"{count} in the contest"
+        work = "ten operations: time for growth, histories and hazards, for each layout"
+        yield at_most(work, "a run without", added, 12, " s", case)
 
     result = keylab.bench({"capped": partial(log, 50), "uncapped": partial(log, None)}, ["1k"])
     with keylab.server() as r:

@@ -39,7 +39,8 @@ class Carts:
         return found
 
     def checkout(self, user):
-        found, _ = self.r.pipeline().hgetall(f"cart:{user}").delete(f"cart:{user}").execute()
+        pipe = self.r.pipeline(transaction=self.fault != "multi")
+        found, _ = pipe.hgetall(f"cart:{user}").delete(f"cart:{user}").execute()
         if not found:
             raise EmptyCart(user)
         return found
@@ -78,7 +79,7 @@ def test_an_unchanged_layout_has_none(baseline):
         ("memory", "of memory, up from"),
         ("trip", "makes 1.19 round trips for each “items”, up from 1."),
         ("expire", "has a TTL on 50% of its keys, down from 100%."),
-        ("multi", "has got worse at a crash, in “add”. carts does not survive a crash"),
+        ("multi", "is less safe in “add” and “checkout”. carts does not survive a race (checkout("),
         ("cap", "carts keeps growing"),
     ],
 )

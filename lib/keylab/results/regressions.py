@@ -83,6 +83,6 @@ def _less_safe(before: Run, run: Run) -> Iterator[str]:
     for hazard in HAZARDS:
         if names := units.listing([f"“{name}”" for name in worse_at(hazard)]):
             why = run.evidence.get(hazard, "it was not judged")
-            story = run.counterexamples.get(hazard, f"It is unproven: {why}")
-            yield f"{run.name} has got worse at a {hazard}, in {names}. {story}."
+            doubt = f"{run.name} is no longer proven to survive a {hazard}: {why}"
+            yield f"{run.name} is less safe in {names}. {run.counterexamples.get(hazard, doubt)}."
     yield from growth_notes(run, worse_at("growth"))
