@@ -20,7 +20,6 @@ from keylab.advice.advice import Advice
 from keylab.advice.corrections import margin
 from keylab.advice.ids import IdPattern
 from keylab.jobs import records
-from keylab.lab.compare import JobContest
 from keylab.lab.layouts.loading import stream
 from keylab.lab.memory.readings import bytes_of, measure_memory
 from keylab.servers.single import has_command
@@ -47,8 +46,7 @@ MANY_FIELDS = [layout for layout in records.Records.palette if layout is not rec
 def no_search_for_races_and_little_timing():
     """Both take most of the time of a small advice. test_every_layout makes the search."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(JobContest, "explore", lambda self, entry: None)
-        patch.setattr(stores, "compare", partial(stores.compare, rounds=1))
+        patch.setattr(stores, "compare", partial(stores.compare, rounds=1, safety=False))
         patch.setattr(membership, "bench", partial(membership.bench, rounds=1))
         yield
 

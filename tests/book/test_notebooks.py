@@ -75,8 +75,8 @@ keylab.under_load = hurried(keylab.under_load, seconds=0.2)
 """
 # The growth of each slow operation takes seconds to give up on, and most notebooks never show it.
 LITTLE_TIME_FOR_GROWTH = """
-from unittest.mock import patch
-patch("keylab.lab.memory.growth.SECONDS", 0.5).start()
+keylab.bench = hurried(keylab.bench, repeat_seconds=2)
+keylab.under_load = hurried(keylab.under_load, repeat_seconds=2)
 """
 # Claims that the prose makes for any settings, and not only for the defaults.
 ALWAYS_TRUE = {"04-duplicate-sets.ipynb": ["sets.duplicates holds under half as much"]}

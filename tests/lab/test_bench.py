@@ -474,10 +474,9 @@ def test_ttl_share_is_that_of_the_moment_with_the_most_keys():
     def made_by_calls(r, n):
         return {"add": lambda i: r.set(i, 1, ex=600), "drop": r.delete}
 
-    layouts = {"loaded": loaded, "calls": made_by_calls}
-    layouts["empty"] = lambda r, n: {"drop": lambda i: r.ping()}
-    shares = keylab.bench(layouts, [20], **QUICK).table.groupby("layout").ttl_share.first()
-    assert (shares.loaded, shares.calls) == (0.75, 1) and pd.isna(shares["empty"])
+    layouts = {"calls": made_by_calls, "loaded": loaded, "empty": lambda r, n: {"drop": r.exists}}
+    shares = [keylab.bench(dict([it]), [20], **QUICK).table.ttl_share[0] for it in layouts.items()]
+    assert shares[:2] == [1, 0.75] and pd.isna(shares[2])
 
 
 def test_the_limit_of_a_compact_encoding_is_named_where_it_was_passed():

@@ -75,6 +75,8 @@ def test_it_saves_loads_and_draws(result, tmp_path):
 
 
 def test_callers_are_processes_that_share_out_the_numbers_and_really_contend(tmp_path):
+    niceness = os.nice(0)
+
     def watching(r, n):
         def add_one(pipeline):
             count = int(pipeline.get("n") or 0)
@@ -84,14 +86,14 @@ def test_callers_are_processes_that_share_out_the_numbers_and_really_contend(tmp
 
         def call(i):
             r.transaction(add_one, "n")
-            with (tmp_path / str(os.getpid())).open("a") as file:
-                print(i, file=file)
+            if os.nice(0) > niceness:  # Only the callers under load give way to the server.
+                with (tmp_path / str(os.getpid())).open("a") as file:
+                    print(i, file=file)
 
         return call
 
     row = under_load([watching], 10, clients=4, seconds=0.5).table.iloc[0]
     assert row.round_trips_under_load > 1.2 * row.round_trips
-    (tmp_path / str(os.getpid())).unlink()
     firsts = sorted(path.read_text().split()[0] for path in tmp_path.iterdir())
     assert firsts == sorted(map(str, islice(item_numbers(10), 4)))
 

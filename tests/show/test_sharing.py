@@ -38,7 +38,7 @@ def test_a_saved_result_opens_whole_and_marked(tmp_path):
         loaded.table.drop(columns="basis"), original.table.drop(columns="basis")
     )
     assert set(loaded.table.basis) == {"recorded", "forecast"}
-    assert json.loads((tmp_path / "saved.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "saved.json").read_text())["version"] == 3
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
@@ -55,7 +55,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     [
         (lambda text: text[:100], "cut short"),
         (lambda text: "[]", "not a result"),
-        (lambda text: text.replace('"version":2', '"version":3'), "upgrade keylab"),
+        (lambda text: text.replace('"version":3', '"version":4'), "upgrade keylab"),
         (lambda text: text.replace('"samples"', '"simples"'), "damaged"),
     ],
 )
@@ -158,7 +158,7 @@ def review_of(rivals, tmp_path, **constraints):
     return (tmp_path / "review.md").read_text()
 
 
-def test_the_markdown_has_the_verdict_one_table_and_the_deciding_counterexample(tmp_path):
+def test_the_markdown_has_the_verdict_one_table_and_every_counterexample(tmp_path):
     def racy(name, story, **figures):
         evidence = {"race": story, "resend": "(x):\none line"}
         safety = {"race": False, "crash": None, "resend": False}
@@ -175,14 +175,20 @@ def test_the_markdown_has_the_verdict_one_table_and_the_deciding_counterexample(
         run("Dear", trips=4, growth=growth),
     )
     page = review_of(rivals, tmp_path, rtt_ms=1)
-    assert "**Pick Safe for the least time of those that come closest" in page
+    assert "**Pick Safe at 1k things, though it keeps growing: " in page
     assert page.count("| :--") == 1 and "| “read” | “write” | mean time |" in page
     assert "≈100 µs, 3 round trips | ≈3.1 ms | ≈52 B (write) | passes | passes | passes |" in page
     assert "≈300 µs, 1 round trip | ≈1.2 ms |  | FAILS | unproven | FAILS |" in page
     assert "```text\nQuick does not survive a race (x):\n1\n2\n```" in page
     assert re.findall(r"(?m)^- (\w+)", page) == ["Quick", "Safe"]
     assert "Safe keeps growing" in page and "Measured on Redis 7.0.15; a CPU" in page
-    assert "```" not in review_of(rivals, tmp_path, accept=["race", "resend"], rtt_ms=1)
+    assert "It would save" in page and "accept=" not in page
+    lenient = review_of(rivals, tmp_path, accept=["race", "resend"], rtt_ms=1)
+    assert re.findall(r"(\w+) does not survive a (\w+) \(", lenient) == [
+        ("Slow", "race"),
+        ("Quick", "race"),
+    ]
+    assert "accept=" not in lenient
     rivals.report(tmp_path / "review.markdown", rtt_ms=1)
     assert (tmp_path / "review.markdown").read_text() == page
 
