@@ -59,8 +59,8 @@ def explore(
       `finally` blocks run, but they can no longer reach Redis.
     - `resends`: a reply is lost. The client then does what redis-py 8's `Redis(...)` does: it sends
       the command or the whole pipeline again, or raises WatchError if it was watching keys. A
-      client made by `from_url` or on your own pool does not resend; pass `retry=None` to explore
-      that kind. Under an asyncio timeout, the reply may also arrive after the timeout has ended.
+      `Redis` made by `from_url` does not resend by default; pass `retry=None` to explore that
+      kind. Under an asyncio timeout, the reply may also arrive after the timeout has ended.
     - `expiries`: a key with a TTL expires before some step, however long its TTL is.
 
     Bounds.
