@@ -79,6 +79,10 @@ def trimmed_now_and_then(r, i, over):
         r.ltrim(i, 0, 299)
 
 
+def list_in_a_field(r, i, most):
+    r.hset("all", i, ((r.hget("all", i) or b"") + b"post,")[-most:])
+
+
 def worker(r, i, acknowledges):
     if not r.exists("jobs"):
         r.xgroup_create("jobs", "all", mkstream=True)
@@ -94,6 +98,7 @@ def worker(r, i, acknowledges):
         (window, 10**9, 30 * 86_400),
         (log_with_a_ttl, True, False),
         (trimmed_now_and_then, 10**6, 1_000),
+        (list_in_a_field, 10**6, 100),
         (worker, False, True),
     ],
 )

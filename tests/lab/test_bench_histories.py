@@ -71,12 +71,24 @@ def presence_in_lua(r, n, other):
     }
 
 
+def stock(r, n, other):
+    """A refused purchase leaves a debt, which shows only in a purchase after a delivery."""
+
+    def buy(i):
+        if not (sold := r.decr(i) >= 0) and not other:
+            r.incr(i)
+        return sold
+
+    r.mset(dict.fromkeys(range(n), 9))
+    return {"buy": buy, "deliver": lambda i: r.incrby(i, 1) is None}
+
+
 def clears_a_neighbour(r, n, other):
-    r.mset(dict.fromkeys(range(n + 1), "kept"))
+    r.mset(dict.fromkeys(range(n + 3), "kept"))
 
     def clear(i):
         if not r.delete(i) and other:
-            r.delete(i + 1)
+            r.delete(i + 3)
 
     return {"get": r.get, "clear": clear}
 
@@ -97,7 +109,8 @@ def raises_when_full(r, n, other):
         (voucher, "use(5), use(5) gives None in one, and b'valid' in other"),
         (backlog, "190 × put(5), next(5) gives b'first' in one, and b'0' in other"),
         (presence_in_lua, "beat(5) and a year, online(5) gives 0 in one, and 1 in other"),
-        (clears_a_neighbour, "2 × clear(5), get(6) gives b'kept' in one, and None in other"),
+        (clears_a_neighbour, "2 × clear(5), get(8) gives b'kept' in one, and None in other"),
+        (stock, "10 × buy(5) and deliver(5), buy(5) gives True in one, and False in other"),
         (raises_when_full, "50 × call(5), call(5) gives None in one, and <raised OverflowError>"),
     ],
 )
@@ -126,6 +139,15 @@ def feed_by_time(r, n, other):
 
     for i in [*range(n)] * 12:
         post(i)
+    return {"page": lambda i: (r.zrevrange if other else r.lrange)(i, 0, 9), "post": post}
+
+
+def latest_by_milliseconds(r, n, other):
+    posts = itertools.count(1_000, -1)
+
+    def post(i):
+        r.zadd(i, {next(posts): time.time_ns() // 10**6}) if other else r.lpush(i, next(posts))
+
     return {"page": lambda i: (r.zrevrange if other else r.lrange)(i, 0, 9), "post": post}
 
 
@@ -188,6 +210,7 @@ def whole_bytes_only(r, n, other):
     [
         (feed_by_time, ""),
         (ids_from_outside, "The answers of “page” were not compared"),
+        (latest_by_milliseconds, ""),
         (short_ttl, ""),
         (presence_by_server_time, "other uses the server's clock"),
         (blocking_workers, ""),

@@ -92,7 +92,8 @@ def growth_notes(run: Run, operations: Collection[str]) -> list[str]:
     ):
         notes.append(
             f"{run.name} keeps growing: after 2,000 calls on one item, it still adds "
-            f"{units.listing(growing)}. A higher cap cannot be seen."
+            f"{units.listing(growing)}. "
+            "A higher cap, or pruning once keys expire, cannot be seen."
         )
     return notes
 
@@ -114,6 +115,8 @@ def warnings(row: Row, rivals: list[Row], wanted: Constraints) -> Iterator[str]:
     name, run = row.name, row.run
     if run.drawback:
         yield f"{name} {run.drawback}."
+    if not row.memory:
+        yield f"{name} stores nothing when it is loaded, so its memory shows nothing."
     if errors := [e for each, e in run.answer_errors.items() if each in wanted.mix and e]:
         yield f"The answers of {name} were up to {share_off(max(errors))}."
     yield from _hazard_warnings(run, wanted)

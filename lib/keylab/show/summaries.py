@@ -26,14 +26,14 @@ def described(facts: ServerFacts) -> str:
         words += f" as a cluster of {facts['nodes']} on one machine"
     if not facts["allocator"].startswith("jemalloc"):
         words += f" with {facts['allocator']} malloc, not the usual jemalloc"
-    if changed := changed_settings(facts):
-        words += f" with {changed}"
+    if settings := given_settings(facts):
+        words += f" with {settings}"
     return words
 
 
-def changed_settings(facts: ServerFacts) -> str:
-    changed = [f"{name} set to {value}" for name, value in facts.get("config", {}).items()]
-    return f"changed server settings ({units.listing(changed)})" if changed else ""
+def given_settings(facts: ServerFacts) -> str:
+    """One of them may be the server's default, so they are not called changed."""
+    return units.listing([f"{name} set to {to}" for name, to in facts.get("config", {}).items()])
 
 
 def outcome_in_words(result: Measurements, run: Run, hazard: str) -> str:

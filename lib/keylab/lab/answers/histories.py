@@ -5,10 +5,10 @@ a lock-out that never ends only once time has passed.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import partial
-from itertools import combinations, product
+from functools import cache, partial
+from itertools import combinations, count, product
 from typing import Any, NamedTuple
 
 from keylab import units
@@ -21,7 +21,10 @@ from keylab.lab.layouts.player import StillPlayer
 from keylab.results.runs import Difference
 
 MANY, BEFORE_A_YEAR = 2_000, 130  # calls of one operation
+READ_ITEMS = 10
 REPLAYS = 4  # in which the answers must come again, for a difference to count
+REPLAY_TICK_US = 2  # so that what hangs on the size of a tick is random too
+SPACED_TICK_US = 1_001
 Answers = dict[str, Any]  # to one call, by layout
 # An operation's answers are compared whole. If they are random, then only for being empty.
 VIEWS: dict[str, Callable[[Any], Any]] = {"whole": lambda answer: answer, "empty": bool}
@@ -46,7 +49,7 @@ class Histories:
         reading = dict.fromkeys(name for each in habits.values() for name in each.operations)
         self._reads = tuple(
             ItemCall(name, item % player.n)
-            for item in (player.item, player.item + 1)
+            for item in range(player.item, player.item + min(player.n, READ_ITEMS))
             for name in reading
             if name not in self._writers
         )
@@ -70,7 +73,8 @@ class Histories:
 
     def _histories(self) -> Iterator[Calls]:
         reads, writes = self._reads, [ItemCall(name, self._player.item) for name in self._writers]
-        afterwards = (*reads, *(call for write in writes for call in (write, *reads)))
+        # The writes come twice, so that each follows each, whatever their order.
+        afterwards = (*reads, *(call for write in writes * 2 for call in (write, *reads)))
         yield from ((write, *afterwards) for write in writes)
         yield (MUCH_LATER, *afterwards)
         yield from ((*[write] * MANY, *afterwards) for write in writes)
@@ -79,18 +83,20 @@ class Histories:
     def _shortest(self, history: Calls, found: Difference) -> Difference:
         """Make each call as few times as still lets the last one differ."""
 
-        def still_differs(call: ItemCall, times: int) -> bool:
+        def still_differs(calls: Collection[ItemCall], times: int) -> bool:
             nonlocal history, found
-            surplus = {*[at for at, each in enumerate(history[:-1]) if each == call][times:]}
+            surplus = {*[at for at, each in enumerate(history[:-1]) if each in calls][times:]}
             trial = tuple(each for at, each in enumerate(history) if at not in surplus)
-            played = self._in_a_fork(trial, 0)
-            if played.difference and played.until == trial:
-                history, found = trial, played.difference
+            if surplus and (played := self._in_a_fork(trial, 0)).until == trial:
+                history, found = trial, played.difference or found
             return history == trial
 
+        still_differs(self._reads, 0)
         for call in dict.fromkeys(history[:-1]):
-            if still_differs(call, fewer := history[:-1].count(call) - 1):
-                bisect_left(range(fewer), True, key=partial(still_differs, call))
+            # Short trials are quick, so the count is doubled before it is halved.
+            enough = next(n for n in count() if still_differs([call], 2**n // 2))
+            fewer = range(2**enough // 4 + 1, history[:-1].count(call))
+            bisect_left(fewer, True, key=partial(still_differs, [call]))
         return found
 
     def _in_a_fork(self, history: Calls, replays: int) -> Played:
@@ -101,13 +107,17 @@ class Histories:
 
     def _compare(self, history: Calls, replays: int) -> Played:
         with self._player.running():
-            first = self._play(history)
+            first, spaced = self._play(history), cache(partial(self._play, history, SPACED_TICK_US))
             for (at, answers), view in product(enumerate(first), VIEWS):
                 name, until = history[at].operation, history[: at + 1]
                 if (name, view) in self.random or not (found := self._split(until, answers, view)):
                     continue
+                # A list that is ordered by milliseconds is all ties while the clock stands still.
+                are_lists = all(isinstance(each, list) for each in answers.values())
+                if are_lists and spaced()[at:] and not self._split(until, spaced()[at], view):
+                    continue
                 # A replay goes twice as far, where what only happened to repeat does not.
-                plays = (self._play(history[: 2 * at + 10], again=True) for _ in range(replays))
+                plays = (self._play(history[: 2 * at + 10], REPLAY_TICK_US) for _ in range(replays))
                 if all(self._repeats(history, first, again, at, view) for again in plays):
                     return Played(until, found, self.random, "")
                 self.random.add((name, view))
@@ -115,10 +125,10 @@ class Histories:
             (), None, self.random, self._player.too_slow if len(first) < len(history) else ""
         )
 
-    def _play(self, history: Calls, again: bool = False) -> list[Answers]:
+    def _play(self, history: Calls, tick_us: int = 1) -> list[Answers]:
         """The layouts take turns at each call, so that they see one clock that never goes back."""
         player, playing, answers = self._player, self._player.entries, list[Answers]()
-        player.tick_us = 2 if again else 1  # What hangs on the size of a tick is random too.
+        player.tick_us = tick_us
         with suppress(Stuck):
             player.load()
             for call in history:

@@ -5,13 +5,16 @@ local LENGTH = {
   set = length_of('SCARD'), zset = length_of('ZCARD'),
   hash = function(key) -- A field with a TTL of its own is not counted.
     local fields = redis.call('HKEYS', key)
-    local length = #fields
+    local length, bytes = #fields, 0
     for _, field in ipairs(fields) do
       local ttl = redis.pcall('HPTTL', key, 'FIELDS', 1, field)
-      if ttl.err then break end -- The server has no such TTLs.
-      if ttl[1] >= 0 then length = length - 1 end
+      if not ttl.err and ttl[1] >= 0 then -- It is an error if the server has no such TTLs.
+        length = length - 1
+      else
+        bytes = bytes + redis.call('HSTRLEN', key, field)
+      end
     end
-    return length
+    return length + math.floor(bytes / 1000) -- A value can grow too, by more than a counter does.
   end,
   stream = function(key) -- A capped stream swings by a node, so it is counted in nodes of 100.
     local entries = redis.call('XLEN', key)
