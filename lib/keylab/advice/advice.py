@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from html import escape
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -15,9 +15,10 @@ from keylab.results.measurements import Size
 from keylab.results.runs import HAZARDS
 from keylab.results.tables import Row
 from keylab.results.verdicts import Verdict
-from keylab.show.comparisons import verdict_chart
-from keylab.show.figure import Chart
 from keylab.show.result import Result
+
+if TYPE_CHECKING:
+    from keylab.show.figure import Chart
 
 # Two numbers in a layout's commands depend on the size: the `capacity=` in the line that makes the
 # store, and the number of buckets in a bucket's key.
@@ -91,8 +92,10 @@ class Advice(Result):
     def with_constraints(self, mix: Mapping[str, float] | None = None, **constraints: Any) -> Self:
         return super().with_constraints(mix, **with_plain_goal(constraints))
 
-    def plot(self, metric: str | None = None, *args: Any, **options: Any) -> Chart:
+    def plot(self, metric: str | None = None, *args: Any, **options: Any) -> "Chart":
         """Chart the verdict under the given constraints, or a metric as `Result.plot` does."""
+        from keylab.show.comparisons import verdict_chart  # matplotlib is slow to import
+
         if metric:
             return super().plot(metric, *args, **options)
         return verdict_chart(self, self.verdict(**options))

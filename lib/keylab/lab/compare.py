@@ -38,7 +38,7 @@ def compare(
     servers: Mapping[str, Mapping[str, Any]] | None = None,
     safety: bool = True,
     seed: int = 0,
-    rounds: int = 25,
+    rounds: int = 15,
     budget: float = 0.4,
 ) -> Result:
     """Measure rival layouts of one job, each on a fresh server of its own.

@@ -95,8 +95,12 @@ class Contest(ABC):
         # The servers that run the pilot loads are used again for the largest size.
         with thawed(), progress_bar(steps) as bar, with_servers(entries), ExitStack() as stack:
             servers = {e.run.server: machine.server_facts(e.r, e.launch.config) for e in entries}
-            self._admit_all(entries, ordered, bar)
+            for entry in entries:
+                bar.set_description(f"checking {entry.run.name}")
+                self.admit(entry)
+                bar.update()
             self.explore(still_in(entries), stack)
+            _require_room(entries, ordered[-1], sum(self._pilot(e, ordered) for e in entries))
             try:
                 for size in ordered:
                     sized = [_at(entry, size) for entry in entries]
@@ -109,16 +113,6 @@ class Contest(ABC):
                     raise
                 raise Interrupted(self._result(servers, runs)) from None
             return self._result(servers, runs)
-
-    def _admit_all(self, entries: list[Entry], sizes: list[int], bar: Any) -> None:
-        """Check each layout, and refuse a size that would not fit."""
-        needed = 0.0
-        for entry in entries:
-            bar.set_description(f"checking {entry.run.name}")
-            self.admit(entry)
-            needed += self._pilot(entry, sizes)
-        _require_room(entries, sizes[-1], needed)
-        bar.update(len(entries))
 
     def _pilot(self, entry: Entry, sizes: list[int]) -> float:
         """Find the largest size at which the layout fits, and return the bytes it needs there."""

@@ -1,6 +1,5 @@
 """The runs of one comparison, and the questions that can be put to them."""
 
-import logging
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,8 +18,6 @@ from keylab.results.regressions import regressions
 from keylab.results.runs import HAZARDS, WEIGHED, Run, Setup, least_safe, plural
 from keylab.results.tables import METRICS, OF_GROWTH, OF_MEMORY, Row, one_of
 from keylab.results.verdicts import STATUS, Verdict, decide
-
-log = logging.getLogger("keylab")
 
 Size = int | str | None  # by default, the largest
 
@@ -201,7 +198,7 @@ class Measurements:
 
         It names a tenth more memory, more round trips, a lost proof, new growth, a `ttl_share`
         that fell by over 0.1, and whatever is missing or no longer works. It never looks at times.
-        The sentences are also logged, since pytest would cut them short in `assert not ...`.
+        The sentences are also printed, since pytest would cut them short in `assert not ...`.
         """
         if not Path(baseline).exists():
             raise FileNotFoundError(
@@ -211,7 +208,7 @@ class Measurements:
         saved = files.load(baseline, {"result": Measurements.from_saved})
         found = regressions(saved.setup, saved.runs, self.setup, self.runs, self.amount)
         for each in found:
-            log.warning("%s", each)
+            print(each)
         return list(map(Story, found))
 
     def survives(self, layout: str, *hazards: str) -> bool:
