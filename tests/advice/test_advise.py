@@ -46,7 +46,8 @@ MANY_FIELDS = [layout for layout in records.Records.palette if layout is not rec
 def no_search_for_races_and_little_timing():
     """Both take most of the time of a small advice. test_every_layout makes the search."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stores, "compare", partial(stores.compare, rounds=1, safety=False))
+        patch.setattr(stores, "ROUNDS", 1)
+        patch.setattr(stores, "compare", partial(stores.compare, safety=False))
         patch.setattr(membership, "bench", partial(membership.bench, rounds=1))
         yield
 

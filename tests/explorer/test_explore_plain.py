@@ -1,5 +1,7 @@
 """What only plain clients can do, and plain and asyncio clients together."""
 
+import subprocess
+import sys
 import threading
 import time
 
@@ -58,3 +60,32 @@ def test_a_thread_is_refused_although_it_hides_its_error():
 
     with pytest.raises(keylab.ExploreError, match="another thread"):
         keylab.explore(racing.nothing, [client], racing.nothing, patience=20)
+
+
+def test_a_search_runs_under_the_command_line_profiler(tmp_path):
+    (program := tmp_path / "locks.py").write_text(
+        "import keylab\n"
+        "def client(r):\n"
+        "    with r.lock('lock'): r.incr('n')\n"
+        "def counted(r, results): return r.get('n') == b'2'\n"
+        "assert keylab.explore(lambda r: None, [client] * 2, counted, max_tries=9).ok"
+    )
+    command = [sys.executable, "-m", "cProfile", "-o", tmp_path / "profile", program]
+    assert subprocess.run(command, capture_output=True, text=True).stderr == ""
+
+
+def test_a_search_for_the_first_failure_skips_only_the_resends_that_change_nothing():
+    def resent(client, invariant, **options):
+        return keylab.explore(lambda r: r.set("n", 0), [client], invariant, resends=1, **options)
+
+    def reads(r):
+        return r.get("n"), r.get("m")
+
+    def counts(r):
+        r.pipeline(transaction=False).get("n").incr("n").get("n").execute()
+
+    whole, first = (resent(reads, lambda r, _: True, stop_at_first=it) for it in (False, True))
+    assert whole.ok and first.ok and (whole.schedules, first.schedules) == (3, 1)
+    assert resent(counts, lambda r, _: r.get("n") == b"1", stop_at_first=True).counterexample
+    published = resent(lambda r: r.publish("news", 1), lambda r, _: True, stop_at_first=True)
+    assert published.schedules == 2

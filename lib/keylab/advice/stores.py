@@ -27,6 +27,7 @@ from keylab.show.result import Result
 AWKWARD = (Buckets, CompressedString)
 MEASURED_TTL = timedelta(days=1)  # Any TTL takes the same memory, and this one cannot run out.
 BUCKET_NUMBER = re.compile(r"(?<=bucket:)\d+(?=['\" ])")  # at the end of a key in a trace
+ROUNDS = 9  # of timing. The advice is mostly about memory, which needs none.
 TYPICAL = 1_000  # how many of the sampled records are used to check the layouts
 
 
@@ -85,7 +86,7 @@ def _measure(
     config, binary = {**question.config, **raised}, question.binary
     result = compare(
         job, layouts, [question.measured], config=config, binary=binary, seed=question.seed,
-        **options,
+        rounds=ROUNDS, **options,
     )  # fmt: skip
     with start(config, binary) as r:
         for layout, run in zip(layouts, result.runs, strict=True):
