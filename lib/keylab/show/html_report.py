@@ -88,7 +88,7 @@ def _every_figure(result: Measurements) -> dict[str, dict[str, summaries.Cells]]
         f"{what} {result.where(size)}": {
             row.label: {
                 METRICS[metric].label: row.about(metric)
-                for metric in ("bytes", *SAMPLED)
+                for metric in ("bytes", "ttl_share", *SAMPLED)
                 if metric in row.figures
             }
             for row in result.rows(size, operation)
