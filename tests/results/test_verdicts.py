@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from keylab import units
-from keylab.results.stats import estimate
+from keylab.results.stats import estimate, is_unclear
 from keylab.show.summaries import in_words
 from tests.made_up import SAFE, result, run
 
@@ -191,6 +191,13 @@ def test_the_interval_covers_the_true_median_95_times_in_100():
     figures = [estimate([rng.lognormvariate(0, 1) for _ in range(25)]) for _ in range(1_000)]
     assert 940 <= sum(figure.low <= 1 <= figure.high for figure in figures) <= 985
     assert estimate([3, 1, 2]) == (2, 1, 3) and estimate([5]) == (5, 5, 5)
+
+
+@pytest.mark.parametrize(
+    ("other", "unclear"), [([120] * 15, False), ([103] * 15, False), ([100] * 5 + [120] * 10, True)]
+)
+def test_only_a_slower_median_that_still_ties_needs_more_rounds(other, unclear):
+    assert is_unclear([[100] * 15, other]) == unclear
 
 
 def test_units():

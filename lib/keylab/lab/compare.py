@@ -24,6 +24,7 @@ from keylab.shards import Sharded
 from keylab.show.result import Result
 
 CHECK_SEQUENCES = 20
+ROUNDS, EXTRA_ROUNDS = 15, 10
 
 
 def compare(
@@ -38,7 +39,7 @@ def compare(
     servers: Mapping[str, Mapping[str, Any]] | None = None,
     safety: bool = True,
     seed: int = 0,
-    rounds: int = 15,
+    rounds: int | None = None,
     budget: float = 0.4,
 ) -> Result:
     """Measure rival layouts of one job, each on a fresh server of its own.
@@ -48,8 +49,9 @@ def compare(
     compares several, as in {"old": {"binary": ...}, "new": {"binary": ...}}.
 
     An operation is sampled once in each of `rounds`, or less often if that would take more than
-    `budget` seconds. `seed` fixes the data and the order of turns. `safety=False` skips the search
-    for races, crashes and resends.
+    `budget` seconds. By default there are 15 rounds, and up to 25 while it is unclear which layout
+    is the quickest. `seed` fixes the data and the order of turns. `safety=False` skips the
+    search for races, crashes and resends.
     """
     chosen = [] if layouts is None else listed(layouts, "layouts")
     job = find_job(job, chosen)
@@ -66,7 +68,8 @@ def compare(
         for layout in chosen
         for entry in enter(layout, layout.__name__, colours.index(layout), launches)
     ]
-    contest = JobContest(job, timed, safety, seed, rounds, budget)
+    contest = JobContest(job, timed, safety, seed, ROUNDS if rounds is None else rounds, budget)
+    contest.extra_rounds = EXTRA_ROUNDS if rounds is None else 0
     return contest.run(entries, job.sizes if sizes is None else sizes)
 
 

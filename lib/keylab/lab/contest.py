@@ -21,6 +21,7 @@ from keylab.lab.memory.hash_tables import slot_bytes, table_curve
 from keylab.lab.memory.readings import measure_memory
 from keylab.lab.progress import progress_bar
 from keylab.results.runs import Difference, Memory, Proof, Run, ServerFacts, Setup
+from keylab.results.stats import is_unclear
 from keylab.servers import copies
 from keylab.servers.processes import find_binary
 from keylab.show.result import Result
@@ -41,6 +42,7 @@ class Contest(ABC):
     proof: Proof = "scenarios"
     item, size_unit = "item", "items"
     smallest_sample = 1_000
+    extra_rounds = 0  # that are timed only while it is unclear which layout is the quickest
     steps_per_size: float = 2  # The progress bar moves once for loading and once for timing.
 
     def __init__(self, seed: int, rounds: int, budget: float) -> None:
@@ -76,7 +78,9 @@ class Contest(ABC):
         self.prepare(entries)
         turns = [(entry, series) for entry in entries for series in entry.series.values()]
         rng = Random(self.seed)
-        for round_number in range(1, self.rounds + 1):
+        for round_number in range(1, self.rounds + self.extra_rounds + 1):
+            if round_number > self.rounds and not self._is_unclear(still_in(entries)):
+                break
             for entry, series in rng.sample(turns, len(turns)):
                 if entry.run.status == "ok":
                     with entry.recording_failure():
@@ -84,6 +88,12 @@ class Contest(ABC):
             bar.update(len(entries) / self.rounds)
         for entry in still_in(entries):
             entry.run.samples = {name: series.samples for name, series in entry.series.items()}
+
+    def _is_unclear(self, entries: list[Entry]) -> bool:
+        return any(
+            is_unclear([entry.series[name].samples["latency_us"] for entry in entries])
+            for name in self.operations
+        )
 
     def run(self, entries: list[Entry], sizes: Iterable[int | str]) -> Result:
         ordered = sorted({*map(units.parse_count, listed(sizes, "sizes"))})

@@ -41,3 +41,13 @@ def is_beaten(own: tuple[Estimate, float], others: Sequence[tuple[Estimate, floa
     """Whether another's whole interval lies below this one's, by the larger of their margins."""
     figure, margin = own
     return any(other.high * (1 + max(margin, theirs)) < figure.low for other, theirs in others)
+
+
+def is_unclear(rivals: Sequence[Sequence[float]]) -> bool:
+    """Whether one's median time is well above the least, and yet its samples still tie."""
+    costs = [(estimate(samples), time_margin(len(samples))) for samples in rivals]
+    return any(
+        figure.value > min(other.value for other, _ in costs) * (1 + 2 * margin)
+        and not is_beaten((figure, margin), costs)
+        for figure, margin in costs
+    )
