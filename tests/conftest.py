@@ -22,6 +22,7 @@ CLIENTS = [
 ]
 # These files take longest. Started first, they leave short ones to even out the workers at the end.
 SLOWEST = ("test_notebooks.py", "test_every_layout.py", "test_docs.py", "test_cli.py")
+SLOWEST += ("test_browser.py", "test_bench_hazards.py", "test_advise.py")
 
 
 def pytest_collection_modifyitems(items):

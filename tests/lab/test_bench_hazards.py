@@ -199,7 +199,8 @@ def test_the_racy_layout_loses_and_its_story_is_shown_and_saved(tmp_path):
     result = keylab.bench(rivals, [20, 40], rounds=1, decode_responses=True)
     assert list(result.table.groupby("layout").race.unique()) == [[False], [True]]
     assert result.verdict().lost_on == {"racy": "race"}
-    assert result.verdict({"read": 1}).notes[0].startswith("Outside this mix")
+    assert "Outside this mix, racy does not survive a race." in result.verdict({"read": 1}).notes
+    assert "watched stores nothing when it is loaded" in repr(result.verdict())
     assert repr(result.counterexample("racy")) == (
         "racy does not survive a race (push(5) A and push(5) B):\n"
         "  1. push(5) A  GET 5  → nil\n"

@@ -13,7 +13,7 @@ SLOW_US = 200_000  # far longer than any pause of a busy machine
 
 
 def stall_of(layout):
-    result = keylab.bench({"it": layout}, [200], rounds=5, safety=False)
+    result = keylab.bench({"it": layout}, [200], rounds=5, safety=False, repeat_seconds=1)
     return result, result.value("it", metric="stall_us")
 
 
