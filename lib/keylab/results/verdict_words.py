@@ -77,19 +77,16 @@ def growth_notes(run: Run, operations: Collection[str]) -> list[str]:
         for name, growth in measured.items()
         if growth.stops is None
     ]
-    turn = [f"“{name}”" for name, growth in run.growth.items() if growth.in_turn]
-    if (
-        growing := [
-            f"{about(growth.bytes_per_call or 0, 'bytes_per_call')} with each “{name}”"
-            for name, growth in measured.items()
-            if growth.stops is False and not growth.in_turn
-        ]
-        or [
-            f"{about(growth.in_turn, 'bytes_per_call')} with each turn of {units.listing(turn)}"
-            for growth in measured.values()
-            if growth.in_turn
-        ][:1]
-    ):
+    growing = [
+        f"{about(growth.bytes_per_call or 0, 'bytes_per_call')} with each “{name}”"
+        for name, growth in measured.items()
+        if growth.stops is False and not growth.in_turn
+    ]
+    in_turn = max((growth.in_turn for growth in measured.values()), default=0)
+    if in_turn and not growing:
+        turn = units.listing([f"“{name}”" for name, growth in run.growth.items() if growth.in_turn])
+        growing = [f"{about(in_turn, 'bytes_per_call')} with each turn of {turn}"]
+    if growing:
         notes.append(
             f"{run.name} keeps growing: after 2,000 calls on one item, it still adds "
             f"{units.listing(growing)}. "

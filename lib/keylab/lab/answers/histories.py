@@ -121,9 +121,8 @@ class Histories:
                 if all(self._repeats(history, first, again, at, view) for again in plays):
                     return Played(until, found, self.random, "")
                 self.random.add((name, view))
-        return Played(
-            (), None, self.random, self._player.too_slow if len(first) < len(history) else ""
-        )
+        cut_short = self._player.too_slow if len(first) < len(history) else ""
+        return Played((), None, self.random, cut_short)
 
     def _play(self, history: Calls, tick_us: int = 1) -> list[Answers]:
         """The layouts take turns at each call, so that they see one clock that never goes back."""
